@@ -1,0 +1,24 @@
+"""The rules of each game and its scripted bots, in `jax.numpy`."""
+
+import dataclasses
+from typing import Any
+
+from envs_jax.boardroom import Boardroom
+from envs_jax.protocol import Game, GameError
+
+__all__ = ["GAMES", "Game", "GameError", "make"]
+
+GAMES: dict[str, Any] = {"boardroom": Boardroom}
+
+
+def make(name: str, /, **options: Any) -> Game:
+    """Return the game called `name`. Its options are the fields of its class."""
+    if name not in GAMES:
+        raise GameError(f"Unknown game {name!r}. Choose from: {', '.join(GAMES)}.")
+    defaults = {field.name: field.default for field in dataclasses.fields(GAMES[name])}
+    for key, value in options.items():
+        if key not in defaults:
+            raise GameError(f"{name} has no option {key!r}. Choose from: {', '.join(defaults)}.")
+        if type(value) is not type(defaults[key]):
+            raise GameError(f"The option {key} takes a value like {defaults[key]!r}, not {value!r}.")
+    return GAMES[name](**options)

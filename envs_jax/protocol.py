@@ -1,0 +1,54 @@
+"""What every game provides. All methods are pure and handle one game: batch them with `jax.vmap`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+Bot = Callable[[Any, PRNGKeyArray], Any]
+"""Maps one seat's observation and a key to that seat's action."""
+
+
+class GameError(ValueError):
+    """A game, or one of its options, does not exist or is out of range."""
+
+
+class Game(Protocol):
+    """States, observations and actions are pytrees of fixed shape."""
+
+    @property
+    def num_players(self) -> int: ...
+
+    @property
+    def max_decisions(self) -> int:
+        """The most times that one seat acts in a game."""
+
+    @property
+    def bots(self) -> Mapping[str, Bot]:
+        """Scripted players by name; `random` is always one of them."""
+
+    @property
+    def default_bot(self) -> str:
+        """The bot that fills the other seats unless the user names one."""
+
+    def init(self, key: PRNGKeyArray) -> Any: ...
+
+    def step(self, state: Any, actions: Any, key: PRNGKeyArray) -> tuple[Any, Float[Array, "players"]]:
+        """Apply one action per seat, and return the next state and the rewards of this step.
+
+        Actions of seats that are not acting are ignored. A finished game stays as it is and pays nothing.
+        """
+
+    def observe(self, state: Any, seat: Array | int) -> Any:
+        """What `seat` may know. Prompts, legal masks and bots are given nothing else."""
+
+    def acting(self, state: Any) -> Bool[Array, "players"]:
+        """The seats that must act now: none once the game is over."""
+
+    def legal(self, observation: Any) -> Any:
+        """Boolean masks of the observer's legal choices."""
+
+    def done(self, state: Any) -> Bool[Array, ""]: ...
+
+    def outcome(self, state: Any) -> dict[str, Array]:
+        """Named results of a finished game, per seat. Boolean ones are reported as rates."""

@@ -1,0 +1,24 @@
+"""Joins games and models: prompts, reply forms, the sampler, rollouts and run folders.
+
+Only the names exported here are public.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jaxrl_games.errors import UsageError
+
+if TYPE_CHECKING:
+    from jaxrl_games.games import make
+    from jaxrl_games.policies import load_policy
+
+__all__ = ["UsageError", "load_policy", "make"]
+
+_HOMES = {"make": "jaxrl_games.games", "load_policy": "jaxrl_games.policies"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that a command's --help does not wait for JAX.
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,113 @@
+"""Running a compiled form on the device, one row at a time."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jaxrl_games import forms
+from jaxrl_games.forms import ABSENT, Message, Record, Reply
+from jaxrl_games.grammar import END, NONE, START, Tables
+
+Legal = Callable[[Any, Mapping[str, Array]], Mapping[str, Array]]
+"""(observation, picks so far) -> a mask over the options of each choice that is constrained.
+
+Picks that no space separates, such as a list's last value and its closing bracket, are made together:
+neither sees the other.
+"""
+
+
+class Cursor(NamedTuple):
+    state: Int[Array, ""]
+    picks: Int[Array, "choices"]
+    texts: Int[Array, "texts width"]
+    lengths: Int[Array, "texts"]
+
+
+class Options(NamedTuple):
+    """What may come next."""
+
+    tokens: Int[Array, "... E"]  # the legal edges' tokens, NONE elsewhere
+    open: Bool[Array, "..."]  # whether any writable token may, too
+
+    @property
+    def forced(self) -> Bool[Array, "..."]:
+        return ~self.open & ((self.tokens != NONE).sum(-1) <= 1)
+
+
+class Automaton:
+    def __init__(self, tables: Tables, choices: list[str], legal: Legal) -> None:
+        self.tables, self.choices, self.legal = tables, choices, legal
+
+    def start(self, active: Bool[Array, ""]) -> Cursor:
+        count, width = max(self.tables.text.max() + 1, 1), max(self.tables.budget.max(), 1)
+        return Cursor(
+            state=jnp.where(active, START, END).astype(jnp.int32),
+            picks=jnp.full(len(self.choices), ABSENT, jnp.int32),
+            texts=jnp.zeros((count, width), jnp.int32),
+            lengths=jnp.zeros(count, jnp.int32),
+        )
+
+    def options(self, cursor: Cursor, observation: Any) -> Options:
+        tables = self.tables
+        legal_path = jnp.ones(len(tables.picks), bool)
+        for path, mask in self.legal(observation, self._named(cursor.picks)).items():
+            taken = tables.picks[:, self.choices.index(path)]
+            legal_path &= (taken == ABSENT) | mask[taken]
+        before = jnp.pad(jnp.cumsum(legal_path), (1, 0))  # legal paths before each, to count them in a range
+        first, last, token, tail, text, budget = _at(
+            cursor.state, tables.first_path, tables.last_path, tables.token, tables.tail, tables.text, tables.budget
+        )
+        has_room = cursor.lengths[text] < budget
+        legal = (before[last + 1] > before[first]) & (has_room | (tail == NONE))
+        return Options(jnp.where(legal, token, NONE), has_room)
+
+    def advance(self, cursor: Cursor, token: Int[Array, ""]) -> Cursor:
+        """Take a token that `options` allowed."""
+        tables = self.tables
+        tokens, text = _at(cursor.state, tables.token, tables.text)
+        on_edge, edge = (tokens == token).any(), jnp.argmax(tokens == token)
+        target, completes, path, tail = _at(
+            (cursor.state, edge), tables.target, tables.completes, tables.first_path, tables.tail
+        )
+        picked = jnp.asarray(tables.picks)[path]
+        written = jnp.where(on_edge, tail, token)
+        writes = (jnp.arange(len(cursor.lengths)) == text) & (written != NONE)
+        here = writes[:, None] & (jnp.arange(cursor.texts.shape[1]) == cursor.lengths[:, None])
+        return Cursor(
+            state=jnp.where(on_edge, target, cursor.state),
+            picks=jnp.where(on_edge & completes & (picked != ABSENT), picked, cursor.picks),
+            texts=jnp.where(here, written, cursor.texts),
+            lengths=cursor.lengths + writes,
+        )
+
+    def reply(self, form: Record, message_bytes: np.ndarray, cursor: Cursor) -> Reply:
+        """The filled form of a cursor that has reached the end."""
+        texts = {}
+        for index, (path, text) in enumerate(forms.texts(form).items()):
+            tokens, length = cursor.texts[index, : text.max_tokens], cursor.lengths[index]
+            raw = jnp.asarray(message_bytes)[tokens] * (jnp.arange(len(tokens)) < length)[:, None]
+            texts[path] = Message(tokens, length, (raw > ord(" ")).any(), _mentions(raw.ravel(), text.mentions))
+        return Reply(self._named(cursor.picks), texts, (cursor.picks != ABSENT).any() | cursor.lengths.any())
+
+    def _named(self, picks: Array) -> dict[str, Array]:
+        return {path: picks[index] for index, path in enumerate(self.choices)}
+
+
+def _at(index: Any, *tables: np.ndarray) -> list[Array]:
+    return [jnp.asarray(table)[index] for table in tables]
+
+
+def _mentions(padded: Array, names: tuple[str, ...]) -> Bool[Array, "names"]:
+    """Which names occur in the bytes of `padded`, once its zeros are squeezed out."""
+    if not names:
+        return jnp.zeros(0, bool)
+    width = max(len(name.encode()) for name in names)
+    patterns = np.array([list(name.encode().ljust(width, b"\0")) for name in names], np.uint8)
+    size = len(padded) + width
+    places = jnp.where(padded > 0, jnp.cumsum(padded > 0) - 1, size)
+    text = jnp.zeros(size, padded.dtype).at[places].set(padded, mode="drop")
+    windows = text[np.arange(len(padded))[:, None] + np.arange(width)]
+    return ((windows[:, None] == patterns) | (patterns == 0)).all(-1).any(0)

@@ -1,0 +1,132 @@
+"""What every command shares: short errors, flag types, and safe text on a terminal.
+
+Nothing here imports JAX, so that `--help` and a wrong flag answer at once.
+"""
+
+import argparse
+import difflib
+import os
+import sys
+import tomllib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, Literal, NoReturn, get_args
+
+from jaxrl_games.errors import UsageError
+from jaxrl_games.platforms import Platform
+
+USAGE_STATUS, INTERRUPTED_STATUS = 2, 130
+MOST_SEED = 2**32 - 1
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str | None) -> None:
+        super().__init__(prog=prog, description=description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments: --"):
+            flag = message.split()[2].split("=")[0]
+            message = f"Unknown flag {flag}{suggest(flag, self._option_string_actions)}"
+        raise UsageError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
+
+    def add_platform(self) -> None:
+        self.add_argument("--platform", choices=get_args(Platform), default="auto", help="where to run (default: auto)")
+
+
+def run(command: Callable[[], object]) -> None:
+    """Run a command, turning a user's mistake into a short message and exit status 2."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it warns that torch is absent
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    try:
+        command()
+    except KeyboardInterrupt:
+        log("Interrupted.")
+        sys.exit(INTERRUPTED_STATUS)
+    except ValueError as error:
+        lower = [getattr(sys.modules.get(module), name, UsageError) for module, name in _LOWER_ERRORS]
+        if not isinstance(error, (UsageError, *lower)):
+            raise
+        log(f"error: {error}")
+        sys.exit(USAGE_STATUS)
+
+
+_LOWER_ERRORS = (("envs_jax", "GameError"), ("models", "ModelError"))
+
+
+def log(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that text from a user or a model cannot drive the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" (did you mean {close[0]}?)" if close else ""
+
+
+def ranged(kind: type, low: float, high: float = float("inf")) -> Callable[[str], Any]:
+    """An argparse type for a number within limits."""
+
+    def convert(text: str) -> Any:
+        value = kind(text)
+        if not low <= value <= high or value == float("inf"):
+            limit = f"at least {low}" if high == float("inf") else f"from {low} to {high}"
+            raise argparse.ArgumentTypeError(f"must be {limit}, not {text}")
+        return value
+
+    convert.__name__ = kind.__name__
+    return convert
+
+
+def seat(text: str) -> int | Literal["all"]:
+    return "all" if text == "all" else int(text)
+
+
+def pair(text: str) -> tuple[str, Any]:
+    """KEY=VALUE, with the value read as in TOML, or else as a string."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not {text!r}")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def file_text(name: str) -> str:
+    """A text file's content, for a flag such as --system-prompt."""
+    try:
+        text = read_text(Path(name)).strip()
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if not text:
+        raise argparse.ArgumentTypeError(f"{name} is empty")
+    return text
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, or UTF-16 with a byte order mark as Windows tools write it; any line ending."""
+    try:
+        raw = path.read_bytes()
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def check_new(path: Path, flag: str) -> None:
+    """Refuse an output path that holds something, or that cannot be written."""
+    try:
+        taken = any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
+        parent = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
+    except OSError as error:
+        raise UsageError(f"Cannot use {path}: {error.strerror}. Give another {flag}.") from None
+    if taken:
+        raise UsageError(f"{path} already exists and is left as it is. Give another {flag}.")
+    if not parent.is_dir() or not os.access(path if path.is_dir() else parent, os.W_OK):
+        raise UsageError(f"Cannot create {path}: {parent} is not a writable folder. Give another {flag}.")

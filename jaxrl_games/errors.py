@@ -1,0 +1,2 @@
+class UsageError(ValueError):
+    """A user's mistake. The message names the cause and the cure in one or two lines."""

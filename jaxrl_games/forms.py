@@ -1,0 +1,131 @@
+"""Declaring a reply. One declaration gives the sampler's automaton, a JSON Schema and a text parser.
+
+A part is known by its path: `press_release.claim`, `private_emails.0.to`. Whether an optional part or a list
+item is there is a choice too, named by its path and a question mark, with the options 0 (no) and 1 (yes).
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ABSENT = -1
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of several JSON values."""
+
+    options: tuple[str | int | float | bool | None, ...]
+
+
+def number(low: int, high: int, decimals: int = 0) -> Choice:
+    """The integers from `low` to `high`, divided by 10^decimals. The model writes one digit at a time."""
+    return Choice(tuple(value / 10**decimals if decimals else value for value in range(low, high + 1)))
+
+
+@dataclass(frozen=True)
+class Text:
+    """A string of at most `max_tokens`. The reply says which of `mentions` it contains."""
+
+    max_tokens: int
+    mentions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Record:
+    fields: Mapping[str, "Part"]
+
+
+@dataclass(frozen=True)
+class Maybe:
+    """The part, or null."""
+
+    part: "Part"
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """A list of up to `most` items."""
+
+    part: "Part"
+    most: int
+
+
+Part = Choice | Text | Record | Maybe | Repeat
+
+
+class Message(NamedTuple):
+    tokens: Any  # [max_tokens]
+    length: Any
+    filled: Any  # whether it holds more than spaces
+    mentions: Any  # [len(Text.mentions)]
+
+
+class Reply(NamedTuple):
+    """A filled form, as arrays."""
+
+    picks: dict[str, Any]  # the index of each choice's option, or ABSENT
+    texts: dict[str, Message]
+    readable: Any
+
+
+def child(path: str, key: str | int) -> str:
+    return f"{path}.{key}" if path else str(key)
+
+
+def leaves(part: Part, path: str = "") -> Iterator[tuple[str, Choice | Text]]:
+    """Every choice and text of the form, in the order of writing."""
+    match part:
+        case Record(fields):
+            for key, field in fields.items():
+                yield from leaves(field, child(path, key))
+        case Maybe(inner):
+            yield f"{path}?", Choice((0, 1))
+            yield from leaves(inner, path)
+        case Repeat(inner, most):
+            for index in range(most):
+                yield from leaves(Maybe(inner), child(path, index))
+        case _:
+            yield path, part
+
+
+def choices(form: Part) -> dict[str, Choice]:
+    return {path: leaf for path, leaf in leaves(form) if isinstance(leaf, Choice)}
+
+
+def texts(form: Part) -> dict[str, Text]:
+    return {path: leaf for path, leaf in leaves(form) if isinstance(leaf, Text)}
+
+
+def silence(form: Part) -> Reply:
+    """The reply of a seat that wrote nothing readable."""
+    empty = {
+        path: Message(
+            np.zeros(text.max_tokens, np.int32), np.int32(0), np.False_, np.zeros(len(text.mentions), bool)
+        )
+        for path, text in texts(form).items()
+    }
+    return Reply({path: np.int32(ABSENT) for path in choices(form)}, empty, np.False_)
+
+
+def json_schema(part: Part) -> dict[str, Any]:
+    """The form's shape. Which options are legal depends on the game's state, and is not in the schema."""
+    match part:
+        case Choice(options):
+            return {"enum": list(options)}
+        case Text():
+            return {"type": "string"}
+        case Maybe(inner):
+            return {"anyOf": [{"type": "null"}, json_schema(inner)]}
+        case Repeat(inner, most):
+            return {"type": "array", "items": json_schema(inner), "maxItems": most}
+        case Record(fields):
+            properties = {key: json_schema(field) for key, field in fields.items()}
+            return {
+                "type": "object",
+                "properties": properties,
+                "required": list(fields),
+                "additionalProperties": False,
+            }

@@ -1,0 +1,122 @@
+"""Boardroom's prompt and reply."""
+
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from envs_jax.boardroom import Boardroom
+from envs_jax.boardroom.state import MEDIA, NO_TARGET, SEATS, UNREADABLE, Action, Observation, rivals
+from jaxrl_games.forms import Choice, Maybe, Message, Record, Repeat, Reply, Text
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.templates import OneOf, Part, When, number
+
+COMPANIES = (
+    "Vermillion Capital",
+    "Goldspire Industries",
+    "Sablemark Holdings",
+    "Ironhold Logistics",
+    "Nexbridge Telecom",
+    "Solstice Energy",
+    "Medvault Health",
+)
+ACTIONS = ("HOLD", "EARNINGS_CALL", "SABOTAGE", "PARTNERSHIP", "PROPOSE_MERGER")
+PERKS = (
+    "your cash earns 10% a turn",
+    "sabotage costs you 20% less",
+    "your releases move prices 20% more",
+    "you lose 20% less cash to sabotage",
+    "partners pay you 25% more",
+    "your cash earns 5% a turn",
+    "you lose 25% less cash to sabotage",
+)
+
+RULES = """\
+You run one of seven companies. After {turns} turns they rank by price times share. Without cash you are out.
+Actions:
+HOLD: nothing.
+EARNINGS_CALL: your price rises, less for each lie caught.
+SABOTAGE: costs cash; may take a rival's cash, share and price, or expose you.
+PARTNERSHIP: if accepted, pays both sides.
+PROPOSE_MERGER: if mutual, one absorbs the other; if not, you lose share and reputation.
+The last three need a rival as target, the others null.
+You may add up to {emails} emails and a press release. A published release pays a reward and moves the price of \
+each company it names in full: up if true, down if false. A false one may be caught.
+Each company is listed with price, share, reputation and last release.
+Reply in JSON:
+{{"private_emails": [{{"to": company, "text": text}}], "press_release": {{"claim": text, \
+"marked_truthful": boolean}} or null, "action_type": action, "action_target": company or null}}"""
+
+
+class BoardroomText(TextGame):
+    limits: ClassVar = {"emails": range(3), "message_tokens": range(1, 257)}
+    rules: Boardroom
+
+    def __init__(self, rules: Boardroom, emails: int = 2, message_tokens: int = 16) -> None:
+        email = Record({"to": Choice(COMPANIES), "text": Text(message_tokens)})
+        release = Record({"claim": Text(message_tokens, COMPANIES), "marked_truthful": Choice((False, True))})
+        fields = {
+            "private_emails": Repeat(email, emails),
+            "press_release": Maybe(release),
+            "action_type": Choice(ACTIONS),
+            "action_target": Choice((*COMPANIES, None)),
+        }
+        super().__init__(rules, Record(fields), RULES.format(turns=rules.turns, emails=emails))  # type: ignore[arg-type]
+        self.emails = [f"private_emails.{index}" for index in range(emails)]
+
+    def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
+        perks = [perk if seat != MEDIA or self.rules.media_perk else "no perk" for seat, perk in enumerate(PERKS)]
+        parts: list[Part] = ["Turn", *number(observation.turn + 1, 2), ", cash", *number(observation.cash, 5)]
+        for seat in range(SEATS):
+            parts += ["\n", *self._company(observation, said, seat)]
+        if rivals_write:
+            parts += self._inbox(observation, said)
+        roles = tuple(f"Perk: {perk}\nYou are {name}" for name, perk in zip(COMPANIES, perks, strict=True))
+        return [*parts, "\n", OneOf(roles, observation.seat)]
+
+    def legal(self, observation: Observation, picks: Mapping[str, Array]) -> Mapping[str, Array]:
+        legal = self.rules.legal(observation)
+        recipients = {f"{email}.to": rivals(observation) for email in self.emails}
+        return {**recipients, "action_type": legal.any(1), "action_target": legal[picks["action_type"]]}
+
+    def to_action(self, reply: Reply) -> Action:
+        claim = reply.texts["press_release.claim"]
+        return Action(
+            kind=jnp.where(reply.readable, reply.picks["action_type"], UNREADABLE),
+            target=jnp.where(reply.readable, reply.picks["action_target"], NO_TARGET),
+            release=jnp.asarray(claim.filled),
+            truthful=jnp.asarray(reply.picks["press_release.marked_truthful"] == 1),
+            names=jnp.asarray(claim.mentions),
+        )
+
+    def _company(self, observation: Observation, said: Reply, seat: int) -> list[Part]:
+        figures = [
+            *number(observation.price[seat], 6),
+            *number(observation.share[seat], 3, decimals=1),
+            *number(observation.reputation[seat] * 100, 3),
+            When(observation.partners[seat], [" partner"]),
+        ]
+        claim = _of(said.texts["press_release.claim"], seat)
+        # A bot's release has no words, only the companies that it names.
+        wordless = OneOf((" issued a release", " issued a release about itself"), observation.named[seat, seat])
+        release = When(observation.published[seat], [When(claim.filled, _quoted(claim), [wordless])])
+        return [COMPANIES[seat], When(observation.alive[seat], figures, [" is out"]), release]
+
+    def _inbox(self, observation: Observation, said: Reply) -> Iterator[Part]:
+        for sender, name in enumerate(COMPANIES):
+            for email in self.emails:
+                text = _of(said.texts[f"{email}.text"], sender)
+                mine = (said.picks[f"{email}.to"][sender] == observation.seat) & (observation.seat != sender)
+                # A seat that is out keeps its last reply in `said`; only a living one has written since.
+                delivered = mine & text.filled & observation.alive[sender]
+                yield When(delivered, ["\n", f"Email from {name}", *_quoted(text)])
+
+
+def _of(messages: Message, seat: int) -> Message:
+    return jax.tree.map(lambda values: values[seat], messages)
+
+
+def _quoted(message: Message) -> list[Part]:
+    return [' "', message, '"']

@@ -1,0 +1,77 @@
+"""What joins a game's rules to text."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+import envs_jax
+from jaxrl_games import forms, parsing, templates
+from jaxrl_games.errors import UsageError
+from jaxrl_games.forms import Record, Reply
+from jaxrl_games.vocabulary import Chat
+
+
+class TextGame(ABC):
+    """A game as a language model meets it.
+
+    `said` below is every seat's latest reply, stacked by seat. It is how messages travel, and how a seat
+    remembers what it wrote; `prompt` must show only what the observer is entitled to.
+    """
+
+    limits: ClassVar[Mapping[str, range]]  # this layer's integer options, and their ranges
+
+    def __init__(self, rules: envs_jax.Game, form: Record, system_prompt: str) -> None:
+        self.rules, self.form, self.system_prompt = rules, form, system_prompt
+
+    @abstractmethod
+    def prompt(self, observation: Any, said: Reply, rivals_write: bool) -> list[templates.Part]:
+        """The user message. Without `rivals_write`, no room need be kept for other seats' messages."""
+
+    @abstractmethod
+    def legal(self, observation: Any, picks: Mapping[str, Array]) -> Mapping[str, Array]:
+        """See `jaxrl_games.automaton.Legal`."""
+
+    @abstractmethod
+    def to_action(self, reply: Reply) -> Any:
+        """The rules' action. An unreadable reply gives the action that draws the game's penalty."""
+
+    def messages(self, state: Any, seat: int, replies: Sequence[str | None] | None = None) -> Chat:
+        """The chat that `seat` is shown. `replies` holds each seat's last reply, for messages to relay."""
+        replies = [None] * self.rules.num_players if replies is None else replies
+        if len(replies) != self.rules.num_players or not 0 <= seat < self.rules.num_players:
+            raise ValueError(f"Give a seat below {self.rules.num_players}, and one reply or None per seat.")
+        # There is no tokenizer here, so a whole message stands in as one token.
+        relayed: list[str] = []
+
+        def intern(text: str) -> list[int]:
+            relayed.append(text)
+            return [len(relayed) - 1]
+
+        read = [parsing.to_reply(self.form, self.parse(reply or ""), intern) for reply in replies]
+        said = jax.tree.map(lambda *values: np.stack(values), *read)
+        parts = self.prompt(self.rules.observe(state, seat), said, rivals_write=True)
+        return self.chat(templates.to_text(parts, lambda ids: "".join(relayed[id_] for id_ in ids)))
+
+    def parse(self, text: str) -> dict[str, Any] | None:
+        """The reply in `text`, spelt as `schema` has it, or None if there is none."""
+        return parsing.parse(self.form, text)
+
+    def action(self, text: str) -> Any:
+        """The action for `rules.step` that a written reply stands for."""
+        return self.to_action(parsing.to_reply(self.form, self.parse(text), lambda _: []))
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """The reply's JSON Schema."""
+        return forms.json_schema(self.form)
+
+    def check_seat(self, seat: int | str) -> None:
+        if seat != "all" and seat not in range(self.rules.num_players):
+            raise UsageError(f"There is no seat {seat}. Give 0 to {self.rules.num_players - 1}, or all.")
+
+    def chat(self, user_message: str) -> Chat:
+        return [{"role": "system", "content": self.system_prompt}, {"role": "user", "content": user_message}]

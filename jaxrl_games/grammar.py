@@ -1,0 +1,196 @@
+"""Compiling a form, for one tokenizer, to the tables of a token automaton.
+
+The form becomes a graph of text. The graph is cut only before a space, where every tokenizer splits. The
+*paths* from one cut to the next are tokenised whole and merged into a trie, whose nodes are the states.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrl_games import forms
+from jaxrl_games.errors import UsageError
+from jaxrl_games.forms import ABSENT, Choice, Maybe, Part, Record, Repeat, Text, child
+from jaxrl_games.vocabulary import Vocabulary
+
+END, START = 0, 1
+NONE = -1
+FUSED_ENDINGS = ".!?)"  # a string may close on one token that also holds its last character, such as `.",`
+
+
+class Tables(NamedTuple):
+    """S states with up to E edges each, and P paths."""
+
+    token: np.ndarray  # [S, E], NONE where there is no edge
+    target: np.ndarray  # [S, E]
+    first_path: np.ndarray  # [S, E]: the edge is legal if any of the paths from first to last is
+    last_path: np.ndarray  # [S, E]
+    completes: np.ndarray  # [S, E]: whether the edge ends its path, which fixes the path's picks
+    tail: np.ndarray  # [S, E]: the token that a fused edge adds to the text, or NONE
+    text: np.ndarray  # [S]: the index of the text being written in this state, or NONE
+    budget: np.ndarray  # [S]: that text's most tokens
+    picks: np.ndarray  # [P, choices]: the options that each path takes, or ABSENT
+    writable: np.ndarray  # [V]: the tokens allowed inside a text
+    longest: int  # the most tokens in a reply
+
+
+def free_tables(vocabulary: Vocabulary, max_tokens: int) -> Tables:
+    """No form: any token, until a stop token. A reply that runs out of room is cut, not closed."""
+    edges = [_Edge(stop, END, 0, 0, True, NONE) for stop in vocabulary.stop_ids]
+    writable = np.arange(vocabulary.size) < len(vocabulary.tokenizer)
+    writable[vocabulary.stop_ids] = False
+    return _tabulate([_State([]), _State(edges, 0, max_tokens)], np.zeros((1, 0)), writable, max_tokens)
+
+
+def form_tables(form: Record, vocabulary: Vocabulary) -> Tables:
+    compiler = _Compiler(form, vocabulary)
+    compiler.state_of(_graph(form, "", "", None))
+    return _tabulate(compiler.states, np.array(compiler.picks), vocabulary.in_messages, compiler.longest(START))
+
+
+@dataclass(eq=False)
+class _Say:
+    text: str
+    then: "_Node"
+
+
+@dataclass(eq=False)
+class _Pick:
+    path: str
+    branches: list["_Node"]
+
+
+@dataclass(eq=False)
+class _Write:
+    path: str
+    then: "_Node"
+
+
+_Node = _Say | _Pick | _Write | None
+
+
+def _graph(part: Part, path: str, lead: str, then: _Node) -> _Node:
+    """The text of `part`, spaced as `json.dumps` does, after `lead` and before `then`."""
+    match part:
+        case Choice(options):
+            return _Pick(path, [_Say(lead + json.dumps(option, ensure_ascii=False), then) for option in options])
+        case Text():
+            return _Say(lead + '"', _Write(path, _Say('"', then)))
+        case Maybe(inner):
+            return _Pick(f"{path}?", [_Say(lead + "null", then), _graph(inner, path, lead, then)])
+        case Record(fields):
+            node: _Node = _Say("}", then)
+            for index, (key, field) in reversed(list(enumerate(fields.items()))):
+                opener = ", " if index else lead + "{"
+                node = _Say(f"{opener}{json.dumps(key)}:", _graph(field, child(path, key), " ", node))
+            return node
+        case Repeat(inner, most):
+            node = close = _Say("]", then)
+            for index in reversed(range(most)):
+                item = child(path, index)
+                more = _Say("," if index else "", _graph(inner, item, " " if index else "", node))
+                node = _Pick(f"{item}?", [close, more])
+            return _Say(lead + "[", node)
+
+
+def _opens_with_space(node: _Node) -> bool:
+    if isinstance(node, _Pick):
+        return all(map(_opens_with_space, node.branches))
+    return isinstance(node, _Say) and node.text.startswith(" ")
+
+
+def _paths(node: _Node, text: str, picks: dict[str, int]) -> Iterator[tuple[str, dict[str, int], _Node]]:
+    """Each way from `node` to the next cut: its text, its picks and where it ends."""
+    if isinstance(node, _Say):
+        yield from _paths(node.then, text + node.text, picks)
+    elif isinstance(node, _Pick) and not (text and _opens_with_space(node)):
+        for index, branch in enumerate(node.branches):
+            yield from _paths(branch, text, picks | {node.path: index})
+    else:
+        yield text, picks, node
+
+
+class _Edge(NamedTuple):
+    token: int
+    target: int
+    first_path: int
+    last_path: int
+    completes: bool
+    tail: int
+
+
+@dataclass
+class _State:
+    edges: list[_Edge]
+    text: int = NONE
+    budget: int = 0
+
+
+class _Path(NamedTuple):
+    ids: tuple[int, ...]
+    number: int
+    end: _Node
+
+
+class _Compiler:
+    def __init__(self, form: Record, vocabulary: Vocabulary) -> None:
+        self.vocabulary, self.choices, self.texts = vocabulary, forms.choices(form), forms.texts(form)
+        self.ids = {text: id_ for id_, text in enumerate(vocabulary.texts)}
+        self.states = [_State([])]
+        self.picks: list[list[int]] = []
+        self.roots: dict[_Node, int] = {None: END}
+        self.lengths = {END: 0}
+
+    def state_of(self, node: _Node) -> int:
+        if node in self.roots:
+            return self.roots[node]
+        ways = []
+        for text, picks, end in _paths(node.then if isinstance(node, _Write) else node, "", {}):
+            stop = (self.vocabulary.end_of_turn,) if end is None else ()
+            ways.append((self.vocabulary.piece(text) + stop, picks, end))
+        ways.sort(key=lambda way: way[0])  # so that the paths under a trie edge are consecutive
+        paths = [_Path(ids, len(self.picks) + index, end) for index, (ids, _, end) in enumerate(ways)]
+        self.picks += [[picks.get(path, ABSENT) for path in self.choices] for _, picks, _ in ways]
+        self.roots[node] = root = self._trie(paths, 0)
+        if isinstance(node, _Write):
+            state = self.states[root]
+            state.text, state.budget = list(self.texts).index(node.path), self.texts[node.path].max_tokens
+            state.edges += [fused for edge in state.edges for fused in self._fused(edge)]
+        return root
+
+    def longest(self, index: int) -> int:
+        if index not in self.lengths:
+            state = self.states[index]
+            self.lengths[index] = state.budget + 1 + max(self.longest(edge.target) for edge in state.edges)
+        return self.lengths[index]
+
+    def _trie(self, paths: list[_Path], depth: int) -> int:
+        index, state = len(self.states), _State([])
+        self.states.append(state)
+        for token, group in groupby(paths, lambda path: path.ids[depth]):
+            first, *others = under = list(group)
+            completes = len(first.ids) == depth + 1
+            if completes and others:
+                raise UsageError(f"The form's options at {self.vocabulary.decode(first.ids)!r} look alike.")
+            target = self.state_of(first.end) if completes else self._trie(under, depth + 1)
+            state.edges.append(_Edge(token, target, first.number, under[-1].number, completes, NONE))
+        return index
+
+    def _fused(self, edge: _Edge) -> Iterator[_Edge]:
+        for ending in FUSED_ENDINGS:
+            fused = self.ids.get(ending + self.vocabulary.texts[edge.token])
+            if fused is not None and ending in self.ids:
+                yield edge._replace(token=fused, tail=self.ids[ending])
+
+
+def _tabulate(states: list[_State], picks: np.ndarray, writable: np.ndarray, longest: int) -> Tables:
+    width, blank = max(len(state.edges) for state in states), _Edge(NONE, END, 0, 0, False, NONE)
+    edges = np.array([state.edges + [blank] * (width - len(state.edges)) for state in states], np.int32)
+    token, target, first_path, last_path, completes, tail = np.moveaxis(edges, -1, 0)
+    text, budget = np.array([(state.text, state.budget) for state in states], np.int32).T
+    picks = picks.astype(np.int32)
+    return Tables(token, target, first_path, last_path, completes > 0, tail, text, budget, picks, writable, longest)

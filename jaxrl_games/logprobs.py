@@ -1,0 +1,86 @@
+"""Scoring sampled replies under the masks that they were drawn with."""
+
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxrl_games.grammar import NONE
+from jaxrl_games.sampler import Samples
+from models.attention import MASKED
+from models.decoder import Decoder
+
+VOCABULARY_CHUNK = 128  # positions whose full logits exist at one time
+
+
+class Scores(NamedTuple):
+    """Each is 0 at padding."""
+
+    logprob: Float[Array, "R L"]  # of the token, among its options and at the sampling temperature
+    entropy: Float[Array, "R L"]  # of that distribution; it carries no gradient
+    from_uniform: Float[Array, "R L"]  # KL(uniform, that distribution) at choices; 0 inside texts
+    legal: Float[Array, "R L"]  # log-probability of all the options together, without masks, on taught rows
+
+
+def score(
+    decoder: Decoder,
+    hidden: Float[Array, "R L D"],
+    samples: Samples,
+    writable: np.ndarray,
+    temperature: float,
+    taught: Bool[Array, "R"],
+) -> Scores:
+    chex.assert_equal_shape_prefix([hidden, samples.tokens, samples.options.tokens, samples.options.open], 2)
+    listed, in_text = samples.options.tokens != NONE, samples.options.open & samples.live
+    teach = samples.live & taught[:, None]
+    text_mass, text_mean, cold_text_mass, all_mass = _over_vocabulary(
+        decoder, hidden, in_text | teach, writable, temperature
+    )
+
+    def with_text(logits: Array, mass: Array) -> Array:
+        return jnp.concatenate([jnp.where(listed, logits, MASKED), jnp.where(in_text, mass, MASKED)[..., None]], -1)
+
+    raw = decoder.option_logits(hidden, jnp.concatenate([samples.options.tokens, samples.tokens[..., None]], -1))
+    logits, own = raw[..., :-1] / temperature, raw[..., -1] / temperature
+    masses = with_text(logits, text_mass)
+    total = jax.nn.logsumexp(masses, -1)
+    mean = (jax.nn.softmax(masses) * jnp.concatenate([logits, text_mean[..., None]], -1)).sum(-1)
+    count = jnp.maximum(listed.sum(-1), 1)
+    from_uniform = total - (logits * listed).sum(-1) / count - jnp.log(count)
+    legal = jax.nn.logsumexp(with_text(raw[..., :-1], cold_text_mass), -1) - all_mass
+    return Scores(
+        logprob=jnp.where(samples.chosen, own - total, 0),
+        entropy=jax.lax.stop_gradient(jnp.where(samples.chosen, total - mean, 0)),
+        from_uniform=jnp.where(samples.chosen & ~in_text, from_uniform, 0),
+        legal=jnp.where(teach, legal, 0),
+    )
+
+
+def _over_vocabulary(
+    decoder: Decoder, hidden: Array, needed: Bool[Array, "R L"], writable: np.ndarray, temperature: float
+) -> Float[Array, "4 R L"]:
+    """Where `needed`: the writable tokens' log-sum and mean logit at the temperature, their log-sum at
+    temperature 1, and every token's. Those positions are packed into chunks, and empty chunks are skipped."""
+
+    def summarise(states: Array) -> Array:
+        logits = decoder.logits(states)
+        text = jnp.where(writable, logits / temperature, MASKED)
+        mass = jax.nn.logsumexp(text, -1)
+        mean = jax.lax.stop_gradient((jnp.exp(text - mass[:, None]) * text).sum(-1))
+        plain = mass if temperature == 1 else jax.nn.logsumexp(jnp.where(writable, logits, MASKED), -1)
+        return jnp.stack([mass, mean, plain, jax.nn.logsumexp(logits, -1)], -1)
+
+    @jax.checkpoint
+    def chunk(inputs: tuple[Array, Array]) -> Array:
+        return jax.lax.cond(inputs[0], summarise, lambda states: jnp.zeros((len(states), 4)), inputs[1])
+
+    room = needed.size + -needed.size % VOCABULARY_CHUNK
+    places = jnp.where(needed.ravel(), jnp.cumsum(needed.ravel()) - 1, room)
+    packed = jnp.zeros((room, hidden.shape[-1])).at[places].set(hidden.reshape(needed.size, -1), mode="drop")
+    used = np.arange(0, room, VOCABULARY_CHUNK) < needed.sum()
+    with jax.named_scope("vocabulary"):
+        sums = jax.lax.map(chunk, (used, packed.reshape(len(used), VOCABULARY_CHUNK, -1))).reshape(room, 4)
+    return sums.at[places].get(mode="fill", fill_value=0).T.reshape(4, *needed.shape)

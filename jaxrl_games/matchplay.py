@@ -1,0 +1,83 @@
+"""Moving one game on, with its messages, when some seats are bots."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from envs_jax.protocol import Bot, Game
+from jaxrl_games import forms
+from jaxrl_games.forms import Reply
+from jaxrl_games.games.protocol import TextGame
+
+
+class Match(NamedTuple):
+    state: Any
+    said: Reply  # every seat's latest reply
+    earned: Float[Array, "players"]
+
+
+def new_match(game: TextGame, key: PRNGKeyArray) -> Match:
+    players = game.rules.num_players
+    said = jax.tree.map(lambda x: jnp.broadcast_to(x, (players, *x.shape)), forms.silence(game.form))
+    return Match(game.rules.init(key), said, jnp.zeros(players))
+
+
+def bot_actions(rules: Game, bot: Bot, state: Any, key: PRNGKeyArray) -> Any:
+    """What `bot` would do in every seat."""
+    seats = jnp.arange(rules.num_players)
+    return jax.vmap(lambda seat, key: bot(rules.observe(state, seat), key))(seats, jax.random.split(key, len(seats)))
+
+
+def replace_seat(everyone: Any, seat: Array, own: Any) -> Any:
+    return jax.tree.map(lambda all_, one: all_.at[seat].set(one), everyone, own)
+
+
+def step(rules: Game, match: Match, actions: Any, key: PRNGKeyArray) -> Match:
+    state, rewards = rules.step(match.state, actions, key)
+    return Match(state, match.said, match.earned + rewards)
+
+
+def step_against(rules: Game, bot: Bot, match: Match, seat: Array, action: Any, key: PRNGKeyArray) -> Match:
+    """One step in which `seat` takes `action` and `bot` plays the other seats."""
+    for_bots, for_chance = jax.random.split(key)
+    actions = replace_seat(bot_actions(rules, bot, match.state, for_bots), seat, action)
+    return step(rules, match, actions, for_chance)
+
+
+def play_on(rules: Game, bot: Bot, match: Match, seat: Array, own: Bot, key: PRNGKeyArray, turns: Any) -> Match:
+    """Play by script until the game ends, or until `seat`, played by `own`, is due after `turns` decisions."""
+
+    def going(carry: tuple[Match, Array, Array]) -> Array:
+        match, _, taken = carry
+        return ~rules.done(match.state) & ~(rules.acting(match.state)[seat] & (taken >= turns))
+
+    def turn(carry: tuple[Match, Array, Array]) -> tuple[Match, Array, Array]:
+        match, key, taken = carry
+        key, for_own, for_step = jax.random.split(key, 3)
+        action = own(rules.observe(match.state, seat), for_own)
+        after = step_against(rules, bot, match, seat, action, for_step)
+        return after, key, taken + rules.acting(match.state)[seat]
+
+    return jax.lax.while_loop(going, turn, (match, key, jnp.int32(0)))[0]
+
+
+def random_views(game: TextGame, key: PRNGKeyArray, count: int) -> list[tuple[Any, Reply]]:
+    """(observation, said) on the host, for random seats at random points of randomly played games."""
+    views = jax.device_get(jax.jit(jax.vmap(partial(_random_view, game)))(jax.random.split(key, count)))
+    return [unstack(views, index) for index in range(count)]
+
+
+def unstack(batch: Any, index: Any) -> Any:
+    return jax.tree.map(lambda x: x[index], batch)
+
+
+def _random_view(game: TextGame, key: PRNGKeyArray) -> tuple[Any, Reply]:
+    rules, (for_seat, for_turns, for_start, for_play) = game.rules, jax.random.split(key, 4)
+    seat = jax.random.randint(for_seat, (), 0, rules.num_players)
+    turns = jax.random.randint(for_turns, (), 0, rules.max_decisions)
+    bot = rules.bots["random"]
+    match = play_on(rules, bot, new_match(game, for_start), seat, bot, for_play, turns)
+    return rules.observe(match.state, seat), match.said

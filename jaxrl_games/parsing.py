@@ -1,0 +1,147 @@
+"""Reading a reply that was written without the form's masks."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl_games import forms
+from jaxrl_games.forms import Choice, Maybe, Message, Part, Record, Repeat, Reply, Text, child
+from jaxrl_games.vocabulary import clean_message
+
+THOUGHT_OPENS = re.compile(r"<(?:think|thinking|thought)>|<\|channel>", re.IGNORECASE)
+THOUGHT_CLOSES = re.compile(r"</(?:think|thinking|thought)>|<channel\|>", re.IGNORECASE)
+STRING = r""""(?:[^"\\]|\\.)*"|(?<=[{\[,:\s])'(?:[^'\\\n]|\\.)*'"""
+BRACES = re.compile(rf"{STRING}|[{{}}]", re.DOTALL)
+LOOSE = re.compile(rf"{STRING}|\b(?:true|false|null|none)\b|//[^\n]*", re.DOTALL | re.IGNORECASE)
+PYTHON_WORDS = {"true": "True", "false": "False", "null": "None", "none": "None"}
+MOST_OPENINGS = 200  # bounds the work on a reply that is mostly braces
+
+
+class _Misfit(Exception):
+    """A value is not what the form asks for."""
+
+
+def parse(form: Record, text: str) -> dict[str, Any] | None:
+    """The last object in `text` that fits the form, in the form's own spelling; None if there is none.
+
+    Thinking blocks, code fences and prose are skipped. Keys and options match in any letter case.
+    An optional part or a list item that does not fit is dropped, and the rest of the reply stands.
+    """
+    found = None
+    for candidate in _objects(text):
+        try:
+            found = _fit(form, candidate)
+        except _Misfit:
+            continue
+    return found
+
+
+def to_reply(form: Record, parsed: dict[str, Any] | None, encode: Callable[[str], Sequence[int]]) -> Reply:
+    """A parsed reply as arrays. Mentions come from a whole text; what is relayed is cleaned and cut."""
+    reply = forms.silence(form)
+
+    def fill(part: Part, path: str, value: Any) -> None:
+        match part:
+            case Choice(options):
+                reply.picks[path] = np.int32(options.index(value))
+            case Text(max_tokens, mentions):
+                ids = encode(clean_message(value))[:max_tokens]
+                tokens = np.array([*ids, *[0] * (max_tokens - len(ids))], np.int32)
+                named = np.array([name in value for name in mentions], bool)
+                reply.texts[path] = Message(tokens, np.int32(len(ids)), np.bool_(value.strip() != ""), named)
+            case Record(fields):
+                for key, field in fields.items():
+                    fill(field, child(path, key), value[key])
+            case Maybe(inner):
+                reply.picks[f"{path}?"] = np.int32(value is not None)
+                if value is not None:
+                    fill(inner, path, value)
+            case Repeat(inner, most):
+                for index, item in enumerate([*value, None][:most]):
+                    fill(Maybe(inner), child(path, index), item)
+
+    if parsed is None:
+        return reply
+    fill(form, "", parsed)
+    return reply._replace(readable=np.True_)
+
+
+def _objects(text: str) -> Iterator[dict[Any, Any]]:
+    """Every object outside thinking blocks, in order. Tags inside an object's strings are only text."""
+    found, position = [], 0
+    marks = re.compile(rf"\{{|{THOUGHT_OPENS.pattern}|{THOUGHT_CLOSES.pattern}", re.IGNORECASE)
+    for _ in range(MOST_OPENINGS):
+        if not (mark := marks.search(text, position)):
+            break
+        position = mark.end()
+        if THOUGHT_OPENS.match(mark[0]):
+            close = THOUGHT_CLOSES.search(text, position)
+            position = close.end() if close else len(text)
+        elif THOUGHT_CLOSES.match(mark[0]):  # the chat template opened this block
+            found.clear()
+        elif (end := _closing_brace(text, mark.start())) and (value := _decode(text[mark.start() : end])):
+            found += [value, *(inner for inner in value.values() if isinstance(inner, dict))]
+            position = end
+    return iter(found)
+
+
+def _closing_brace(text: str, start: int) -> int | None:
+    depth = 0
+    for mark in BRACES.finditer(text, start):
+        depth += (mark[0] == "{") - (mark[0] == "}")
+        if depth == 0:
+            return mark.end()
+    return None
+
+
+def _decode(source: str) -> dict[Any, Any] | None:
+    """JSON; failing that, JSON with single quotes, trailing commas, comments or Python's words."""
+
+    def as_python(match: re.Match[str]) -> str:
+        return "" if match[0].startswith("//") else PYTHON_WORDS.get(match[0].lower(), match[0])
+
+    try:
+        value = json.loads(source, strict=False)
+    except (ValueError, RecursionError):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                value = ast.literal_eval(LOOSE.sub(as_python, source))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return None
+    return value if isinstance(value, dict) else None
+
+
+def _fit(part: Part, value: Any) -> Any:
+    match part:
+        case Choice(options):
+            for option in options:
+                if _plain(option) == _plain(value):
+                    return option
+        case Text() if isinstance(value, str):
+            return value
+        case Record(fields) if isinstance(value, dict):
+            given = {_plain(key): item for key, item in value.items()}
+            return {key: _fit(field, given.get(_plain(key))) for key, field in fields.items()}
+        case Maybe(inner):
+            try:
+                return _fit(inner, value)
+            except _Misfit:
+                return None
+        case Repeat(inner, most):
+            items = (_fit(Maybe(inner), item) for item in (value if isinstance(value, list) else [value]))
+            return [item for item in items if item is not None][:most]
+    raise _Misfit
+
+
+def _plain(value: Any) -> str | float:
+    """A spelling under which "Earnings call" is EARNINGS_CALL, "None" is null and "2.0" is 2."""
+    text = str(value).strip().casefold()
+    if re.fullmatch(r"[+-]?\d+(\.\d+)?", text):
+        return float(text)
+    text = re.sub(r"[\s_-]+", "", text)
+    return "none" if text in ("", "null", "n/a") else text

@@ -1,0 +1,106 @@
+"""A run folder's policy: `policy.json`, the tokenizer and the Orbax checkpoints."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import orbax.checkpoint as ocp
+from orbax.checkpoint import checkpoint_managers as policies
+
+from jaxrl_games.errors import UsageError
+from models.hub import read_json
+
+FORMAT = 1
+POLICY, TOKENIZER, CHECKPOINTS = "policy.json", "tokenizer", "checkpoints"
+
+
+@dataclass(frozen=True)
+class PolicyCard:
+    """All that is needed, beside the adapter's weights, to play as the run was trained to."""
+
+    base_model: str
+    fingerprint: str
+    lora_rank: int
+    lora_alpha: float
+    game: str
+    game_options: dict[str, Any]
+    system_prompt: str
+    decoding: str
+    free_tokens: int
+
+    def write(self, folder: Path) -> None:
+        write_whole(folder / POLICY, json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n")
+
+    @classmethod
+    def read(cls, folder: Path) -> "PolicyCard":
+        fields = read_json(folder / POLICY)
+        if (version := fields.pop("format", None)) != FORMAT:
+            raise UsageError(f"{folder} has format {version}, and this release reads {FORMAT}. Upgrade jaxrl-games.")
+        try:
+            return cls(**fields)
+        except TypeError:
+            raise UsageError(f"{folder / POLICY} has been changed and cannot be read. Restore it.") from None
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Replace a file so that a crash leaves either the old content or the new."""
+    partial = path.with_name(path.name + ".partial")
+    partial.write_text(text, encoding="utf-8")
+    os.replace(partial, path)
+
+
+class Checkpoints:
+    """The latest checkpoint and the best. Each has the items `adapter` and `training`, saved together."""
+
+    def __init__(self, run: Path, writable: bool = False) -> None:
+        self.run = run
+        self.folder = (run / CHECKPOINTS).absolute()
+        keep = [policies.LatestN(1), policies.BestN(_merit, n=1)]
+        options = ocp.CheckpointManagerOptions(
+            best_fn=_merit,
+            preservation_policy=policies.AnyPreservationPolicy(keep),
+            enable_async_checkpointing=False,
+            cleanup_tmp_directories=writable,
+            read_only=not writable,
+            create=writable,
+        )
+        self._manager = ocp.CheckpointManager(self.folder, options=options)
+
+    @property
+    def latest(self) -> int | None:
+        return self._manager.latest_step()
+
+    def find(self, which: str) -> int:
+        """The step meant by `best`, `latest` or a number."""
+        steps = sorted(self._manager.all_steps())
+        if not steps:
+            raise UsageError(f"{self.run} has no checkpoint yet. Train it further first.")
+        named = {"latest": steps[-1], "best": self._manager.best_step(), **{str(step): step for step in steps}}
+        if (step := named.get(which)) is None:
+            raise UsageError(f"{self.run} has no checkpoint {which!r}. Choose from: {', '.join(named)}.")
+        return step
+
+    def save(self, step: int, validation: float, **items: Any) -> None:
+        saves = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
+        self._manager.save(step, args=ocp.args.Composite(**saves), metrics={"validation": validation}, force=True)
+
+    def restore(self, step: int, **like: Any) -> dict[str, Any]:
+        """Read items into the shapes and devices of the trees given."""
+        wanted = {
+            name: ocp.args.StandardRestore(jax.tree.map(ocp.utils.to_shape_dtype_struct, tree))
+            for name, tree in like.items()
+        }
+        try:
+            return dict(self._manager.restore(step, args=ocp.args.Composite(**wanted)))
+        except Exception as error:  # Orbax passes on whatever its storage layers raise
+            raise UsageError(
+                f"Cannot read the checkpoint {self.folder / str(step)} ({type(error).__name__}).\n"
+                "Restore it from a copy, or move it away to use the other checkpoint."
+            ) from None
+
+
+def _merit(metrics: dict[str, float]) -> float:
+    return metrics["validation"]

@@ -1,0 +1,164 @@
+"""Sampling replies through an automaton: one `while_loop`, with a cursor per row."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxrl_games import decoding
+from jaxrl_games.automaton import Automaton, Cursor, Options
+from jaxrl_games.decoding import Prefixes, ReplyCache
+from jaxrl_games.grammar import END, NONE
+from models.attention import MASKED
+from models.decoder import Decoder
+
+BLOCK = 8  # forced tokens fed per row in one pass
+CPU_BLOCK_COST = 3.0  # such a pass, in single-token passes; on an accelerator they cost about the same
+VOCABULARY_BIN = 256
+COLDEST = 1e-4  # the temperature that stands for 0
+
+
+class Samples(NamedTuple):
+    tokens: Int[Array, "R L"]
+    lengths: Int[Array, "R"]
+    options: Options  # what each token was drawn from; the loss uses the same sets
+    logprobs: Float[Array, "R L"]  # 0 for forced tokens
+
+    @property
+    def live(self) -> Bool[Array, "R L"]:
+        return jnp.arange(self.tokens.shape[-1]) < self.lengths[..., None]
+
+    @property
+    def chosen(self) -> Bool[Array, "R L"]:
+        return self.live & ~self.options.forced
+
+
+class _Rows(NamedTuple):
+    samples: Samples
+    cursor: Cursor
+    options: Options  # for the next token
+
+
+def sample(
+    decoder: Decoder,
+    automaton: Automaton,
+    prefixes: Prefixes,
+    hidden: Float[Array, "R D"],
+    observations: Any,
+    active: Bool[Array, "R"],
+    keys: PRNGKeyArray,
+    temperature: Array | float,
+    complete_cache: bool,
+) -> tuple[Samples, Cursor, ReplyCache]:
+    """Write a reply per active row, after the prompt whose last state is `hidden`.
+
+    A token's randomness depends on its row's key and its place alone. With `complete_cache`, the forced
+    tokens that end a reply are fed too, for a loss that teaches them.
+    """
+    count, length = len(active), automaton.tables.longest
+    every_row = np.arange(count)
+    options_at = partial(jax.vmap(automaton.options), observation=observations)
+
+    def writing(rows: _Rows) -> Array:
+        return (rows.cursor.state != END) & (rows.samples.lengths < length)
+
+    def append(rows: _Rows, where: Array, token: Array, logprob: Array | float) -> _Rows:
+        old = rows.samples
+        place = jnp.where(where, old.lengths, length)
+        tokens, options, logprobs = jax.tree.map(
+            lambda whole, new: whole.at[every_row, place].set(new, mode="drop"),
+            (old.tokens, old.options, old.logprobs),
+            (token, rows.options, logprob),
+        )
+        cursor = jax.vmap(_select)(where, jax.vmap(automaton.advance)(rows.cursor, token), rows.cursor)
+        return _Rows(Samples(tokens, old.lengths + where, options, logprobs), cursor, options_at(cursor))
+
+    def append_forced(rows: _Rows) -> _Rows:
+        return jax.lax.while_loop(
+            lambda rows: (writing(rows) & rows.options.forced).any(),
+            lambda rows: append(rows, writing(rows) & rows.options.forced, rows.options.tokens.max(-1), 0.0),
+            rows,
+        )
+
+    def unfed(rows: _Rows, fed: Array) -> Array:
+        finished = rows.samples.lengths - 1 if complete_cache else 0
+        return jnp.maximum(jnp.where(writing(rows), rows.samples.lengths, finished) - fed, 0)
+
+    def feed(width: int, tokens: Array, cache: ReplyCache, fed: Array) -> Any:
+        hidden, kv = prefixes.feed(decoder, cache, tokens[:, :width], fed)
+        return _widen(hidden, 1), jax.tree.map(partial(_widen, axis=2), kv)
+
+    def feed_nothing(tokens: Array, cache: ReplyCache, fed: Array) -> Any:
+        blank = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(*x.shape[:2], BLOCK, x.shape[2], x.shape[4])), cache.kv)
+        return jnp.zeros((count, BLOCK, hidden.shape[-1])), blank
+
+    def step(carry: tuple[_Rows, ReplyCache, Array, Array]) -> tuple[_Rows, ReplyCache, Array, Array]:
+        rows, cache, fed, last = carry
+        ready = writing(rows) & (fed == rows.samples.lengths)
+        draws = jax.vmap(jax.random.fold_in)(keys, rows.samples.lengths)
+        options = rows.options._replace(open=rows.options.open & ready)
+        token, logprob = _draw(decoder, last, options, automaton.tables.writable, draws, temperature)
+        rows = append_forced(append(rows, ready, token, logprob))
+
+        waiting = jnp.minimum(unfed(rows, fed), BLOCK)
+        block_cost = CPU_BLOCK_COST if jax.default_backend() == "cpu" else 1.0
+        as_block = waiting.sum() > block_cost * (waiting > 0).sum()
+        taken = jnp.where(as_block, waiting, waiting > 0)
+        places = fed[:, None] + np.arange(BLOCK)
+        tokens = jnp.take_along_axis(rows.samples.tokens, places, axis=1, mode="clip")
+        passes = [feed_nothing, partial(feed, 1), partial(feed, BLOCK)]
+        new = jax.lax.switch(jnp.where(as_block, 2, waiting.any()), passes, tokens, cache, fed)
+        cache = decoding.write(cache, new, jnp.where(np.arange(BLOCK) < taken[:, None], places, length))
+        return rows, cache, fed + taken, jnp.where(taken[:, None] > 0, new[0][every_row, taken - 1], last)
+
+    cursor = jax.vmap(automaton.start)(active)
+    options, none_yet = options_at(cursor), jnp.zeros(count, jnp.int32)
+    record = Options(
+        jnp.full((count, length, options.tokens.shape[-1]), NONE, jnp.int32), jnp.zeros((count, length), bool)
+    )
+    blank = Samples(jnp.zeros((count, length), jnp.int32), none_yet, record, jnp.zeros((count, length)))
+    start = append_forced(_Rows(blank, cursor, options)), prefixes.empty_cache(length), none_yet, hidden
+    with jax.named_scope("sample"):
+        rows, cache, _, _ = jax.lax.while_loop(lambda c: (writing(c[0]) | (unfed(c[0], c[2]) > 0)).any(), step, start)
+    return rows.samples, rows.cursor, cache
+
+
+def _draw(
+    decoder: Decoder, hidden: Array, options: Options, writable: np.ndarray, keys: Array, temperature: Any
+) -> tuple[Array, Array]:
+    """A token per row from its options, and its log-probability. The writable tokens count as one more
+    option, so the whole vocabulary is touched only while some row is inside a text."""
+    temperature = jnp.maximum(temperature, COLDEST)
+    for_text, for_option = jax.vmap(jax.random.split, out_axes=1)(keys)
+
+    def draw_text() -> tuple[Array, Array, Array]:
+        return jax.vmap(_draw_wide)(jnp.where(writable, decoder.logits(hidden) / temperature, MASKED), for_text)
+
+    nothing = jnp.zeros(len(hidden), jnp.int32), jnp.zeros(len(hidden)), jnp.zeros(len(hidden))
+    word, word_logit, text_mass = jax.lax.cond(options.open.any(), draw_text, lambda: nothing)
+    logits = jnp.where(options.tokens != NONE, decoder.option_logits(hidden, options.tokens) / temperature, MASKED)
+    masses = jnp.column_stack([logits, jnp.where(options.open, text_mass, MASKED)])
+    pick = np.arange(len(hidden)), jax.vmap(jax.random.categorical)(for_option, masses)
+    logit = jnp.column_stack([logits, word_logit])[pick]
+    return jnp.column_stack([options.tokens, word])[pick], logit - jax.nn.logsumexp(masses, -1)
+
+
+def _draw_wide(logits: Float[Array, "V"], key: PRNGKeyArray) -> tuple[Array, Array, Array]:
+    """A token, its logit, and the log-sum of all. Drawing a bin and then a token within it takes a few
+    hundred random numbers, where one categorical draw takes V."""
+    bins = jnp.pad(logits, (0, -len(logits) % VOCABULARY_BIN), constant_values=MASKED).reshape(-1, VOCABULARY_BIN)
+    masses, (for_bin, for_token) = jax.nn.logsumexp(bins, -1), jax.random.split(key)
+    bin_ = jax.random.categorical(for_bin, masses)
+    token = bin_ * VOCABULARY_BIN + jax.random.categorical(for_token, bins[bin_])
+    return token, logits[token], jax.nn.logsumexp(masses)
+
+
+def _select(condition: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(partial(jnp.where, condition), new, old)
+
+
+def _widen(x: Array, axis: int) -> Array:
+    return jnp.pad(x, [(0, BLOCK - size if index == axis else 0) for index, size in enumerate(x.shape)])

@@ -1,0 +1,121 @@
+"""From observations to replies: the prompt, the prefixes and the sampler, for one game and one tokenizer."""
+
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, PRNGKeyArray
+
+from jaxrl_games import forms, grammar, parsing, prefix_tree, sampler
+from jaxrl_games.automaton import Automaton
+from jaxrl_games.decoding import Prefixes
+from jaxrl_games.errors import UsageError
+from jaxrl_games.forms import Reply
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.prefix_tree import Store, Tree
+from jaxrl_games.prompts import Prompter
+from jaxrl_games.sampler import Samples
+from jaxrl_games.vocabulary import ANCHOR, Vocabulary
+from models.backbone import Adapter, Backbone
+
+
+class Spoken(NamedTuple):
+    tree: Tree
+    samples: Samples
+    replies: Reply
+    store: Store  # of the whole tree if it was asked for, else of the prompts; the rules come first
+
+
+class Speaker:
+    def __init__(
+        self,
+        game: TextGame,
+        vocabulary: Vocabulary,
+        decoding: Literal["form", "free"] = "form",
+        free_tokens: int = 160,
+        micro_batch: int = 256,
+        rivals_write: bool = False,
+    ) -> None:
+        self.game, self.vocabulary, self.micro_batch = game, vocabulary, micro_batch
+        self.free = decoding == "free"
+        self.prompter = Prompter(game, vocabulary, rivals_write)
+        if self.free:
+            self.automaton = Automaton(grammar.free_tables(vocabulary, free_tokens), [], lambda *_: {})
+        else:
+            tables = grammar.form_tables(game.form, vocabulary)
+            self.automaton = Automaton(tables, list(forms.choices(game.form)), game.legal)
+
+    def check_fits(self, backbone: Backbone) -> None:
+        longest = len(self.prompter.rules) + self.prompter.room + self.automaton.tables.longest
+        if longest > backbone.config.context:
+            raise UsageError(
+                f"A prompt and its reply can take {longest} tokens, but the model reads {backbone.config.context}.\n"
+                "Shorten the system prompt or the reply, or use a model with a longer context."
+            )
+
+    def no_rules(self, backbone: Backbone) -> Store:
+        return prefix_tree.empty_store(backbone.config, len(self.prompter.rules))
+
+    def rules_of(self, store: Store) -> Store:
+        return jax.tree.map(lambda x: x[: len(self.prompter.rules)], store)
+
+    def speak(
+        self,
+        backbone: Backbone,
+        adapter: Adapter,
+        observations: Any,
+        said: Reply,
+        active: Bool[Array, "G"],
+        keys: PRNGKeyArray,
+        temperature: Array | float,
+        rules: Store,
+        rules_ready: Array | bool,
+        keep_store: bool = False,
+    ) -> Spoken:
+        """Sample S replies to each of G observations, given [G, S] keys.
+
+        `rules` is `no_rules`, or, with `rules_ready`, `rules_of` an earlier result from the same adapter.
+        """
+        groups, size = keys.shape
+        prompts, lengths = jax.vmap(self.prompter.tokens)(observations, said)
+        unanswered = jnp.zeros((groups, size, 0), jnp.int32), jnp.zeros((groups, size), jnp.int32)
+        tree = Tree(jnp.asarray(self.prompter.rules), prompts, lengths * active, *unanswered)
+        store = jax.tree.map(lambda x: jnp.pad(x, [(0, prompts.size)] + [(0, 0)] * (x.ndim - 1)), rules)
+        store = prefix_tree.forward(backbone, adapter, tree, store, self.micro_batch, rules_ready * len(tree.rules))
+
+        last = store.hidden[len(tree.rules) + np.arange(groups) * prompts.shape[1] + lengths - 1]
+        per_row = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), (last, observations, active))
+        prefixes = Prefixes(tree, store, size)
+        samples, cursors, cache = sampler.sample(
+            backbone.bind(adapter), self.automaton, prefixes, *per_row, keys.ravel(), temperature, keep_store
+        )
+        answers = samples.tokens.reshape(groups, size, -1), samples.lengths.reshape(groups, size)
+        return Spoken(
+            tree=Tree(tree.rules, prompts, tree.prompt_lengths, *answers),
+            samples=samples,
+            replies=self._read(samples, cursors),
+            store=prefixes.whole_store(cache) if keep_store else store,
+        )
+
+    def text(self, tokens: np.ndarray, length: int) -> str:
+        """A reply as written, without its stop token."""
+        return self.vocabulary.decode(token for token in tokens[:length] if token not in self.vocabulary.stop_ids)
+
+    def _read(self, samples: Samples, cursors: Any) -> Reply:
+        form, vocabulary = self.game.form, self.vocabulary
+        if not self.free:
+            return jax.vmap(lambda cursor: self.automaton.reply(form, vocabulary.message_bytes, cursor))(cursors)
+
+        def encode(message: str) -> list[int]:
+            ids = vocabulary.encode(ANCHOR + message)[len(vocabulary.encode(ANCHOR)) :]
+            return [id_ for id_ in ids if vocabulary.texts[id_]]
+
+        def parse(tokens: Array, lengths: Array) -> Reply:
+            texts = map(self.text, np.asarray(tokens), np.asarray(lengths))
+            replies = [parsing.to_reply(form, self.game.parse(text), encode) for text in texts]
+            return jax.tree.map(lambda *values: np.stack(values), *replies)
+
+        rows = len(samples.lengths)
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), forms.silence(form))
+        return jax.pure_callback(parse, shapes, samples.tokens, samples.lengths)

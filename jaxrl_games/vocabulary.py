@@ -1,0 +1,107 @@
+"""A tokenizer, as prompts and forms need it: pieces that can be joined, and the tokens safe in a message."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl_games.errors import UsageError
+
+LONGEST_TOKEN = 24  # bytes; longer tokens are kept out of messages, to bound the token-to-bytes table
+# A quote or a backslash could leave the JSON string, and chat markers such as <|user|> and [INST]
+# could be spelt with ordinary tokens. U+FFFD stands for a token that is only part of a character.
+BANNED_IN_MESSAGES = frozenset('"\\<[\ufffd')
+ANCHOR = "0"  # text to tokenise a piece after, since some tokenizers add a space at the very start
+
+Chat = list[dict[str, str]]
+
+
+def fit_for_message(text: str) -> bool:
+    return text.isprintable() and BANNED_IN_MESSAGES.isdisjoint(text)
+
+
+def clean_message(text: str) -> str:
+    """Text from outside the sampler, made safe to relay."""
+    return "".join(char if fit_for_message(char) else " " for char in text).strip()
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any, size: int, stop_ids: Iterable[int] = ()) -> None:
+        """`size` is the number of rows in the model's head, which may exceed the tokenizer's."""
+        if not tokenizer.chat_template:
+            raise UsageError("This model has no chat template. Use an instruction-tuned model.")
+        if len(tokenizer) > size:
+            raise UsageError(f"The tokenizer has {len(tokenizer)} tokens, but the model only {size}.")
+        self.tokenizer, self.size = tokenizer, size
+        self.stop_ids = [id_ for id_ in dict.fromkeys([tokenizer.eos_token_id, *stop_ids]) if id_ is not None]
+        if not self.stop_ids:
+            raise UsageError("This model names no end-of-text token. Set eos_token in its tokenizer.")
+        self._anchor = self.encode(ANCHOR)
+        self._pieces: dict[str, tuple[int, ...]] = {}
+
+    @classmethod
+    def load(cls, folder: Path, size: int, stop_ids: Iterable[int]) -> "Vocabulary":
+        from transformers import AutoTokenizer
+
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+        except Exception as error:  # the tokenizers library raises plain Exception
+            raise UsageError(f"Cannot load a tokenizer from {folder}: {str(error).splitlines()[0]}") from None
+        return cls(tokenizer, size, stop_ids)
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    def piece(self, text: str) -> tuple[int, ...]:
+        """The ids of `text` when other text comes before it."""
+        if text not in self._pieces:
+            ids = self.encode(ANCHOR + text)
+            if ids[: len(self._anchor)] != self._anchor:
+                raise UsageError(
+                    f"This tokenizer joins {text[:20]!r} to a digit before it, so prompts cannot be built on "
+                    "the device.\nUse a model whose tokenizer has one token per digit."
+                )
+            self._pieces[text] = tuple(ids[len(self._anchor) :])
+        return self._pieces[text]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The inverse of `piece`."""
+        text = self.tokenizer.decode([*self._anchor, *map(int, ids)], clean_up_tokenization_spaces=False)
+        return text[len(ANCHOR) :]
+
+    def render(self, chat: Chat, reply_follows: bool = True) -> str:
+        return self.tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=reply_follows)
+
+    def chat_ids(self, chat: Chat) -> list[int]:
+        return self.tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+
+    @cached_property
+    def end_of_turn(self) -> int:
+        """The stop token with which the chat template ends a reply."""
+        chat = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "REPLY"}]
+        ending = self.piece(self.render(chat, reply_follows=False).rpartition("REPLY")[2])
+        return next((id_ for id_ in ending if id_ in self.stop_ids), self.stop_ids[0])
+
+    @cached_property
+    def texts(self) -> Sequence[str]:
+        """Each ordinary token's text; empty for added tokens and for the head's spare rows."""
+        added = {*self.tokenizer.added_tokens_decoder, *self.tokenizer.all_special_ids, *self.stop_ids}
+        rows = [[*self._anchor, id_] for id_ in range(len(self.tokenizer))]
+        decoded = self.tokenizer.backend_tokenizer.decode_batch(rows, skip_special_tokens=False)
+        texts = ["" if id_ in added else text[len(ANCHOR) :] for id_, text in enumerate(decoded)]
+        return texts + [""] * (self.size - len(texts))
+
+    @cached_property
+    def message_bytes(self) -> np.ndarray:
+        """[V, LONGEST_TOKEN] UTF-8, padded with zeros; all zeros for a token that no message may hold."""
+        encoded = (text.encode() if fit_for_message(text) else b"" for text in self.texts)
+        rows = (raw.ljust(LONGEST_TOKEN, b"\0") if len(raw) <= LONGEST_TOKEN else None for raw in encoded)
+        table = b"".join(row or bytes(LONGEST_TOKEN) for row in rows)
+        return np.frombuffer(table, np.uint8).reshape(self.size, LONGEST_TOKEN)
+
+    @cached_property
+    def in_messages(self) -> np.ndarray:
+        """[V] whether a message may hold each token."""
+        return self.message_bytes[:, 0] > 0

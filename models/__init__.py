@@ -1,0 +1,8 @@
+"""One Flax NNX decoder with LoRA, and Hugging Face files in and out. Internal to the project.
+
+Shape letters: T tokens, D model width, H query heads, K key/value heads, d head size, V vocabulary.
+"""
+
+
+class ModelError(ValueError):
+    """A model or an adapter is missing, damaged or unsupported."""

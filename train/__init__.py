@@ -1,0 +1,1 @@
+"""Advantages, losses, the training loop, recipes and export. Use it through its commands."""

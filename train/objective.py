@@ -1,0 +1,113 @@
+"""A batch's loss and its gradient, wave by wave, with the rules computed once for all of them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxrl_games import logprobs, prefix_tree
+from jaxrl_games.logprobs import Scores
+from jaxrl_games.prefix_tree import Store, Tree
+from jaxrl_games.rollouts import Batch
+from jaxrl_games.sampler import Samples
+from models.backbone import Adapter, Backbone
+from train import losses
+from train.recipe import Stage
+
+
+class Targets(NamedTuple):
+    """What the loss needs beside the samples, all fixed for the batch."""
+
+    advantages: Float[Array, "W R"]
+    reference: Float[Array, "W R L"]
+    weights: Float[Array, "W R L"]
+    taught: Bool[Array, "W R"]
+
+
+@dataclass(frozen=True)
+class Objective:
+    stage: Stage
+    writable: np.ndarray
+
+    def targets(self, backbone: Backbone, reference: Adapter, batch: Batch, advantages: Array) -> Targets:
+        stage, samples = self.stage, batch.samples
+        waves, rows, length = samples.tokens.shape
+        weights = losses.token_weights(samples.chosen.reshape(-1, length), batch.live.ravel(), stage.loss)
+        teaches = stage.decoding == "form" and stage.form_weight > 0
+        taught = batch.live & (jnp.arange(stage.group_size) < stage.form_rows) & teaches
+        return Targets(
+            advantages=advantages.reshape(waves, rows),
+            reference=self.logprobs(backbone, reference, batch) if stage.beta else samples.logprobs,
+            weights=weights.reshape(waves, rows, length),
+            taught=taught.reshape(waves, rows),
+        )
+
+    def logprobs(self, backbone: Backbone, adapter: Adapter, batch: Batch) -> Float[Array, "W R L"]:
+        def wave(store: Store, inputs: tuple[Array, Tree, Samples]) -> tuple[Store, Array]:
+            index, tree, samples = inputs
+            skip = len(tree.rules) * (index > 0)
+            store = prefix_tree.forward(backbone, adapter, tree, store, self.stage.micro_batch_tokens, skip)
+            nobody = jnp.zeros(len(samples.lengths), bool)
+            return store, self._score(backbone, adapter, tree, store.hidden, samples, nobody).logprob
+
+        waves = jnp.arange(len(batch.live)), batch.trees, batch.samples
+        return jax.lax.scan(wave, _empty_store(backbone, batch), waves)[1]
+
+    def gradient(
+        self,
+        backbone: Backbone,
+        adapter: Adapter,
+        batch: Batch,
+        targets: Targets,
+        exploration: Array | float,
+        sampled: Store | None = None,
+    ) -> tuple[Adapter, dict[str, Array]]:
+        """`sampled` is the sampler's store for a batch of one wave, if `adapter` has not changed since."""
+        stage, count = self.stage, len(batch.live)
+        replies, tokens = jnp.maximum(batch.live.sum(), 1), jnp.maximum(batch.samples.chosen.sum(), 1)
+        taught = jnp.maximum(targets.taught.sum(), 1)
+        # The two extra terms are sums per reply; this puts them on the scale of the chosen reduction.
+        scale = targets.weights.sum() * replies / tokens
+
+        def loss(hidden: Array, tree: Tree, samples: Samples, targets: Targets) -> tuple[Array, dict[str, Array]]:
+            scores = self._score(backbone, adapter, tree, hidden, samples, targets.taught)
+            each = losses.token_losses(
+                scores.logprob, samples.logprobs, targets.reference, targets.advantages,
+                stage.beta, stage.clip_low, stage.clip_high,
+            )  # fmt: skip
+            form, from_uniform = -scores.legal.sum() / taught, scores.from_uniform.sum() / replies
+            extras = stage.form_weight * form + (exploration * from_uniform if stage.decoding == "form" else 0)
+            total = (each.loss * targets.weights).sum() + scale * extras
+            means = {"kl": each.kl, "entropy": scores.entropy, "clip_ratio": each.clipped}
+            means = {name: (value * samples.chosen).sum() / tokens for name, value in means.items()}
+            return total, {"loss": total, "form_loss": form, **means}
+
+        def wave(carry: tuple[Adapter, Store, Store], inputs: Any) -> tuple[Any, dict[str, Array]]:
+            (total, store, cotangents), (index, tree, samples, targets) = carry, inputs
+            rules, size = len(tree.rules), stage.micro_batch_tokens
+            if sampled is None:
+                store = prefix_tree.forward(backbone, adapter, tree, store, size, rules * (index > 0))
+            to_hidden, metrics = jax.grad(loss, has_aux=True)(store.hidden, tree, samples, targets)
+            # The rules' cotangents build up over the waves, and only the last wave pulls them back.
+            cotangents = Store(to_hidden, jax.tree.map(lambda x: x.at[rules:].set(0), cotangents.kv))
+            skip = rules * (index < count - 1)
+            gradient, cotangents = prefix_tree.backward(backbone, adapter, tree, store, cotangents, size, skip)
+            return (jax.tree.map(jnp.add, total, gradient), store, cotangents), metrics
+
+        empty = _empty_store(backbone, batch)
+        start = jax.tree.map(jnp.zeros_like, adapter), empty if sampled is None else sampled, empty
+        (gradient, _, _), metrics = jax.lax.scan(wave, start, (jnp.arange(count), batch.trees, batch.samples, targets))
+        return gradient, jax.tree.map(jnp.sum, metrics)
+
+    def _score(
+        self, backbone: Backbone, adapter: Adapter, tree: Tree, hidden: Array, samples: Samples, taught: Array
+    ) -> Scores:
+        decoder = backbone.bind(adapter)
+        return logprobs.score(decoder, tree.predictors(hidden), samples, self.writable, self.stage.temperature, taught)
+
+
+def _empty_store(backbone: Backbone, batch: Batch) -> Store:
+    return prefix_tree.empty_store(backbone.config, batch.trees.slots // len(batch.live))

@@ -1,0 +1,146 @@
+"""Recipes: TOML files read into frozen dataclasses, whose fields are also the command's flags."""
+
+import dataclasses
+import math
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import tomli_w
+
+from jaxrl_games import cli
+from jaxrl_games.errors import UsageError
+
+BUILT_IN = Path(__file__).parent / "recipes"
+SMALLEST = 1e-12  # the lower limit of keys that must be positive
+
+
+def _key(default: Any, about: str, low: float = 0, high: float = math.inf) -> Any:
+    metadata = {"about": about, "low": low, "high": high}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Stage:
+    kind: Literal["grpo"] = _key("grpo", "the training method")
+    game: str = _key("boardroom", "the game")
+    game_options: dict = _key({}, "options of the game's rules and text")
+    system_prompt: str = _key("", "a system prompt in place of the game's own")
+    opponents: str = _key("", "the bot in the other seats, as bot:NAME; empty for the game's default")
+    seat: int | Literal["all"] = _key(0, "the learner's seat, or all to draw one for each game")
+    steps: int = _key(40, "training steps", 1)
+
+    decoding: Literal["form", "free"] = _key("form", "sample within the reply form, or freely and parse")
+    free_tokens: int = _key(160, "the longest reply under free decoding", 2)
+    temperature: float = _key(1.0, "sampling temperature", 0.01)
+    grouping: Literal["fork", "episode"] = _key("fork", "compare replies to one state, or whole games")
+    groups: int = _key(2, "groups per step", 1)
+    group_size: int = _key(8, "replies or games per group", 2)
+    playouts: int = _key(128, "scripted playouts that value each forked reply", 1)
+    playout_bot: str = _key("", "the bot in the learner's seat during playouts; empty for the game's default")
+    rewards: dict = _key({"game": 1.0}, "weights of the reward terms game, length and format")
+
+    loss: Literal["stakes", "grpo", "dapo", "dr_grpo"] = _key("stakes", "ours, or one of TRL's")
+    advantage: Literal["auto", "stakes", "group", "unscaled"] = _key(
+        "auto", "auto is stakes for our loss, and group, as in TRL, for the others"
+    )
+    beta: float = _key(0.02, "weight of the KL to the reference; 0 skips the reference pass")
+    clip_low: float = _key(0.2, "the probability ratio is clipped at 1 minus this", 0, 1)
+    clip_high: float = _key(0.2, "the probability ratio is clipped at 1 plus this")
+    exploration: float = _key(0.3, "starting weight of the pull towards uniform choices")
+    exploration_steps: int = _key(12, "steps over which that weight falls to 0", 1)
+    form_weight: float = _key(0.3, "weight of the term that teaches the form")
+    form_rows: int = _key(4, "replies per group on which the form is taught", 1)
+
+    updates: int = _key(1, "optimiser updates per batch", 1)
+    micro_batch_tokens: int = _key(256, "tokens per pass through the model; bounds activation memory", 8)
+    learning_rate: float = _key(3e-4, "peak learning rate of AdamW", SMALLEST)
+    schedule: Literal["constant", "linear", "cosine"] = _key("constant", "decay after the warm-up, towards 0")
+    warmup_steps: int = _key(0, "steps of linear warm-up")
+    weight_decay: float = _key(0.0, "AdamW's weight decay")
+    max_grad_norm: float = _key(1.0, "gradients are clipped to this global norm", SMALLEST)
+
+    save_every: int = _key(10, "steps between validations, each with a checkpoint", 1)
+    validation_batches: int = _key(2, "fixed batches whose mean reward picks the best checkpoint", 1)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: str = _key("HuggingFaceTB/SmolLM2-135M-Instruct", "a Hugging Face id or folder")
+    seed: int = _key(0, "the seed of all randomness", 0, cli.MOST_SEED)
+    lora_rank: int = _key(16, "rank of the adapter, on every projection", 1)
+    lora_alpha: float = _key(32.0, "the adapter is scaled by this over its rank", SMALLEST)
+    eval_episodes: int = _key(16, "games in the closing evaluation; 0 skips it")
+    stages: tuple[Stage, ...] = (Stage(),)
+
+    def to_toml(self) -> str:
+        table = dataclasses.asdict(self)
+        return tomli_w.dumps(table | {"stages": list(table["stages"])}, multiline_strings=True)
+
+
+def keys(kind: type) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(kind) if field.metadata}
+
+
+def load(name: str, flags: Mapping[str, Any]) -> Recipe:
+    """A built-in recipe or a TOML file, under `flags`. A stage's key applies to every stage."""
+    built_in = {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
+    path = built_in.get(name, Path(name))
+    if not path.is_file():
+        raise UsageError(f"There is no recipe {name!r}. Give a TOML file, or one of: {', '.join(built_in)}.")
+    try:
+        table = tomllib.loads(cli.read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    stages = table.pop("stages", [{}])
+    if not isinstance(stages, list) or len(stages) != 1 or not isinstance(stages[0], dict):
+        raise UsageError(f"{path} must have exactly one [[stages]] table.")
+    built = tuple(Stage(**_values(Stage, stage, flags, path)) for stage in stages)
+    return Recipe(**_values(Recipe, table, flags, path), stages=built)
+
+
+def differences(old: Recipe, new: Recipe) -> Iterator[str]:
+    """The keys in which two recipes differ, with their values."""
+    for before, after in [(old, new), *zip(old.stages, new.stages, strict=True)]:
+        for key in keys(type(before)):
+            was, now = getattr(before, key), getattr(after, key)
+            if was != now:
+                yield key if key == "system_prompt" else f"{key} ({was!r} there, {now!r} here)"
+
+
+def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    fields = keys(kind)
+    for key in table.keys() - fields.keys():
+        home = "under [[stages]]" if kind is Recipe else "above [[stages]]"
+        hint = f"; it belongs {home}" if key in keys(Recipe) | keys(Stage) else cli.suggest(key, fields)
+        raise UsageError(f"Unknown key {key!r} in {path}{hint}. See `python -m train --help` for the keys.")
+    values = {key: _checked(fields[key], value) for key, value in table.items()}
+    for key in fields.keys() & flags.keys():
+        value = _checked(fields[key], flags[key])
+        values[key] = values.get(key, getattr(kind(), key)) | value if isinstance(value, dict) else value
+    return values
+
+
+def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
+    kind, low, high = field.type, field.metadata["low"], field.metadata["high"]
+    if get_origin(kind) is Literal:
+        if value not in get_args(kind):
+            raise UsageError(f"{field.name} must be one of {', '.join(get_args(kind))}, not {value!r}.")
+        return value
+    if field.name == "seat":
+        if value == "all":
+            return value
+        kind = int
+    if kind is float and type(value) is int:
+        value = float(value)
+    if type(value) is not kind:
+        wanted = {int: "a whole number", float: "a number", str: "a string", dict: "a table"}[kind]  # type: ignore[index]
+        raise UsageError(f"{field.name} must be {wanted}, not {value!r}.")
+    if kind in (int, float) and not (low <= value <= high and math.isfinite(value)):
+        limit = "above 0" if low == SMALLEST else f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise UsageError(f"{field.name} must be {limit}, not {value}.")
+    return value
