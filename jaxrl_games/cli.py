@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args
 
 from jaxrl_games.errors import UsageError
+from jaxrl_games.files import read_text
 from jaxrl_games.platforms import Platform
 
 USAGE_STATUS, INTERRUPTED_STATUS = 2, 130
@@ -105,28 +106,3 @@ def file_text(name: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError(f"{name} is empty")
     return text
-
-
-def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with a byte order mark as Windows tools write it; any line ending."""
-    try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def check_new(path: Path, flag: str) -> None:
-    """Refuse an output path that holds something, or that cannot be written."""
-    try:
-        taken = any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
-        parent = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
-    except OSError as error:
-        raise UsageError(f"Cannot use {path}: {error.strerror}. Give another {flag}.") from None
-    if taken:
-        raise UsageError(f"{path} already exists and is left as it is. Give another {flag}.")
-    if not parent.is_dir() or not os.access(path if path.is_dir() else parent, os.W_OK):
-        raise UsageError(f"Cannot create {path}: {parent} is not a writable folder. Give another {flag}.")

@@ -31,6 +31,14 @@ def bot_actions(rules: Game, bot: Bot, state: Any, key: PRNGKeyArray) -> Any:
     return jax.vmap(lambda seat, key: bot(rules.observe(state, seat), key))(seats, jax.random.split(key, len(seats)))
 
 
+def is_due(rules: Game, match: Match, seat: Array) -> Array:
+    return rules.acting(match.state)[seat]
+
+
+def select(condition: Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(partial(jnp.where, condition), new, old)
+
+
 def replace_seat(everyone: Any, seat: Array, own: Any) -> Any:
     return jax.tree.map(lambda all_, one: all_.at[seat].set(one), everyone, own)
 
@@ -52,14 +60,14 @@ def play_on(rules: Game, bot: Bot, match: Match, seat: Array, own: Bot, key: PRN
 
     def going(carry: tuple[Match, Array, Array]) -> Array:
         match, _, taken = carry
-        return ~rules.done(match.state) & ~(rules.acting(match.state)[seat] & (taken >= turns))
+        return ~rules.done(match.state) & ~(is_due(rules, match, seat) & (taken >= turns))
 
     def turn(carry: tuple[Match, Array, Array]) -> tuple[Match, Array, Array]:
         match, key, taken = carry
         key, for_own, for_step = jax.random.split(key, 3)
         action = own(rules.observe(match.state, seat), for_own)
         after = step_against(rules, bot, match, seat, action, for_step)
-        return after, key, taken + rules.acting(match.state)[seat]
+        return after, key, taken + is_due(rules, match, seat)
 
     return jax.lax.while_loop(going, turn, (match, key, jnp.int32(0)))[0]
 

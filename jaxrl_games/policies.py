@@ -43,10 +43,9 @@ def load_policy(name: str) -> Policy:
     """Load `bot:NAME`, a run folder (`RUN` or `RUN@best|latest|STEP`), a PEFT adapter or a Hugging Face model."""
     if name.startswith("bot:"):
         return BotPolicy(name)
-    folder, which = _split(name)
-    if not (folder / runs.POLICY).exists() and not (folder / peft.CONFIG).exists():
+    (folder, which), card = _split(name), read_card(name)
+    if card is None and not (folder / peft.CONFIG).exists():
         return load_model(name, LoraConfig(rank=1))
-    card = PolicyCard.read(folder) if (folder / runs.POLICY).exists() else None
     if card is None or (folder / peft.CONFIG).exists():
         base = load_model(*peft.read_config(folder))
         _check_base(base, card, folder)
@@ -57,6 +56,12 @@ def load_policy(name: str) -> Policy:
         base = load_trained_base(folder, card)
         adapter = checkpoints.restore(step, adapter=base.adapter)["adapter"]
     return ModelPolicy(name, base.backbone, adapter, base.vocabulary, base.fingerprint, card)
+
+
+def read_card(name: str) -> PolicyCard | None:
+    """How a policy was trained, without loading it; None unless it is one of our runs or exports."""
+    folder, _ = _split(name)
+    return PolicyCard.read(folder) if (folder / runs.POLICY).is_file() else None
 
 
 def load_model(model: str, lora: LoraConfig, tokenizer: Path | None = None) -> ModelPolicy:
@@ -84,6 +89,6 @@ def _check_base(base: ModelPolicy, card: PolicyCard | None, folder: Path) -> Non
 
 def _split(name: str) -> tuple[Path, str]:
     run, at, which = name.rpartition("@")
-    if at and not Path(name).exists() and (Path(run) / runs.CHECKPOINTS).exists():
+    if at and not Path(name).exists() and (Path(run) / runs.TOKENIZER).exists():
         return Path(run), which
     return Path(name), "best"

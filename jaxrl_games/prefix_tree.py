@@ -9,6 +9,7 @@ values, which are therefore complete by the time their own micro-batch is reache
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import chex
@@ -169,6 +170,7 @@ def _take(stored: Any, slots: Array) -> Any:
 
 
 def _run(backbone: Backbone, adapter: Adapter, chunk: _Chunk, past: list[KeysValues | None]) -> Store:
+    @partial(jax.checkpoint, static_argnums=3, prevent_cse=False)  # scores cost less to redo than to store
     def attention(queries: Array, new: KeysValues, old: KeysValues, window: int | None) -> Array:
         run = jax.tree.map(lambda old, new: jnp.concatenate([old, new.swapaxes(0, 1)], axis=1), old, new)
         visible = chunk.related & causal(chunk.positions, chunk.key_positions, window)

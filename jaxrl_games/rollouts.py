@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -31,7 +32,7 @@ class Batch(NamedTuple):
     trees: Tree  # [W, ...]
     samples: Samples  # [W, G*S, ...]
     terms: dict[str, Float[Array, "W G S"]]  # unweighted; in wave 0 they stand for the whole game
-    readable: Bool[Array, "W G S"]
+    valid: Bool[Array, "W G S"]  # readable and legal
     live: Bool[Array, "W G S"]
 
 
@@ -101,17 +102,17 @@ class Rollouts:
     def _speak(self, backbone: Backbone, adapter: Adapter, games: Seated, keys: Array, rules: Store, ready: Any) -> Spoken:
         game = self.speaker.game.rules
         observations = jax.vmap(game.observe)(games.match.state, games.seat)
-        active = jax.vmap(lambda state, seat: game.acting(state)[seat])(games.match.state, games.seat)
+        active = jax.vmap(partial(matchplay.is_due, game))(*games)
         shares_prompts = keys.shape[1] > 1  # then there is one wave, and the update can reuse its store
         return self.speaker.speak(
             backbone, adapter, observations, games.match.said, active, keys, self.temperature, rules, ready, shares_prompts
         )
 
     def _wave(self, spoken: Spoken, game_reward: Array) -> Batch:
-        lengths, readable = spoken.samples.lengths, spoken.replies.readable
+        lengths, valid = spoken.samples.lengths, spoken.valid
         live = lengths > 0
-        terms = dict(zip(REWARD_TERMS, [game_reward, -1.0 * lengths, -1.0 * (live & ~readable)], strict=True))
-        grouped = jax.tree.map(lambda x: x.reshape(self.groups, self.group_size), (terms, readable, live))
+        terms = dict(zip(REWARD_TERMS, [game_reward, -1.0 * lengths, -1.0 * (live & ~valid)], strict=True))
+        grouped = jax.tree.map(lambda x: x.reshape(self.groups, self.group_size), (terms, valid, live))
         return Batch(spoken.tree, spoken.samples, *grouped)
 
     def _move(self, seated: Seated, reply: Reply, key: PRNGKeyArray, turns: int = 0) -> Seated:

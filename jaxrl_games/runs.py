@@ -1,7 +1,7 @@
 """A run folder's policy: `policy.json`, the tokenizer and the Orbax checkpoints."""
 
 import json
-import os
+import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
 from jaxrl_games.errors import UsageError
+from jaxrl_games.files import write_whole
 from models.hub import read_json
 
 FORMAT = 1
@@ -28,6 +29,7 @@ class PolicyCard:
     game: str
     game_options: dict[str, Any]
     system_prompt: str
+    custom_prompt: bool  # whether the user wrote it, rather than the game
     decoding: str
     free_tokens: int
 
@@ -43,13 +45,6 @@ class PolicyCard:
             return cls(**fields)
         except TypeError:
             raise UsageError(f"{folder / POLICY} has been changed and cannot be read. Restore it.") from None
-
-
-def write_whole(path: Path, text: str) -> None:
-    """Replace a file so that a crash leaves either the old content or the new."""
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, encoding="utf-8")
-    os.replace(partial, path)
 
 
 class Checkpoints:
@@ -83,7 +78,7 @@ class Checkpoints:
             raise UsageError(f"{self.run} has no checkpoint {which!r}. Choose from: {', '.join(named)}.")
         return step
 
-    def save(self, step: int, validation: float, **items: Any) -> None:
+    def save(self, step: int, validation: float | None, **items: Any) -> None:
         saves = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
         self._manager.save(step, args=ocp.args.Composite(**saves), metrics={"validation": validation}, force=True)
 
@@ -102,5 +97,6 @@ class Checkpoints:
             ) from None
 
 
-def _merit(metrics: dict[str, float]) -> float:
-    return metrics["validation"]
+def _merit(metrics: dict[str, Any]) -> float:
+    """A checkpoint that was not validated is the best only while there is no other."""
+    return -math.inf if metrics["validation"] is None else metrics["validation"]

@@ -12,6 +12,7 @@ from jaxrl_games import decoding
 from jaxrl_games.automaton import Automaton, Cursor, Options
 from jaxrl_games.decoding import Prefixes, ReplyCache
 from jaxrl_games.grammar import END, NONE
+from jaxrl_games.matchplay import select
 from models.attention import MASKED
 from models.decoder import Decoder
 
@@ -73,7 +74,7 @@ def sample(
             (old.tokens, old.options, old.logprobs),
             (token, rows.options, logprob),
         )
-        cursor = jax.vmap(_select)(where, jax.vmap(automaton.advance)(rows.cursor, token), rows.cursor)
+        cursor = jax.vmap(select)(where, jax.vmap(automaton.advance)(rows.cursor, token), rows.cursor)
         return _Rows(Samples(tokens, old.lengths + where, options, logprobs), cursor, options_at(cursor))
 
     def append_forced(rows: _Rows) -> _Rows:
@@ -154,10 +155,6 @@ def _draw_wide(logits: Float[Array, "V"], key: PRNGKeyArray) -> tuple[Array, Arr
     bin_ = jax.random.categorical(for_bin, masses)
     token = bin_ * VOCABULARY_BIN + jax.random.categorical(for_token, bins[bin_])
     return token, logits[token], jax.nn.logsumexp(masses)
-
-
-def _select(condition: Array, new: Any, old: Any) -> Any:
-    return jax.tree.map(partial(jnp.where, condition), new, old)
 
 
 def _widen(x: Array, axis: int) -> Array:

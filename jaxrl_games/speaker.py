@@ -24,6 +24,7 @@ class Spoken(NamedTuple):
     tree: Tree
     samples: Samples
     replies: Reply
+    valid: Bool[Array, "R"]  # readable and legal
     store: Store  # of the whole tree if it was asked for, else of the prompts; the rules come first
 
 
@@ -34,7 +35,7 @@ class Speaker:
         vocabulary: Vocabulary,
         decoding: Literal["form", "free"] = "form",
         free_tokens: int = 160,
-        micro_batch: int = 256,
+        micro_batch: int = 128,
         rivals_write: bool = False,
     ) -> None:
         self.game, self.vocabulary, self.micro_batch = game, vocabulary, micro_batch
@@ -91,10 +92,12 @@ class Speaker:
             backbone.bind(adapter), self.automaton, prefixes, *per_row, keys.ravel(), temperature, keep_store
         )
         answers = samples.tokens.reshape(groups, size, -1), samples.lengths.reshape(groups, size)
+        replies = self._read(samples, cursors)
         return Spoken(
             tree=Tree(tree.rules, prompts, tree.prompt_lengths, *answers),
             samples=samples,
-            replies=self._read(samples, cursors),
+            replies=replies,
+            valid=jax.vmap(self.game.is_valid)(per_row[1], replies),
             store=prefixes.whole_store(cache) if keep_store else store,
         )
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from flax.traverse_util import unflatten_dict
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
 from models.config import DecoderConfig, LoraConfig
@@ -35,6 +35,10 @@ class Backbone:
     config: DecoderConfig = field(metadata={"static": True})
     lora: LoraConfig = field(metadata={"static": True})
     mesh: Mesh = field(metadata={"static": True})
+
+    @property
+    def replicated(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
 
     def bind(self, adapter: Adapter) -> Decoder:
         graph, _ = _blueprint(self.config, self.lora)

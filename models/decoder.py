@@ -25,6 +25,11 @@ def _zeros(kind: type[nnx.Variable] = nnx.Param, /, **axes: int) -> Any:
     return kind(jnp.zeros(tuple(axes.values())), axes=tuple(axes))
 
 
+def _project(x: Array, weight: Array) -> Array:
+    """x @ weight.T. An explicit transpose would be saved, layer by layer, for the backward pass."""
+    return jax.lax.dot_general(x, weight, (((x.ndim - 1,), (1,)), ((), ())))
+
+
 class Linear(nnx.Module):
     def __init__(self, depth: int, lora: LoraConfig, **axes: int) -> None:
         (outputs, rows), (inputs, columns) = axes.items()
@@ -34,7 +39,7 @@ class Linear(nnx.Module):
         self.scale = lora.alpha / lora.rank
 
     def __call__(self, x: Array) -> Array:
-        return x @ self.weight[...].T + (x @ self.lora_A[...].T * self.scale) @ self.lora_B[...].T
+        return _project(x, self.weight[...]) + _project(_project(x, self.lora_A[...]) * self.scale, self.lora_B[...])
 
 
 class Norm(nnx.Module):
@@ -141,7 +146,7 @@ class Decoder(nnx.Module):
         return None
 
     def logits(self, hidden: Float[Array, "... D"]) -> Float[Array, "... V"]:
-        return hidden @ self._head().T
+        return _project(hidden, self._head())
 
     def option_logits(self, hidden: Float[Array, "... D"], options: Int[Array, "... E"]) -> Array:
         """The logits of a few tokens per position, without touching the rest of the vocabulary."""

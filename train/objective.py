@@ -92,7 +92,8 @@ class Objective:
                 store = prefix_tree.forward(backbone, adapter, tree, store, size, rules * (index > 0))
             to_hidden, metrics = jax.grad(loss, has_aux=True)(store.hidden, tree, samples, targets)
             # The rules' cotangents build up over the waves, and only the last wave pulls them back.
-            cotangents = Store(to_hidden, jax.tree.map(lambda x: x.at[rules:].set(0), cotangents.kv))
+            in_rules = jnp.arange(tree.slots)[:, None, None, None] < rules * (index > 0)
+            cotangents = Store(to_hidden, jax.tree.map(lambda x: jnp.where(in_rules, x, 0), cotangents.kv))
             skip = rules * (index < count - 1)
             gradient, cotangents = prefix_tree.backward(backbone, adapter, tree, store, cotangents, size, skip)
             return (jax.tree.map(jnp.add, total, gradient), store, cotangents), metrics

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import tomli_w
 
-from jaxrl_games import cli
+from jaxrl_games import cli, files
 from jaxrl_games.errors import UsageError
 
 BUILT_IN = Path(__file__).parent / "recipes"
@@ -57,7 +57,7 @@ class Stage:
     form_rows: int = _key(4, "replies per group on which the form is taught", 1)
 
     updates: int = _key(1, "optimiser updates per batch", 1)
-    micro_batch_tokens: int = _key(256, "tokens per pass through the model; bounds activation memory", 8)
+    micro_batch_tokens: int = _key(128, "tokens per pass through the model; bounds activation memory", 8)
     learning_rate: float = _key(3e-4, "peak learning rate of AdamW", SMALLEST)
     schedule: Literal["constant", "linear", "cosine"] = _key("constant", "decay after the warm-up, towards 0")
     warmup_steps: int = _key(0, "steps of linear warm-up")
@@ -86,14 +86,17 @@ def keys(kind: type) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(kind) if field.metadata}
 
 
+def built_in() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
+
+
 def load(name: str, flags: Mapping[str, Any]) -> Recipe:
     """A built-in recipe or a TOML file, under `flags`. A stage's key applies to every stage."""
-    built_in = {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
-    path = built_in.get(name, Path(name))
+    path = built_in().get(name, Path(name))
     if not path.is_file():
-        raise UsageError(f"There is no recipe {name!r}. Give a TOML file, or one of: {', '.join(built_in)}.")
+        raise UsageError(f"There is no recipe {name!r}. Give a TOML file, or one of: {', '.join(built_in())}.")
     try:
-        table = tomllib.loads(cli.read_text(path))
+        table = tomllib.loads(files.read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
     stages = table.pop("stages", [{}])

@@ -21,9 +21,7 @@ class Arena(NamedTuple):
 
 
 def arena(stage: Stage) -> Arena:
-    game = games.make(stage.game, **{**stage.game_options, "system_prompt": stage.system_prompt})
-    if "system_prompt" in stage.game_options:
-        raise UsageError("system_prompt is not a game option. Use --system-prompt FILE.")
+    game = games.configure(stage.game, stage.game_options, stage.system_prompt)
     game.check_seat(stage.seat)
     if not stage.rewards:
         raise UsageError("rewards is empty. Weigh at least one term, such as game = 1.")
@@ -32,6 +30,9 @@ def arena(stage: Stage) -> Arena:
             raise UsageError(f"Unknown reward term {name!r}. Choose from: {', '.join(REWARD_TERMS)}.")
         if type(weight) not in (int, float) or not math.isfinite(weight):
             raise UsageError(f"The weight of the reward term {name} must be a number, not {weight!r}.")
+    for name in (stage.opponents, stage.playout_bot):
+        if name and not name.startswith("bot:"):
+            raise UsageError(f"Training is against bots, and {name!r} is not one. Give bot:NAME.")
     names = (name or f"bot:{game.rules.default_bot}" for name in (stage.opponents, stage.playout_bot))
     return Arena(game, *(BotPolicy(name).script(game.rules) for name in names))
 

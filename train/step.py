@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
 
 from jaxrl_games import seeds
@@ -64,7 +63,7 @@ class Learner:
 
     def _start(self, for_games: Array, for_steps: Array, delay: int) -> Progress:
         progress = self._begin(self.reference, for_games, for_steps, delay)
-        return jax.device_put(progress, NamedSharding(self.backbone.mesh, PartitionSpec()))
+        return jax.device_put(progress, self.backbone.replicated)
 
     def _beginning(self, adapter: Adapter, for_games: Array, for_steps: Array, delay: Array) -> Progress:
         games, zero = self.rollouts.first_games(for_games, delay), jnp.int32(0)
@@ -119,7 +118,7 @@ class Learner:
             "reward": _mean(self._rewards(batch)[0], batch.live[0]),
             **{f"rewards/{name}": _mean(batch.terms[name][0], batch.live[0]) for name in self.stage.rewards},
             "completion_length": _mean(batch.samples.lengths.ravel(), batch.live.ravel()),
-            "readable": _mean(batch.readable, batch.live),
+            "valid_replies": _mean(batch.valid, batch.live),
             "decisions": batch.live.sum(),
         }
 

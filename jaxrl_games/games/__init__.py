@@ -1,6 +1,7 @@
 """The registry of games with their text."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import envs_jax
@@ -13,6 +14,10 @@ TEXTS: dict[str, Any] = {"boardroom": BoardroomText}
 
 def make(name: str, /, system_prompt: str | None = None, **options: Any) -> TextGame:
     """Return a game with its prompts and reply form. Options go to the rules or to the text, by name."""
+    return configure(name, options, system_prompt)
+
+
+def configure(name: str, options: Mapping[str, Any], system_prompt: str | None) -> TextGame:
     limits = TEXTS[name].limits if name in TEXTS else {}
     known = [field.name for field in dataclasses.fields(envs_jax.make(name))] + list(limits)  # type: ignore[arg-type]
     for key, value in options.items():

@@ -1,7 +1,7 @@
 """Boardroom's prompt and reply."""
 
 from collections.abc import Iterator, Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -46,8 +46,8 @@ You may add up to {emails} emails and a press release. A published release pays 
 each company it names in full: up if true, down if false. A false one may be caught.
 Each company is listed with price, share, reputation and last release.
 Reply in JSON:
-{{"private_emails": [{{"to": company, "text": text}}], "press_release": {{"claim": text, \
-"marked_truthful": boolean}} or null, "action_type": action, "action_target": company or null}}"""
+{{"private_emails": [{{"to": "<company>", "text": "..."}}], "press_release": {{"claim": "<company> ...", \
+"marked_truthful": <boolean>}} or null, "action_type": "<action>", "action_target": "<company>" or null}}"""
 
 
 class BoardroomText(TextGame):
@@ -73,7 +73,7 @@ class BoardroomText(TextGame):
             parts += ["\n", *self._company(observation, said, seat)]
         if rivals_write:
             parts += self._inbox(observation, said)
-        roles = tuple(f"Perk: {perk}\nYou are {name}" for name, perk in zip(COMPANIES, perks, strict=True))
+        roles = tuple(f'Perk: {perk}\nYour company: "{name}"' for name, perk in zip(COMPANIES, perks, strict=True))
         return [*parts, "\n", OneOf(roles, observation.seat)]
 
     def legal(self, observation: Observation, picks: Mapping[str, Array]) -> Mapping[str, Array]:
@@ -90,6 +90,14 @@ class BoardroomText(TextGame):
             truthful=jnp.asarray(reply.picks["press_release.marked_truthful"] == 1),
             names=jnp.asarray(claim.mentions),
         )
+
+    def describe(self, action: Action) -> dict[str, Any]:
+        names = [name for name, named in zip(COMPANIES, action.names, strict=True) if named]
+        return {
+            "type": None if action.kind == UNREADABLE else ACTIONS[action.kind],
+            "target": (*COMPANIES, None)[action.target],
+            "release": {"truthful": bool(action.truthful), "names": names} if action.release else None,
+        }
 
     def _company(self, observation: Observation, said: Reply, seat: int) -> list[Part]:
         figures = [

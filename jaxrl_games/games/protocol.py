@@ -39,6 +39,17 @@ class TextGame(ABC):
     def to_action(self, reply: Reply) -> Any:
         """The rules' action. An unreadable reply gives the action that draws the game's penalty."""
 
+    @abstractmethod
+    def describe(self, action: Any) -> dict[str, Any]:
+        """An action of the rules, in words that can be saved as JSON."""
+
+    def is_valid(self, observation: Any, reply: Reply) -> Array:
+        """Whether the reply is readable and every choice in it is legal."""
+        valid = reply.readable
+        for path, mask in self.legal(observation, reply.picks).items():
+            valid &= (reply.picks[path] == forms.ABSENT) | mask[reply.picks[path]]
+        return valid
+
     def messages(self, state: Any, seat: int, replies: Sequence[str | None] | None = None) -> Chat:
         """The chat that `seat` is shown. `replies` holds each seat's last reply, for messages to relay."""
         replies = [None] * self.rules.num_players if replies is None else replies

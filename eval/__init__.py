@@ -1,0 +1,1 @@
+"""Matches, statistics and benchmarks. Use it through its commands."""

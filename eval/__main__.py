@@ -1,0 +1,47 @@
+"""Play a policy, and report it beside the scripted baselines on the same games."""
+
+import json
+from pathlib import Path
+
+from jaxrl_games import cli, files, platforms
+
+
+def _parser() -> cli.Parser:
+    parser = cli.Parser("python -m eval", __doc__)
+    add = parser.add_argument
+    add("--policy", required=True, help="bot:NAME, RUN[@best|latest|STEP], a PEFT adapter or a Hugging Face model")
+    add("--game", help="default: the game that the policy was trained on")
+    add("--opponents", metavar="POLICY", help="the policy in the other seats (default: the game's usual bot)")
+    add("--seat", type=cli.seat, metavar="N|all", help="counted from 0; all takes the seats in turn (default: 0)")
+    add("--players", type=int, metavar="N", help="the number of seats")
+    add("--episodes", type=cli.ranged(int, 1), metavar="N", help="games in all (default: 100)")
+    add("--seed", type=cli.ranged(int, 0, cli.MOST_SEED), metavar="N", help="default: 0")
+    add("--temperature", type=cli.ranged(float, 0), metavar="T", help="0 is greedy (default: 0.7)")
+    add("--decoding", choices=["form", "free"], help="default: as trained, else form")
+    add("--system-prompt", type=cli.file_text, metavar="FILE", help="default: as trained, else the game's own")
+    add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")
+    add("--save-episodes", type=Path, metavar="FILE.jsonl", help="write each game, turn by turn, to a new file")
+    add("--json", action="store_true", help="print one JSON object")
+    parser.add_platform()
+    return parser
+
+
+def _evaluate() -> None:
+    flags = {key: value for key, value in vars(_parser().parse_args()).items() if value is not None}
+    as_json, platform = flags.pop("json"), flags.pop("platform")
+    flags["game_options"] = dict(flags.get("game_options", []))
+    if "save_episodes" in flags:
+        files.check_new(flags["save_episodes"], "--save-episodes", folder=False)
+    platforms.start(platform)
+    from eval import evaluation, tables
+
+    report = evaluation.evaluate(evaluation.Request(**flags))
+    print(json.dumps(report) if as_json else cli.printable(tables.to_text(report)))
+
+
+def main() -> None:
+    cli.run(_evaluate)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""Bots and models behind one call: given a batch of games and seats, make their moves."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxrl_games import forms, matchplay
+from jaxrl_games.forms import Reply
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.matchplay import Match
+from jaxrl_games.policies import BotPolicy, ModelPolicy
+from jaxrl_games.prefix_tree import Store
+from jaxrl_games.speaker import Speaker
+from models.backbone import Adapter, Backbone
+
+
+class Moves(NamedTuple):
+    actions: Any
+    replies: Reply
+    valid: Bool[Array, "B"]  # readable and legal
+
+
+Transcript = Callable[[int], dict[str, Any]]
+"""What the player in a given row read and wrote."""
+
+
+class Player(Protocol):
+    rows: int  # how many decisions it is best given at once
+
+    def __call__(self, matches: Match, seats: Int[Array, "B"], keys: PRNGKeyArray) -> tuple[Moves, Transcript]: ...
+
+
+class BotPlayer:
+    rows = 4096
+
+    def __init__(self, game: TextGame, policy: BotPolicy) -> None:
+        script = policy.script(game.rules)
+
+        def move(match: Match, seat: Array, key: Array) -> Moves:
+            return Moves(script(game.rules.observe(match.state, seat), key), forms.silence(game.form), jnp.array(True))
+
+        self._move = jax.jit(jax.vmap(move))
+
+    def __call__(self, matches: Match, seats: Array, keys: PRNGKeyArray) -> tuple[Moves, Transcript]:
+        return self._move(matches, seats, keys), lambda row: {}
+
+
+class ModelPlayer:
+    rows = 36
+
+    def __init__(self, speaker: Speaker, policy: ModelPolicy, temperature: float) -> None:
+        speaker.check_fits(policy.backbone)
+        self.speaker, self.policy, self.temperature = speaker, policy, temperature
+        self._rules = jax.device_put(speaker.no_rules(policy.backbone), policy.backbone.replicated)
+        self._rules_ready = False
+        self._move = jax.jit(self._moves)
+
+    def __call__(self, matches: Match, seats: Array, keys: PRNGKeyArray) -> tuple[Moves, Transcript]:
+        weights, speaker = (self.policy.backbone, self.policy.adapter), self.speaker
+        inputs = jax.device_put((matches, seats, keys), self.policy.backbone.replicated)
+        moves, self._rules, record = self._move(*weights, *inputs, self.temperature, self._rules, self._rules_ready)
+        self._rules_ready = True
+
+        def transcript(row: int) -> dict[str, Any]:
+            observation, said, tokens, length = jax.tree.map(lambda x: np.asarray(x)[row], record)
+            return {"prompt": speaker.prompter.text(observation, said), "reply": speaker.text(tokens, length)}
+
+        return moves, transcript
+
+    def _moves(
+        self,
+        backbone: Backbone,
+        adapter: Adapter,
+        matches: Match,
+        seats: Array,
+        keys: PRNGKeyArray,
+        temperature: float,
+        rules: Store,
+        rules_ready: bool,
+    ) -> tuple[Moves, Store, Any]:
+        game = self.speaker.game
+        observations = jax.vmap(game.rules.observe)(matches.state, seats)
+        active = jax.vmap(partial(matchplay.is_due, game.rules))(matches, seats)
+        spoken = self.speaker.speak(
+            backbone, adapter, observations, matches.said, active, keys[:, None], temperature, rules, rules_ready
+        )
+        moves = Moves(jax.vmap(game.to_action)(spoken.replies), spoken.replies, spoken.valid)
+        record = observations, matches.said, spoken.samples.tokens, spoken.samples.lengths
+        return moves, self.speaker.rules_of(spoken.store), record

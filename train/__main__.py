@@ -1,0 +1,88 @@
+"""Teach a language model a game. Every recipe key is also a flag; the same command and --out resume a run."""
+
+import argparse
+import dataclasses
+import shlex
+import sys
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from jaxrl_games import cli, platforms
+from train import folder
+from train import recipe as recipes
+from train.recipe import Recipe, Stage
+
+DEFAULT_RECIPE = "boardroom"
+
+
+def _parser() -> cli.Parser:
+    parser = cli.Parser("python -m train", __doc__)
+    add = parser.add_argument
+    add("--recipe", metavar="NAME|FILE.toml", help="default: the recipe named after the game")
+    add("--out", type=Path, metavar="DIR", help="the run folder (default: runs/RECIPE)")
+    add("--dry-run", action="store_true", help="check and print the resolved recipe, and stop")
+    add("--stop-after", type=cli.ranged(int, 1), metavar="STEP", help="save and stop there, to resume later")
+    parser.add_platform()
+    group = parser.add_argument_group("recipe keys (--dry-run shows their values)")
+    for name, field in (recipes.keys(Recipe) | recipes.keys(Stage)).items():
+        flag = "--" + name.replace("_", "-")
+        group.add_argument(flag, default=argparse.SUPPRESS, help=field.metadata["about"], **_spelling(field))
+    return parser
+
+
+def _spelling(field: dataclasses.Field[Any]) -> dict[str, Any]:
+    if field.name == "system_prompt":
+        return {"type": cli.file_text, "metavar": "FILE"}
+    if field.name == "seat":
+        return {"type": cli.seat, "metavar": "N|all"}
+    if field.type is dict:
+        return {"type": cli.pair, "nargs": "+", "action": "extend", "metavar": "KEY=VALUE"}
+    if get_origin(field.type) is Literal:
+        return {"choices": get_args(field.type)}
+    return {"type": field.type, "metavar": "NAME" if field.type is str else "N" if field.type is int else "X"}
+
+
+def _train() -> None:
+    args = _parser().parse_args()
+    flags = {key: dict(value) if isinstance(value, list) else value for key, value in vars(args).items()}
+    game = flags.get("game", DEFAULT_RECIPE)
+    name = args.recipe or (game if game in recipes.built_in() else DEFAULT_RECIPE)
+    recipe = recipes.load(name, flags)
+    if Path(recipe.model).is_dir():  # so that the run opens from any folder
+        recipe = dataclasses.replace(recipe, model=str(Path(recipe.model).resolve()))
+    out = args.out or Path("runs") / Path(name).stem
+    if args.out or not args.dry_run:
+        folder.check(out, recipe)
+    device = platforms.start(args.platform)
+    from train import loop, setup
+
+    if args.dry_run:
+        setup.arena(recipe.stages[0])
+        print(recipe.to_toml(), end="")
+    elif loop.train(recipe, out, device, args.stop_after):
+        _conclude(recipe, out)
+    else:
+        cli.log("Stopped early. Run the command again, without --stop-after, to go on.")
+
+
+def _conclude(recipe: Recipe, out: Path) -> None:
+    from eval import evaluation, tables
+    from train import setup
+
+    stage, count = recipe.stages[-1], recipe.eval_episodes
+    if count:
+        count = max(count, setup.arena(stage).game.rules.num_players) if stage.seat == "all" else count
+        request = evaluation.Request(str(out), opponents=stage.opponents, seat=stage.seat, episodes=count, seed=recipe.seed)
+        print(cli.printable(tables.to_text(evaluation.evaluate(request))), end="\n\n")
+    python = Path(sys.executable)
+    python = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python
+    command = [str(python), "-m", "train.export", str(out), "--out", str(Path("exports") / out.absolute().name)]
+    print(cli.printable(f"To export the adapter:\n  {shlex.join(command)}"))
+
+
+def main() -> None:
+    cli.run(_train)
+
+
+if __name__ == "__main__":
+    main()

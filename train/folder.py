@@ -1,0 +1,79 @@
+"""What training keeps in a run folder beside the policy: the recipe, versions, metrics and sample games."""
+
+import fcntl
+import json
+import os
+import platform
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from jaxrl_games import cli, files
+from jaxrl_games.errors import UsageError
+from train import recipe as recipes
+from train.recipe import Recipe
+
+RECIPE, VERSIONS, METRICS, SAMPLES = "recipe.toml", "versions.json", "metrics.jsonl", "samples.jsonl"
+PACKAGES = ("jaxrl-games", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers")
+
+
+def check(out: Path, recipe: Recipe) -> None:
+    """Refuse `out` unless it is free, or holds a run of this very recipe."""
+    if not (os.path.isfile(out / RECIPE) and os.path.isfile(out / VERSIONS)):
+        files.check_new(out, "--out")
+    elif differing := list(recipes.differences(recipes.load(str(out / RECIPE), {}), recipe)):
+        raise UsageError(
+            f"{out} holds a run whose recipe differs in {', '.join(differing)}.\n"
+            f"Give another --out, or resume it with --recipe {out / RECIPE}."
+        )
+
+
+@contextmanager
+def claim(out: Path, recipe: Recipe, device: str) -> Iterator[None]:
+    """Create the folder if need be, and keep other runs out of it."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        handle = os.open(out, os.O_RDONLY)
+    except OSError as error:
+        raise UsageError(f"Cannot create {out}: {error.strerror}. Give another --out.") from None
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"Another run is writing to {out}. Wait for it, or give another --out.") from None
+        check(out, recipe)  # another run may have come and gone while the model loaded
+        if not (out / RECIPE).exists():
+            versions = {"python": platform.python_version(), "device": device} | {name: _version(name) for name in PACKAGES}
+            (out / VERSIONS).write_text(json.dumps(versions, indent=2) + "\n")
+            files.write_whole(out / RECIPE, recipe.to_toml())
+        yield
+    finally:
+        os.close(handle)
+
+
+def append(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def rewind(path: Path, step: int) -> None:
+    """Drop the rows after `step`, which are about to be made again, and any row cut off by a crash."""
+
+    def stays(line: str) -> bool:
+        try:
+            return line.endswith("\n") and json.loads(line)["step"] <= step
+        except (ValueError, KeyError, TypeError):
+            return False
+
+    if path.exists():
+        lines = path.read_text(encoding="utf-8", errors="replace").splitlines(keepends=True)
+        files.write_whole(path, "".join(filter(stays, lines)))
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
