@@ -69,7 +69,7 @@ def evaluate(request: Request) -> dict[str, Any]:
             played = referee.play(BotPlayer(game, BotPolicy(bot)), seats, request.seed, on_progress=advance)
             baselines[bot] = _metrics(played, request.seat == "all")
 
-    report = {"game": name, "game_options": options, "policy": request.policy, "opponents": rivals}
+    report: dict[str, Any] = {"game": name, "game_options": options, "policy": request.policy, "opponents": rivals}
     report |= {"seat": request.seat, "episodes": len(seats), "seed": request.seed}
     metrics, by_seat = _metrics(results, request.seat == "all")
     if isinstance(player, ModelPlayer):
@@ -118,14 +118,16 @@ def _player(game: TextGame, policy: Policy, request: Request, rivals_write: bool
     if policy.card:
         trained = {"decoding": policy.card.decoding, "free_tokens": policy.card.free_tokens}
     trained["decoding"] = request.decoding or trained["decoding"]
-    return ModelPlayer(Speaker(game, policy.vocabulary, rivals_write=rivals_write, **trained), policy, request.temperature)
+    return ModelPlayer(
+        Speaker(game, policy.vocabulary, rivals_write=rivals_write, **trained), policy, request.temperature
+    )
 
 
 def _metrics(results: Results, by_seat: bool) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     def over(games: np.ndarray) -> dict[str, Any]:
         return {name: estimate(values[games]) for name, values in results.scores.items()}
 
-    seats = np.unique(results.seats) if by_seat else []
+    seats = range(results.seats.max() + 1 if by_seat else 0)
     return over(results.seats >= 0), [over(results.seats == seat) for seat in seats]
 
 

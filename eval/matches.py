@@ -76,7 +76,7 @@ class Referee:
             if record:
                 gained = (np.asarray(matches.earned) - np.asarray(before.earned))[kept]
                 actions = jax.device_get(own.actions)
-                for row in np.flatnonzero(acted):
+                for row in np.flatnonzero(acted).tolist():
                     action = self.game.describe(matchplay.unstack(actions, row))
                     turns[row].append({**transcript(row), "action": action, "reward": float(gained[row])})
             advance = min(acted.sum() / rules.max_decisions, wanted - shown)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxrl_games import forms, matchplay
 from jaxrl_games.forms import Reply
@@ -32,7 +32,7 @@ Transcript = Callable[[int], dict[str, Any]]
 class Player(Protocol):
     rows: int  # how many decisions it is best given at once
 
-    def __call__(self, matches: Match, seats: Int[Array, "B"], keys: PRNGKeyArray) -> tuple[Moves, Transcript]: ...
+    def __call__(self, matches: Match, seats: np.ndarray, keys: PRNGKeyArray) -> tuple[Moves, Transcript]: ...
 
 
 class BotPlayer:
@@ -46,7 +46,7 @@ class BotPlayer:
 
         self._move = jax.jit(jax.vmap(move))
 
-    def __call__(self, matches: Match, seats: Array, keys: PRNGKeyArray) -> tuple[Moves, Transcript]:
+    def __call__(self, matches: Match, seats: np.ndarray, keys: PRNGKeyArray) -> tuple[Moves, Transcript]:
         return self._move(matches, seats, keys), lambda row: {}
 
 
@@ -60,7 +60,7 @@ class ModelPlayer:
         self._rules_ready = False
         self._move = jax.jit(self._moves)
 
-    def __call__(self, matches: Match, seats: Array, keys: PRNGKeyArray) -> tuple[Moves, Transcript]:
+    def __call__(self, matches: Match, seats: np.ndarray, keys: PRNGKeyArray) -> tuple[Moves, Transcript]:
         weights, speaker = (self.policy.backbone, self.policy.adapter), self.speaker
         inputs = jax.device_put((matches, seats, keys), self.policy.backbone.replicated)
         moves, self._rules, record = self._move(*weights, *inputs, self.temperature, self._rules, self._rules_ready)

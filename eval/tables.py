@@ -16,7 +16,9 @@ def to_text(report: dict[str, Any]) -> str:
     ]
     if "decoding" in report:
         valid = _cell("valid_replies", report["metrics"]["valid_replies"])
-        lines.append(f"Valid replies {valid}, with {report['decoding']} decoding at temperature {report['temperature']}.")
+        lines.append(
+            f"Valid replies {valid}, with {report['decoding']} decoding at temperature {report['temperature']}."
+        )
     for seat in report.get("seats", []):
         lines += ["", f"Seat {seat['seat']}", *_table(report["policy"], seat)]
     return "\n".join(lines)

@@ -31,6 +31,7 @@ class Options(NamedTuple):
 
     tokens: Int[Array, "... E"]  # the legal edges' tokens, NONE elsewhere
     open: Bool[Array, "..."]  # whether any writable token may, too
+    hints: Int[Array, "... M"]  # at the start of a text, the tokens that begin its mentions; else NONE
 
     @property
     def forced(self) -> Bool[Array, "..."]:
@@ -62,7 +63,8 @@ class Automaton:
         )
         has_room = cursor.lengths[text] < budget
         legal = (before[last + 1] > before[first]) & (has_room | (tail == NONE))
-        return Options(jnp.where(legal, token, NONE), has_room)
+        hints = jnp.where(cursor.lengths[text] == 0, jnp.asarray(tables.hints)[cursor.state], NONE)
+        return Options(jnp.where(legal, token, NONE), has_room, hints)
 
     def advance(self, cursor: Cursor, token: Int[Array, ""]) -> Cursor:
         """Take a token that `options` allowed."""

@@ -27,7 +27,10 @@ def number(low: int, high: int, decimals: int = 0) -> Choice:
 
 @dataclass(frozen=True)
 class Text:
-    """A string of at most `max_tokens`. The reply says which of `mentions` it contains."""
+    """A string of at most `max_tokens`. The reply says which of `mentions` it contains.
+
+    Mentions are the words that the rules react to. Training explores them evenly, as it does a choice's options.
+    """
 
     max_tokens: int
     mentions: tuple[str, ...] = ()
@@ -102,9 +105,7 @@ def texts(form: Part) -> dict[str, Text]:
 def silence(form: Part) -> Reply:
     """The reply of a seat that wrote nothing readable."""
     empty = {
-        path: Message(
-            np.zeros(text.max_tokens, np.int32), np.int32(0), np.False_, np.zeros(len(text.mentions), bool)
-        )
+        path: Message(np.zeros(text.max_tokens, np.int32), np.int32(0), np.False_, np.zeros(len(text.mentions), bool))
         for path, text in texts(form).items()
     }
     return Reply({path: np.int32(ABSENT) for path in choices(form)}, empty, np.False_)
@@ -123,9 +124,4 @@ def json_schema(part: Part) -> dict[str, Any]:
             return {"type": "array", "items": json_schema(inner), "maxItems": most}
         case Record(fields):
             properties = {key: json_schema(field) for key, field in fields.items()}
-            return {
-                "type": "object",
-                "properties": properties,
-                "required": list(fields),
-                "additionalProperties": False,
-            }
+            return {"type": "object", "properties": properties, "required": list(fields), "additionalProperties": False}

@@ -33,6 +33,7 @@ class Tables(NamedTuple):
     tail: np.ndarray  # [S, E]: the token that a fused edge adds to the text, or NONE
     text: np.ndarray  # [S]: the index of the text being written in this state, or NONE
     budget: np.ndarray  # [S]: that text's most tokens
+    hints: np.ndarray  # [S, M]: the first tokens of that text's mentions, padded with NONE
     picks: np.ndarray  # [P, choices]: the options that each path takes, or ABSENT
     writable: np.ndarray  # [V]: the tokens allowed inside a text
     longest: int  # the most tokens in a reply
@@ -128,6 +129,7 @@ class _State:
     edges: list[_Edge]
     text: int = NONE
     budget: int = 0
+    hints: tuple[int, ...] = ()
 
 
 class _Path(NamedTuple):
@@ -159,6 +161,7 @@ class _Compiler:
         if isinstance(node, _Write):
             state = self.states[root]
             state.text, state.budget = list(self.texts).index(node.path), self.texts[node.path].max_tokens
+            state.hints = self._first_tokens(self.texts[node.path].mentions)
             state.edges += [fused for edge in state.edges for fused in self._fused(edge)]
         return root
 
@@ -180,6 +183,10 @@ class _Compiler:
             state.edges.append(_Edge(token, target, first.number, under[-1].number, completes, NONE))
         return index
 
+    def _first_tokens(self, words: tuple[str, ...]) -> tuple[int, ...]:
+        firsts = {self.vocabulary.piece(word)[0] for word in words}
+        return tuple(sorted(token for token in firsts if self.vocabulary.in_messages[token]))
+
     def _fused(self, edge: _Edge) -> Iterator[_Edge]:
         for ending in FUSED_ENDINGS:
             fused = self.ids.get(ending + self.vocabulary.texts[edge.token])
@@ -192,5 +199,9 @@ def _tabulate(states: list[_State], picks: np.ndarray, writable: np.ndarray, lon
     edges = np.array([state.edges + [blank] * (width - len(state.edges)) for state in states], np.int32)
     token, target, first_path, last_path, completes, tail = np.moveaxis(edges, -1, 0)
     text, budget = np.array([(state.text, state.budget) for state in states], np.int32).T
+    most = max(len(state.hints) for state in states)
+    hints = np.array([state.hints + (NONE,) * (most - len(state.hints)) for state in states], np.int32)
     picks = picks.astype(np.int32)
-    return Tables(token, target, first_path, last_path, completes > 0, tail, text, budget, picks, writable, longest)
+    return Tables(
+        token, target, first_path, last_path, completes > 0, tail, text, budget, hints, picks, writable, longest
+    )

@@ -21,7 +21,7 @@ class Scores(NamedTuple):
 
     logprob: Float[Array, "R L"]  # of the token, among its options and at the sampling temperature
     entropy: Float[Array, "R L"]  # of that distribution; it carries no gradient
-    from_uniform: Float[Array, "R L"]  # KL(uniform, that distribution) at choices; 0 inside texts
+    from_uniform: Float[Array, "R L"]  # KL(uniform, that distribution), over a choice's options or a text's hints
     legal: Float[Array, "R L"]  # log-probability of all the options together, without masks, on taught rows
 
 
@@ -48,13 +48,16 @@ def score(
     masses = with_text(logits, text_mass)
     total = jax.nn.logsumexp(masses, -1)
     mean = (jax.nn.softmax(masses) * jnp.concatenate([logits, text_mean[..., None]], -1)).sum(-1)
-    count = jnp.maximum(listed.sum(-1), 1)
-    from_uniform = total - (logits * listed).sum(-1) / count - jnp.log(count)
+    hints = samples.options.hints
+    spread = jnp.concatenate([listed & ~in_text[..., None], hints != NONE], -1)
+    candidates = jnp.concatenate([logits, decoder.option_logits(hidden, hints) / temperature], -1)
+    count = jnp.maximum(spread.sum(-1), 1)
+    from_uniform = total - (candidates * spread).sum(-1) / count - jnp.log(count)
     legal = jax.nn.logsumexp(with_text(raw[..., :-1], cold_text_mass), -1) - all_mass
     return Scores(
         logprob=jnp.where(samples.chosen, own - total, 0),
         entropy=jax.lax.stop_gradient(jnp.where(samples.chosen, total - mean, 0)),
-        from_uniform=jnp.where(samples.chosen & ~in_text, from_uniform, 0),
+        from_uniform=jnp.where(samples.chosen & spread.any(-1), from_uniform, 0),
         legal=jnp.where(teach, legal, 0),
     )
 

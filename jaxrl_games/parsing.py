@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -71,9 +71,10 @@ def to_reply(form: Record, parsed: dict[str, Any] | None, encode: Callable[[str]
     return reply._replace(readable=np.True_)
 
 
-def _objects(text: str) -> Iterator[dict[Any, Any]]:
+def _objects(text: str) -> list[dict[Any, Any]]:
     """Every object outside thinking blocks, in order. Tags inside an object's strings are only text."""
-    found, position = [], 0
+    found: list[dict[Any, Any]] = []
+    position = 0
     marks = re.compile(rf"\{{|{THOUGHT_OPENS.pattern}|{THOUGHT_CLOSES.pattern}", re.IGNORECASE)
     for _ in range(MOST_OPENINGS):
         if not (mark := marks.search(text, position)):
@@ -87,7 +88,7 @@ def _objects(text: str) -> Iterator[dict[Any, Any]]:
         elif (end := _closing_brace(text, mark.start())) and (value := _decode(text[mark.start() : end])):
             found += [value, *(inner for inner in value.values() if isinstance(inner, dict))]
             position = end
-    return iter(found)
+    return found
 
 
 def _closing_brace(text: str, start: int) -> int | None:

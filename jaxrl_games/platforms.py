@@ -30,7 +30,9 @@ def start(platform: Platform) -> str:
     except (RuntimeError, AssertionError):
         device = None
     if device is None or platform not in ("auto", device.platform):
-        raise UsageError(f"JAX found no usable device for --platform {platform}. Check the driver, or use --platform cpu.")
+        raise UsageError(
+            f"JAX found no usable device for --platform {platform}. Check the driver, or use --platform cpu."
+        )
     return device.device_kind
 
 

@@ -60,7 +60,9 @@ class Rollouts:
         turns = (jnp.arange(self.groups) * most // self.groups + delay) % most
         return jax.vmap(self.deal)(jax.random.split(key, self.groups), turns)
 
-    def fork(self, backbone: Backbone, adapter: Adapter, games: Seated, key: PRNGKeyArray) -> tuple[Batch, Seated, Store]:
+    def fork(
+        self, backbone: Backbone, adapter: Adapter, games: Seated, key: PRNGKeyArray
+    ) -> tuple[Batch, Seated, Store]:
         """Sample replies to each live game, value each by playouts, and move the game on by the first."""
         for_replies, for_values, for_moves, for_deals = jax.random.split(key, 4)
         shape, speaker = (self.groups, self.group_size), self.speaker
@@ -79,7 +81,9 @@ class Rollouts:
         batch = self._wave(spoken, values)
         return jax.tree.map(lambda x: x[None], batch), games, spoken.store
 
-    def episode(self, backbone: Backbone, adapter: Adapter, games: Seated, key: PRNGKeyArray) -> tuple[Batch, Seated, None]:
+    def episode(
+        self, backbone: Backbone, adapter: Adapter, games: Seated, key: PRNGKeyArray
+    ) -> tuple[Batch, Seated, None]:
         """Play each group's game S times from one seed, in one seat. A reply earns what follows from it."""
         for_deals, for_turns = jax.random.split(key)
         speaker, rows = self.speaker, self.groups * self.group_size
@@ -99,13 +103,24 @@ class Rollouts:
         to_go = {name: jax.lax.cumsum(term, reverse=True) for name, term in batch.terms.items()}
         return batch._replace(terms=to_go), games, None
 
-    def _speak(self, backbone: Backbone, adapter: Adapter, games: Seated, keys: Array, rules: Store, ready: Any) -> Spoken:
+    def _speak(
+        self, backbone: Backbone, adapter: Adapter, games: Seated, keys: Array, rules: Store, ready: Any
+    ) -> Spoken:
         game = self.speaker.game.rules
         observations = jax.vmap(game.observe)(games.match.state, games.seat)
         active = jax.vmap(partial(matchplay.is_due, game))(*games)
         shares_prompts = keys.shape[1] > 1  # then there is one wave, and the update can reuse its store
         return self.speaker.speak(
-            backbone, adapter, observations, games.match.said, active, keys, self.temperature, rules, ready, shares_prompts
+            backbone,
+            adapter,
+            observations,
+            games.match.said,
+            active,
+            keys,
+            self.temperature,
+            rules,
+            ready,
+            shares_prompts,
         )
 
     def _wave(self, spoken: Spoken, game_reward: Array) -> Batch:

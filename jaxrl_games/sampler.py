@@ -110,16 +110,15 @@ def sample(
         taken = jnp.where(as_block, waiting, waiting > 0)
         places = fed[:, None] + np.arange(BLOCK)
         tokens = jnp.take_along_axis(rows.samples.tokens, places, axis=1, mode="clip")
-        passes = [feed_nothing, partial(feed, 1), partial(feed, BLOCK)]
+        passes: list[Any] = [feed_nothing, partial(feed, 1), partial(feed, BLOCK)]
         new = jax.lax.switch(jnp.where(as_block, 2, waiting.any()), passes, tokens, cache, fed)
         cache = decoding.write(cache, new, jnp.where(np.arange(BLOCK) < taken[:, None], places, length))
         return rows, cache, fed + taken, jnp.where(taken[:, None] > 0, new[0][every_row, taken - 1], last)
 
     cursor = jax.vmap(automaton.start)(active)
     options, none_yet = options_at(cursor), jnp.zeros(count, jnp.int32)
-    record = Options(
-        jnp.full((count, length, options.tokens.shape[-1]), NONE, jnp.int32), jnp.zeros((count, length), bool)
-    )
+    nothing = Options(NONE, False, NONE)  # type: ignore[arg-type]
+    record = jax.tree.map(lambda x, fill: jnp.full((count, length, *x.shape[1:]), fill, x.dtype), options, nothing)
     blank = Samples(jnp.zeros((count, length), jnp.int32), none_yet, record, jnp.zeros((count, length)))
     start = append_forced(_Rows(blank, cursor, options)), prefixes.empty_cache(length), none_yet, hidden
     with jax.named_scope("sample"):

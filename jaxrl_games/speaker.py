@@ -86,10 +86,18 @@ class Speaker:
         store = prefix_tree.forward(backbone, adapter, tree, store, self.micro_batch, rules_ready * len(tree.rules))
 
         last = store.hidden[len(tree.rules) + np.arange(groups) * prompts.shape[1] + lengths - 1]
-        per_row = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), (last, observations, active))
+        last, observations, active = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), (last, observations, active))
         prefixes = Prefixes(tree, store, size)
         samples, cursors, cache = sampler.sample(
-            backbone.bind(adapter), self.automaton, prefixes, *per_row, keys.ravel(), temperature, keep_store
+            backbone.bind(adapter),
+            self.automaton,
+            prefixes,
+            last,
+            observations,
+            active,
+            keys.ravel(),
+            temperature,
+            keep_store,
         )
         answers = samples.tokens.reshape(groups, size, -1), samples.lengths.reshape(groups, size)
         replies = self._read(samples, cursors)
@@ -97,11 +105,11 @@ class Speaker:
             tree=Tree(tree.rules, prompts, tree.prompt_lengths, *answers),
             samples=samples,
             replies=replies,
-            valid=jax.vmap(self.game.is_valid)(per_row[1], replies),
+            valid=jax.vmap(self.game.is_valid)(observations, replies),
             store=prefixes.whole_store(cache) if keep_store else store,
         )
 
-    def text(self, tokens: np.ndarray, length: int) -> str:
+    def text(self, tokens: Any, length: Any) -> str:
         """A reply as written, without its stop token."""
         return self.vocabulary.decode(token for token in tokens[:length] if token not in self.vocabulary.stop_ids)
 

@@ -65,7 +65,8 @@ def to_text(parts: Sequence[Part], decode: Callable[[Sequence[int]], str]) -> st
 def to_tokens(parts: Sequence[Part], vocabulary: Vocabulary) -> tuple[Int[Array, "capacity"], Int[Array, ""]]:
     """The ids, packed into a buffer that holds the longest possible prompt, and their count. Traceable."""
     rows: dict[str, int] = {"": 0}
-    picked, widths, messages = [], [], []
+    widths: list[int] = []
+    picked, messages = [], []
     for leaf, shown in _leaves(parts, True):
         if isinstance(leaf, Message):
             live = shown & (jnp.arange(len(leaf.tokens)) < leaf.length)

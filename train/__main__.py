@@ -72,7 +72,9 @@ def _conclude(recipe: Recipe, out: Path) -> None:
     stage, count = recipe.stages[-1], recipe.eval_episodes
     if count:
         count = max(count, setup.arena(stage).game.rules.num_players) if stage.seat == "all" else count
-        request = evaluation.Request(str(out), opponents=stage.opponents, seat=stage.seat, episodes=count, seed=recipe.seed)
+        request = evaluation.Request(
+            str(out), opponents=stage.opponents, seat=stage.seat, episodes=count, seed=recipe.seed
+        )
         print(cli.printable(tables.to_text(evaluation.evaluate(request))), end="\n\n")
     python = Path(sys.executable)
     python = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python

@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from jaxrl_games import cli, files
+from jaxrl_games import files
 from jaxrl_games.errors import UsageError
 from train import recipe as recipes
 from train.recipe import Recipe
@@ -45,7 +45,9 @@ def claim(out: Path, recipe: Recipe, device: str) -> Iterator[None]:
             raise UsageError(f"Another run is writing to {out}. Wait for it, or give another --out.") from None
         check(out, recipe)  # another run may have come and gone while the model loaded
         if not (out / RECIPE).exists():
-            versions = {"python": platform.python_version(), "device": device} | {name: _version(name) for name in PACKAGES}
+            versions = {"python": platform.python_version(), "device": device} | {
+                name: _version(name) for name in PACKAGES
+            }
             (out / VERSIONS).write_text(json.dumps(versions, indent=2) + "\n")
             files.write_whole(out / RECIPE, recipe.to_toml())
         yield

@@ -33,7 +33,7 @@ def token_losses(
     ratio = jnp.exp(jnp.clip(logprobs - old, -LOG_RATIO_LIMIT, LOG_RATIO_LIMIT))
     gap = jnp.clip(reference - logprobs, -LOG_RATIO_LIMIT, LOG_RATIO_LIMIT)
     kl = ratio * (jnp.expm1(gap) - gap)
-    plain, bounded = ratio * advantages[:, None], jnp.clip(ratio, 1 - clip_low, 1 + clip_high) * advantages[:, None]
+    plain, bounded = (ratio * advantages[:, None], jnp.clip(ratio, 1 - clip_low, 1 + clip_high) * advantages[:, None])
     return TokenLosses(-jnp.minimum(plain, bounded) + beta * kl, kl, bounded < plain)
 
 

@@ -56,8 +56,8 @@ class Learner:
         """The mean reward on the same games and random numbers every time, by the program that trains."""
         total = 0.0
         for index in range(self.stage.validation_batches):
-            key = jax.random.fold_in(seeds.stream(self.seed, "validation"), index)
-            fixed = self._start(*jax.random.split(key), index + 1)
+            for_games, for_steps = jax.random.split(jax.random.fold_in(seeds.stream(self.seed, "validation"), index))
+            fixed = self._start(for_games, for_steps, index + 1)
             total += float(self.collect(self.backbone, adapter, fixed.games, fixed.key, fixed.step)[-1])
         return total / self.stage.validation_batches
 
@@ -73,7 +73,9 @@ class Learner:
         self, backbone: Backbone, adapter: Adapter, games: Seated, key: Array, step: Array
     ) -> tuple[Batch, Seated, Store | None, Array]:
         collect = self.rollouts.fork if self.stage.grouping == "fork" else self.rollouts.episode
-        batch, games, sampled = collect(backbone, adapter, games, jax.random.fold_in(jax.random.wrap_key_data(key), step))
+        batch, games, sampled = collect(
+            backbone, adapter, games, jax.random.fold_in(jax.random.wrap_key_data(key), step)
+        )
         return batch, games, sampled, _mean(self._rewards(batch)[0], batch.live[0])
 
     def _update(

@@ -1,6 +1,5 @@
 """Boardroom's companies, state, observation and action. Money is in millions, share in percentage points."""
 
-
 from dataclasses import dataclass
 
 import jax

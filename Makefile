@@ -1,0 +1,37 @@
+PYTHON ?= python3
+ARGS ?=
+
+.PHONY: train test test-peers lint
+
+train: .venv/ready
+	.venv/bin/python -m train $(ARGS)
+
+# No network and no torch.
+test: .venv/dev-ready
+	.venv/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+# Against torch, TRL, PEFT and the real SmolLM2 weights.
+test-peers: .venv-peers/ready
+	JAXRL_TEST_PEERS=1 .venv-peers/bin/python -m pytest tests/peers $(ARGS)
+
+lint: .venv/dev-ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv/bin/pip .venv-peers/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+.venv/ready: pyproject.toml constraints.txt | .venv/bin/pip
+	.venv/bin/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/dev-ready: .venv/ready
+	.venv/bin/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+.venv-peers/ready: pyproject.toml constraints.txt | .venv-peers/bin/pip
+	.venv-peers/bin/pip install --quiet -c constraints.txt -e '.[dev,peers]'
+	touch $@

@@ -1,0 +1,77 @@
+"""What holds for every registered game."""
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import envs_jax
+from jaxrl_games import games
+from jaxrl_games.matchplay import bot_actions, unstack
+
+GAMES = 64
+
+
+@pytest.fixture(scope="module", params=envs_jax.GAMES)
+def played(request):
+    """Random games, stepped a little beyond their end: the game, then states and rewards as [step, game]."""
+    game = envs_jax.make(request.param)
+
+    def play(key):
+        def turn(state, key):
+            for_bots, for_chance = jax.random.split(key)
+            after, rewards = game.step(state, bot_actions(game, game.bots["random"], state, for_bots), for_chance)
+            return after, (state, rewards)
+
+        return jax.lax.scan(turn, game.init(key), jax.random.split(key, game.max_decisions * game.num_players + 2))[1]
+
+    run = jax.jit(jax.vmap(play, out_axes=1))
+    keys = jax.random.split(jax.random.key(0), GAMES)
+    chex.assert_trees_all_equal(run(keys), run(keys))
+    return game, *run(keys)
+
+
+def each(function, states):
+    return np.asarray(jax.vmap(jax.vmap(function))(states))
+
+
+def test_every_game_has_text_and_its_default_bot():
+    assert games.TEXTS.keys() == envs_jax.GAMES.keys()
+    assert all(envs_jax.make(name).default_bot in envs_jax.make(name).bots for name in envs_jax.GAMES)
+
+
+def test_games_end_and_then_ignore_further_steps(played):
+    game, states, rewards = played
+    done = each(game.done, states)
+    assert not done[0].any() and done[-2].all()
+    assert not np.asarray(rewards)[done].any()
+    chex.assert_trees_all_equal(unstack(states, -1), unstack(states, -2))
+
+
+def test_someone_acts_until_the_end_and_within_the_stated_limit(played):
+    game, states, _ = played
+    acting = each(game.acting, states)
+    np.testing.assert_array_equal(acting.any(-1), ~each(game.done, states))
+    assert acting.sum(0).max() <= game.max_decisions
+
+
+def test_everything_stays_finite_and_games_differ(played):
+    _, states, rewards = played
+    chex.assert_tree_all_finite((states, rewards))
+    assert len(np.unique(rewards.sum(0), axis=0)) > 1
+
+
+def test_an_acting_seat_always_has_a_legal_choice(played):
+    game, states, _ = played
+    has_choice = each(lambda state: jax.tree.leaves(game.legal(game.observe(state, 0)))[0].any(), states)
+    assert has_choice[each(game.acting, states)[..., 0]].all()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "named"),
+    [("chess", {}, "chess"), ("boardroom", {"turn": 3}, "turn"), ("boardroom", {"turns": 0}, "turns"),
+     ("boardroom", {"turns": "3"}, "turns")],
+)  # fmt: skip
+def test_a_wrong_name_or_option_is_named(name, options, named):
+    with pytest.raises(envs_jax.GameError, match=named):
+        envs_jax.make(name, **options)

@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrl_games import prefix_tree
+from jaxrl_games.prefix_tree import Tree
+from models.backbone import Backbone, place
+from tests import plain, tiny
+
+
+def random_tree(seed):
+    rng = np.random.default_rng(seed)
+    rules, prompts, replies = (rng.integers(0, 900, shape) for shape in [11, (3, 9), (3, 4, 7)])
+    return Tree(rules, prompts, rng.integers(1, 10, 3), replies, rng.integers(0, 8, (3, 4)))
+
+
+def unlike_layers(base):
+    """Layers of three shapes: sliding, global, and two that read the first one's keys and values."""
+    layer = base.backbone.config.layers[0]
+    sliding = replace(layer, window=5)
+    layers = (
+        sliding,
+        sliding,
+        replace(layer, head_size=4, kv_heads=1),
+        *[replace(sliding, kv_source=1, mlp_width=20)] * 2,
+    )
+    setting, rng = (
+        (replace(base.backbone.config, layers=layers), base.backbone.lora, base.backbone.mesh),
+        np.random.default_rng(0),
+    )
+    return Backbone(place(*setting, lambda p: rng.normal(0, 0.3, p.shape).astype(np.float32), False), *setting)
+
+
+@pytest.mark.parametrize(("micro_batch", "unlike"), [(1, False), (8, False), (256, False), (8, True)])
+def test_shared_prefixes_give_the_plain_states_and_gradients(base, micro_batch, unlike):
+    backbone = unlike_layers(base) if unlike else base.backbone
+    adapter = tiny.trained(backbone.new_adapter(jax.random.key(0)))
+
+    def loss(hidden, tree):
+        live = jnp.arange(7) < tree.reply_lengths.reshape(-1, 1)
+        return (jnp.sin(hidden + jnp.arange(32)) * live[..., None]).sum()
+
+    @jax.jit
+    def shared(tree):
+        empty = prefix_tree.empty_store(backbone.config, tree.slots)
+        store = prefix_tree.forward(backbone, adapter, tree, empty, micro_batch)
+        value, to_hidden = jax.value_and_grad(lambda hidden: loss(tree.predictors(hidden), tree))(store.hidden)
+        return value, prefix_tree.backward(
+            backbone, adapter, tree, store, empty._replace(hidden=to_hidden), micro_batch
+        )[0]
+
+    unshared = jax.jit(
+        jax.value_and_grad(lambda adapter, tree: loss(plain.reply_hidden(backbone, adapter, tree), tree))
+    )
+    for tree in map(random_tree, range(10)):
+        expected = unshared(adapter, tree)
+        assert all(np.abs(factor).max() > 1e-3 for factor in expected[1].values())
+        chex.assert_trees_all_close(shared(tree), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_padding_changes_nothing(base):
+    """Pitfall 10: 0 or 17 padding positions."""
+    adapter, tight = tiny.trained(base.adapter), random_tree(0)
+    tight = replace(tight, prompt_lengths=np.full(3, 9), reply_lengths=np.full((3, 4), 7))
+    prompts, replies = (np.pad(tight.prompts, [(0, 0), (0, 17)]), np.pad(tight.replies, [(0, 0), (0, 0), (0, 17)]))
+
+    @jax.jit
+    def states(tree):
+        empty = prefix_tree.empty_store(base.backbone.config, tree.slots)
+        return tree.predictors(prefix_tree.forward(base.backbone, adapter, tree, empty, 16).hidden)[:, :7]
+
+    np.testing.assert_allclose(states(replace(tight, prompts=prompts, replies=replies)), states(tight), atol=1e-5)

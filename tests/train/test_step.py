@@ -1,0 +1,175 @@
+"""The training step and the loop around it, on the tiny model."""
+
+import json
+from dataclasses import replace
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrl_games.runs import Checkpoints
+from train import loop, setup
+from train.recipe import Stage
+from train.step import learning_rates
+
+STAGE = Stage(game_options={"message_tokens": 4}, steps=6, group_size=4, playouts=8, save_every=2, validation_batches=1,
+              learning_rate=1e-2, updates=2, schedule="cosine", rewards={"game": 1.0, "length": 0.01})  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def learner(base):
+    return setup.learner(STAGE, base, seed=0)
+
+
+def metrics(run):
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    return [{key: value for key, value in row.items() if key != "seconds"} for row in rows]
+
+
+def saved(learner, run, step):
+    adapter, progress = learner.begin()
+    return Checkpoints(run).restore(step, adapter=adapter, training=progress)
+
+
+def altered(monkeypatch, learner, change):
+    """Pass every collected batch through `change`."""
+    collect = learner.collect
+
+    def changed(*args):
+        batch, *rest = collect(*args)
+        return jax.device_put(change(batch), learner.backbone.replicated), *rest
+
+    monkeypatch.setattr(learner, "collect", changed)
+
+
+def test_a_resumed_run_is_bit_identical_and_compiles_nothing_new(learner, tmp_path):
+    """Pitfalls 13 and 24. The broken run also loses a step and half a line after its checkpoint."""
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    assert loop.run_steps(learner, whole, 6) == 6
+    assert loop.run_steps(learner, broken, 3) == 3
+    with (broken / "metrics.jsonl").open("a") as file:
+        file.write('{"stage": 0, "step": 4, "loss": 0}\n{"stage": 0, "st')
+    loop.run_steps(learner, broken, 6)
+
+    chex.assert_trees_all_equal(saved(learner, broken, 6), saved(learner, whole, 6))
+    rows = metrics(whole)
+    assert metrics(broken) == rows and [row["step"] for row in rows] == [1, 2, 3, 4, 5, 6]
+    assert (broken / "samples.jsonl").read_text() == (whole / "samples.jsonl").read_text()
+    assert learner.collect._cache_size() == learner.update._cache_size() == 1
+
+    best = max(rows[1::2], key=lambda row: row["validation_reward"])["step"]
+    assert Checkpoints(whole).find("best") == Checkpoints(broken).find("best") == best
+    assert {int(path.name) for path in (whole / "checkpoints").iterdir()} == {best, 6}
+    for row in rows:
+        assert row["reward"] == pytest.approx(row["rewards/game"] + 0.01 * row["rewards/length"], abs=1e-5)
+    assert rows[-1]["kl"] > 0 and rows[-1]["form_loss"] < rows[0]["form_loss"]
+
+
+def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(learner):
+    adapter, progress = learner.step(*learner.begin())[:2]
+    with jax.transfer_guard("disallow_explicit"):
+        jax.block_until_ready(learner.step(adapter, progress))
+        with pytest.raises(Exception, match="Disallowed host-to-device"):
+            learner.step(adapter, progress._replace(step=np.int32(1)))
+    inputs = learner.backbone, adapter, progress.games, progress.key, progress.step
+    batch, _, sampled, _ = learner.collect(*inputs)
+    update = learner.update.lower(learner.backbone, adapter, learner.reference, progress, batch, sampled)
+    for program in (learner.collect.lower(*inputs).as_text(), update.as_text()):
+        assert "stablehlo.while" in program
+        assert not any(
+            word in program for word in ("callback", "infeed", "outfeed", "stablehlo.send", "stablehlo.recv")
+        )
+
+
+def test_the_same_programs_lower_for_a_gpu_and_a_tpu(learner):
+    adapter, progress = learner.begin()
+    inputs = learner.backbone, adapter, progress.games, progress.key, progress.step
+    batch, _, sampled, _ = jax.eval_shape(learner._collect, *inputs)
+    for program, given in [
+        (learner._collect, inputs),
+        (learner._update, (*inputs[:2], adapter, progress, batch, sampled)),
+    ]:
+        for platform in ("cuda", "tpu"):
+            assert "stablehlo.while" in jax.jit(program).trace(*given).lower(lowering_platforms=(platform,)).as_text()
+
+
+def test_free_decoding_is_parsed_by_a_host_callback_and_fined(base):
+    free = setup.learner(
+        replace(STAGE, decoding="free", free_tokens=12, updates=1, rewards={"format": 1.0}), base, seed=0
+    )
+    adapter, progress = free.begin()
+    assert (
+        "callback" in free.collect.lower(base.backbone, adapter, progress.games, progress.key, progress.step).as_text()
+    )
+    row = free.step(adapter, progress)[2]
+    assert (row["valid_replies"], row["reward"], row["frac_reward_zero_std"], row["form_loss"]) == (0, -1, 1, 0)
+
+
+def test_the_same_prompt_gets_new_random_numbers_in_each_step_and_row(learner):
+    """Pitfall 28."""
+    adapter, progress = learner.begin()
+    twins = jax.device_put(jax.tree.map(lambda x: jnp.stack([x[0], x[0]]), progress.games), learner.backbone.replicated)
+    one, again, two = (
+        learner.collect(learner.backbone, adapter, twins, progress.key, progress.step + n)[0].trees for n in (0, 0, 1)
+    )
+    np.testing.assert_array_equal(one.prompts[0, 0], two.prompts[0, 1])
+    np.testing.assert_array_equal(one.replies, again.replies)
+    assert (one.replies != two.replies).any() and (one.replies[0, 0] != one.replies[0, 1]).any()
+
+
+def test_a_nan_gradient_is_skipped_and_counted_and_repeated_stops_the_run(learner, tmp_path, monkeypatch):
+    """Pitfall 27."""
+    loop.run_steps(learner, tmp_path, 2)
+    before = saved(learner, tmp_path, 2)
+    altered(monkeypatch, learner, lambda batch: batch._replace(terms=jax.tree.map(lambda x: x * jnp.nan, batch.terms)))
+    adapter, progress, row, _ = learner.step(before["adapter"], before["training"])
+    chex.assert_trees_all_equal((adapter, progress.optimiser), (before["adapter"], before["training"].optimiser))
+    assert row["skipped_updates"] == STAGE.updates
+    with pytest.raises(loop.Diverged, match="not finite"):
+        loop.run_steps(learner, tmp_path, 6)
+    assert Checkpoints(tmp_path).latest == 2 and metrics(tmp_path)[-1]["grad_norm"] is None
+    chex.assert_trees_all_equal(saved(learner, tmp_path, 2), before)
+
+
+def test_equal_rewards_are_logged_and_warned_of(learner, tmp_path, monkeypatch, capsys):
+    """Pitfall 2."""
+    altered(monkeypatch, learner, lambda batch: batch._replace(terms=jax.tree.map(lambda x: x * 0 + 0.35, batch.terms)))
+    loop.run_steps(learner, tmp_path, 4)
+    assert "warning" not in capsys.readouterr().err
+    loop.run_steps(learner, tmp_path, 6)
+    assert "rewards were equal" in capsys.readouterr().err
+    assert all(row["frac_reward_zero_std"] == 1 for row in metrics(tmp_path))
+
+
+def test_a_reward_teaches_what_it_pays_for(base):
+    """Paid for brevity alone, and then for length alone, the same start moves in opposite directions."""
+    stage = replace(STAGE, steps=25, group_size=8, updates=1, exploration=0.0, form_weight=0.0, beta=0.0, playouts=1,
+                    rewards={"length": 1.0}, schedule="constant")  # fmt: skip
+    learner, lengths = setup.learner(stage, base, seed=0), []
+    for sign in (1, -1):
+        adapter, progress = learner.begin()
+        for _ in range(stage.steps):
+            batch, games, sampled, _ = learner.collect(
+                base.backbone, adapter, progress.games, progress.key, progress.step
+            )
+            batch = batch._replace(terms=batch.terms | {"length": sign * batch.terms["length"]})
+            adapter, progress, row = learner.update(
+                base.backbone, adapter, learner.reference, progress._replace(games=games), batch, sampled
+            )
+        lengths.append(row["completion_length"])
+    assert lengths[1] > 2 * lengths[0]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ("constant", [1, 2, 3, 3, 3, 3]),
+        ("linear", [1, 2, 3, 2.25, 1.5, 0.75]),
+        ("cosine", [1, 2, 3, 2.5607, 1.5, 0.4393]),
+    ],
+)
+def test_schedules(schedule, expected):
+    rates = learning_rates(Stage(steps=6, warmup_steps=2, learning_rate=3.0, schedule=schedule))
+    np.testing.assert_allclose([rates(step) for step in range(6)], expected, rtol=1e-3)
