@@ -53,7 +53,7 @@ class Checkpoints:
     def __init__(self, run: Path, writable: bool = False) -> None:
         self.run = run
         self.folder = (run / CHECKPOINTS).absolute()
-        keep = [policies.LatestN(1), policies.BestN(_merit, n=1)]
+        keep = [policies.LatestN(1), policies.BestN(get_metric_fn=_merit, n=1)]
         options = ocp.CheckpointManagerOptions(
             best_fn=_merit,
             preservation_policy=policies.AnyPreservationPolicy(keep),
@@ -79,22 +79,36 @@ class Checkpoints:
         return step
 
     def save(self, step: int, validation: float | None, **items: Any) -> None:
-        saves = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
+        saves = {name: ocp.args.StandardSave(_stored(tree)) for name, tree in items.items()}
         self._manager.save(step, args=ocp.args.Composite(**saves), metrics={"validation": validation}, force=True)
 
     def restore(self, step: int, **like: Any) -> dict[str, Any]:
         """Read items into the shapes and devices of the trees given."""
         wanted = {
-            name: ocp.args.StandardRestore(jax.tree.map(ocp.utils.to_shape_dtype_struct, tree))
+            name: ocp.args.StandardRestore(jax.tree.map(ocp.utils.to_shape_dtype_struct, _stored(tree)))
             for name, tree in like.items()
         }
         try:
-            return dict(self._manager.restore(step, args=ocp.args.Composite(**wanted)))
+            items = self._manager.restore(step, args=ocp.args.Composite(**wanted))
         except Exception as error:  # Orbax passes on whatever its storage layers raise
             raise UsageError(
                 f"Cannot read the checkpoint {self.folder / str(step)} ({type(error).__name__}).\n"
                 "Restore it from a copy, or move it away to use the other checkpoint."
             ) from None
+        return {name: _filled(tree, items[name]) for name, tree in like.items()}
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _stored(tree: Any) -> dict[str, Any]:
+    """Arrays by name, so that a file does not depend on our classes. Orbax refuses empty arrays."""
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
+
+
+def _filled(tree: Any, stored: dict[str, Any]) -> Any:
+    return jax.tree.map_with_path(lambda path, leaf: stored[_name(path)] if leaf.size else leaf, tree)
 
 
 def _merit(metrics: dict[str, Any]) -> float:
