@@ -1,6 +1,7 @@
 """A policy's results beside the scripted baselines, on the same games."""
 
 import json
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -74,6 +75,7 @@ def evaluate(request: Request) -> dict[str, Any]:
     metrics, by_seat = _metrics(results, request.seat == "all")
     if isinstance(player, ModelPlayer):
         report |= {"temperature": request.temperature, "decoding": "free" if player.speaker.free else "form"}
+        report["step"] = player.policy.step
         metrics["valid_replies"] = estimate(results.valid)
     rewards = results.scores["reward"]
     report |= {"metrics": metrics, "lowest_reward": float(rewards.min()), "highest_reward": float(rewards.max())}
@@ -100,9 +102,8 @@ def _seats(game: TextGame, request: Request) -> np.ndarray:
     game.check_seat(request.seat)
     if request.seat != "all":
         return np.full(request.episodes, request.seat, np.int32)
-    if request.episodes < players:
-        raise UsageError(f"--seat all takes the {players} seats in turn, so give --episodes {players} or more.")
-    return np.arange(request.episodes, dtype=np.int32) % players
+    each = max(math.ceil(request.episodes / players), 2)  # equal, since seats differ; two, for an interval
+    return np.arange(each * players, dtype=np.int32) % players
 
 
 def _tokenizers_differ(one: Policy, other: Policy) -> bool:

@@ -19,6 +19,8 @@ def to_text(report: dict[str, Any]) -> str:
         lines.append(
             f"Valid replies {valid}, with {report['decoding']} decoding at temperature {report['temperature']}."
         )
+    if report.get("step"):
+        lines.append(f"The checkpoint is that of step {report['step']}.")
     for seat in report.get("seats", []):
         lines += ["", f"Seat {seat['seat']}", *_table(report["policy"], seat)]
     return "\n".join(lines)

@@ -17,8 +17,9 @@ THOUGHT_OPENS = re.compile(r"<(?:think|thinking|thought)>|<\|channel>", re.IGNOR
 THOUGHT_CLOSES = re.compile(r"</(?:think|thinking|thought)>|<channel\|>", re.IGNORECASE)
 STRING = r""""(?:[^"\\]|\\.)*"|(?<=[{\[,:\s])'(?:[^'\\\n]|\\.)*'"""
 BRACES = re.compile(rf"{STRING}|[{{}}]", re.DOTALL)
-LOOSE = re.compile(rf"{STRING}|\b(?:true|false|null|none)\b|//[^\n]*", re.DOTALL | re.IGNORECASE)
+LOOSE = re.compile(rf"{STRING}|\b[A-Za-z_]\w*|//[^\n]*|/\*.*?\*/", re.DOTALL)
 PYTHON_WORDS = {"true": "True", "false": "False", "null": "None", "none": "None"}
+BOOLEANS = {True: ("yes", 1), False: ("no", 0)}
 MOST_OPENINGS = 200  # bounds the work on a reply that is mostly braces
 
 
@@ -32,13 +33,11 @@ def parse(form: Record, text: str) -> dict[str, Any] | None:
     Thinking blocks, code fences and prose are skipped. Keys and options match in any letter case.
     An optional part or a list item that does not fit is dropped, and the rest of the reply stands.
     """
-    found = None
-    for candidate in _objects(text):
-        try:
-            found = _fit(form, candidate)
-        except _Misfit:
-            continue
-    return found
+    for outer in reversed(_objects(text)):
+        for candidate in (outer, *outer.values()):  # a reply may come wrapped, as in {"reply": {...}}
+            if (found := _fit(Maybe(form), candidate)) is not None:
+                return found
+    return None
 
 
 def to_reply(form: Record, parsed: dict[str, Any] | None, encode: Callable[[str], Sequence[int]]) -> Reply:
@@ -86,7 +85,7 @@ def _objects(text: str) -> list[dict[Any, Any]]:
         elif THOUGHT_CLOSES.match(mark[0]):  # the chat template opened this block
             found.clear()
         elif (end := _closing_brace(text, mark.start())) and (value := _decode(text[mark.start() : end])):
-            found += [value, *(inner for inner in value.values() if isinstance(inner, dict))]
+            found.append(value)
             position = end
     return found
 
@@ -101,17 +100,19 @@ def _closing_brace(text: str, start: int) -> int | None:
 
 
 def _decode(source: str) -> dict[Any, Any] | None:
-    """JSON; failing that, JSON with single quotes, trailing commas, comments or Python's words."""
+    """JSON; failing that, JSON with single quotes, bare words, trailing commas, comments or Markdown's `\\_`."""
 
     def as_python(match: re.Match[str]) -> str:
-        return "" if match[0].startswith("//") else PYTHON_WORDS.get(match[0].lower(), match[0])
+        if match[0][0] in "\"'":
+            return match[0].replace("\n", "\\n").replace("\r", "\\r")
+        return "" if match[0][0] == "/" else PYTHON_WORDS.get(match[0].lower(), f'"{match[0]}"')
 
     try:
         value = json.loads(source, strict=False)
     except (ValueError, RecursionError):
         try:
             with warnings.catch_warnings(action="ignore"):
-                value = ast.literal_eval(LOOSE.sub(as_python, source))
+                value = ast.literal_eval(LOOSE.sub(as_python, source.replace("\\_", "_")))
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return None
     return value if isinstance(value, dict) else None
@@ -121,7 +122,7 @@ def _fit(part: Part, value: Any) -> Any:
     match part:
         case Choice(options):
             for option in options:
-                if _plain(option) == _plain(value):
+                if _plain(value) in (_plain(option), *(BOOLEANS[option] if isinstance(option, bool) else ())):
                     return option
         case Text() if isinstance(value, str):
             return value

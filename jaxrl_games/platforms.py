@@ -1,6 +1,8 @@
 """Choosing the platform and the compilation cache. Call `start` before anything touches a device."""
 
 import os
+import shlex
+import sys
 from importlib import metadata, util
 from pathlib import Path
 from typing import Literal
@@ -15,7 +17,10 @@ def start(platform: Platform) -> str:
     if platform == "tpu" and util.find_spec("libtpu") is None:
         raise UsageError("--platform tpu needs libtpu, which is not installed. On a TPU VM: pip install 'jax[tpu]'.")
     if platform == "gpu" and not _has_cuda_plugin():
-        raise UsageError("--platform gpu needs JAX's CUDA plugin, which is not installed: pip install '.[gpu]'.")
+        raise UsageError(
+            "--platform gpu needs JAX's CUDA plugin, which is not installed. In the checkout, run:\n"
+            f"{shlex.quote(sys.executable)} -m pip install -c constraints.txt -e '.[gpu]'"
+        )
     import jax
 
     if platform != "auto":

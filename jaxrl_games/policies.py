@@ -34,6 +34,7 @@ class ModelPolicy:
     vocabulary: Vocabulary
     fingerprint: str
     card: PolicyCard | None = None  # how it was trained, if we trained it
+    step: int | None = None  # the checkpoint, if it comes from a run
 
 
 Policy = BotPolicy | ModelPolicy
@@ -49,13 +50,13 @@ def load_policy(name: str) -> Policy:
     if card is None or (folder / peft.CONFIG).exists():
         base = load_model(*peft.read_config(folder))
         _check_base(base, card, folder)
-        adapter = peft.read(folder, base.backbone)
+        adapter, step = peft.read(folder, base.backbone), None
     else:
         checkpoints = runs.Checkpoints(folder)
         step = checkpoints.find(which)
         base = load_trained_base(folder, card)
         adapter = checkpoints.restore(step, adapter=base.adapter)["adapter"]
-    return ModelPolicy(name, base.backbone, adapter, base.vocabulary, base.fingerprint, card)
+    return ModelPolicy(name, base.backbone, adapter, base.vocabulary, base.fingerprint, card, step)
 
 
 def read_card(name: str) -> PolicyCard | None:

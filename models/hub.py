@@ -22,7 +22,7 @@ def locate(model: str) -> Path:
     """The folder of a model, given as a folder or a hub id. A model in the cache needs no network."""
     if Path(model).is_dir():
         return Path(model)
-    if model.startswith((".", "/", "~")) or model.count("/") != 1 or Path(model).parent.is_dir():
+    if model.startswith((".", "/", "~")) or model.count("/") != 1:
         raise ModelError(f"There is no model folder {model!r}. Give a folder, or a hub id like OWNER/NAME.")
     import huggingface_hub as hub
 
@@ -39,8 +39,8 @@ def locate(model: str) -> Path:
         raise
     except Exception as error:  # the hub's and its HTTP client's errors share no narrower base
         raise ModelError(
-            f"Cannot get the model {model!r} from Hugging Face ({type(error).__name__}).\n"
-            "Check its name, your access to it and the network, or give a local folder."
+            f"There is no folder {model!r}, and no such model came from Hugging Face ({type(error).__name__}).\n"
+            "Check the name, your access to the model, and the network."
         ) from None
 
 

@@ -20,7 +20,7 @@ def _parser() -> cli.Parser:
     add = parser.add_argument
     add("--recipe", metavar="NAME|FILE.toml", help="default: the recipe named after the game")
     add("--out", type=Path, metavar="DIR", help="the run folder (default: runs/RECIPE)")
-    add("--dry-run", action="store_true", help="check and print the resolved recipe, and stop")
+    add("--dry-run", action="store_true", help="print the resolved recipe and stop, without loading the model")
     add("--stop-after", type=cli.ranged(int, 1), metavar="STEP", help="save and stop there, to resume later")
     parser.add_platform()
     group = parser.add_argument_group("recipe keys (--dry-run shows their values)")
@@ -67,11 +67,9 @@ def _train() -> None:
 
 def _conclude(recipe: Recipe, out: Path) -> None:
     from eval import evaluation, tables
-    from train import setup
 
     stage, count = recipe.stages[-1], recipe.eval_episodes
     if count:
-        count = max(count, setup.arena(stage).game.rules.num_players) if stage.seat == "all" else count
         request = evaluation.Request(
             str(out), opponents=stage.opponents, seat=stage.seat, episodes=count, seed=recipe.seed
         )

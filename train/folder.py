@@ -5,7 +5,7 @@ import json
 import os
 import platform
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ def check(out: Path, recipe: Recipe) -> None:
     elif differing := list(recipes.differences(recipes.load(str(out / RECIPE), {}), recipe)):
         raise UsageError(
             f"{out} holds a run whose recipe differs in {', '.join(differing)}.\n"
-            f"Give another --out, or resume it with --recipe {out / RECIPE}."
+            f"Give another --out, or resume it with --recipe {out / RECIPE} --out {out}."
         )
 
 
@@ -60,18 +60,20 @@ def append(path: Path, rows: Iterable[dict[str, Any]]) -> None:
         file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
-def rewind(path: Path, step: int) -> None:
-    """Drop the rows after `step`, which are about to be made again, and any row cut off by a crash."""
+def rewind(out: Path, step: int, save_every: int) -> None:
+    """Drop the logged rows after `step`, which are about to be made again, and any row cut off by a crash."""
+    logs = {path: list(_rows(path)) for path in (out / METRICS, out / SAMPLES) if path.exists()}
+    if not step and any(number > save_every for rows in logs.values() for number, _ in rows):
+        raise UsageError(f"{out} has a run's logs, but its checkpoints are gone. Put them back, or give another --out.")
+    for path, rows in logs.items():
+        files.write_whole(path, "".join(line for number, line in rows if number <= step))
 
-    def stays(line: str) -> bool:
-        try:
-            return line.endswith("\n") and json.loads(line)["step"] <= step
-        except (ValueError, KeyError, TypeError):
-            return False
 
-    if path.exists():
-        lines = path.read_text(encoding="utf-8", errors="replace").splitlines(keepends=True)
-        files.write_whole(path, "".join(filter(stays, lines)))
+def _rows(path: Path) -> Iterator[tuple[int, str]]:
+    for line in path.read_text(encoding="utf-8", errors="replace").splitlines(keepends=True):
+        with suppress(ValueError, KeyError, TypeError):
+            if line.endswith("\n"):
+                yield json.loads(line)["step"], line
 
 
 def _version(package: str) -> str | None:

@@ -18,7 +18,7 @@ from train import folder, setup
 from train.recipe import Recipe
 from train.step import Learner
 
-MOST_SKIPS = 3  # non-finite gradients in a row
+MOST_SKIPS = 3  # steps in a row with a non-finite gradient
 FLAT_STEPS = 5  # steps without anything to compare, before a warning
 
 
@@ -53,8 +53,7 @@ def run_steps(learner: Learner, out: Path, last: int) -> int:
         restored = checkpoints.restore(done, adapter=adapter, training=progress)
         adapter, progress = restored["adapter"], restored["training"]
         cli.log(f"Resuming after step {done}.")
-    for name in (folder.METRICS, folder.SAMPLES):
-        folder.rewind(out / name, done)
+    folder.rewind(out, done, stage.save_every)
 
     with terminal.progress("Training", stage.steps, done) as advance:
         for step in range(done + 1, last + 1):
@@ -62,6 +61,8 @@ def run_steps(learner: Learner, out: Path, last: int) -> int:
             adapter, progress, on_device, batch = learner.step(adapter, progress)
             metrics = {name: value.item() for name, value in jax.device_get(on_device).items()}
             metrics["seconds"] = time.perf_counter() - started
+            if not stage.beta:
+                metrics["kl"] = math.nan  # there was no reference pass to measure it
             diverged = int(progress.skipped_in_a_row) >= MOST_SKIPS
             due = step % stage.save_every == 0 or step == stage.steps
             if due and not diverged:
@@ -70,8 +71,9 @@ def run_steps(learner: Learner, out: Path, last: int) -> int:
             folder.append(out / folder.METRICS, [{"stage": 0, "step": step, **row}])
             if diverged:
                 raise Diverged(
-                    f"The gradient was not finite {MOST_SKIPS} times in a row, up to step {step}. The checkpoints in "
-                    f"{out} are intact.\nStart again with a lower --learning-rate or smaller --rewards."
+                    f"The gradient was not finite for {MOST_SKIPS} steps in a row, up to step {step}. The checkpoints in "
+                    f"{out} are intact.\n"
+                    "Start again in a new --out, with a lower --learning-rate or smaller --rewards."
                 )
             if due or step == 1:
                 folder.append(out / folder.SAMPLES, _samples(learner, batch, step))
@@ -83,7 +85,8 @@ def run_steps(learner: Learner, out: Path, last: int) -> int:
                     "learnt from them. The policy has settled, or the reward cannot tell replies apart."
                 )
             speed = metrics["decisions"] / metrics["seconds"]
-            advance(1, f"reward {metrics['reward']:.2f}  KL {metrics['kl']:.3f}  {speed:.1f} decisions/s")
+            kl = f"KL {metrics['kl']:.3f}  " if stage.beta else ""
+            advance(1, f"reward {metrics['reward']:.2f}  {kl}{speed:.1f} decisions/s")
     return max(done, last)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -61,6 +62,7 @@ class Stage:
     learning_rate: float = _key(3e-4, "peak learning rate of AdamW", SMALLEST)
     schedule: Literal["constant", "linear", "cosine"] = _key("constant", "decay after the warm-up, towards 0")
     warmup_steps: int = _key(0, "steps of linear warm-up")
+    momentum: float = _key(0.9, "AdamW's first beta", 0, 0.999)
     weight_decay: float = _key(0.0, "AdamW's weight decay")
     max_grad_norm: float = _key(1.0, "gradients are clipped to this global norm", SMALLEST)
 
@@ -143,6 +145,8 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     if type(value) is not kind:
         wanted = {int: "a whole number", float: "a number", str: "a string", dict: "a table"}[kind]  # type: ignore[index]
         raise UsageError(f"{field.name} must be {wanted}, not {value!r}.")
+    if field.name == "system_prompt" and re.fullmatch(r"\S+\.\w{1,4}", value):
+        raise UsageError(f"system_prompt holds the text itself, not a file's name. Use --system-prompt {value}.")
     if kind in (int, float) and not (low <= value <= high and math.isfinite(value)):
         limit = "above 0" if low == SMALLEST else f"at least {low}" if high == math.inf else f"from {low} to {high}"
         raise UsageError(f"{field.name} must be {limit}, not {value}.")

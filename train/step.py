@@ -1,5 +1,7 @@
 """One training step, as two compiled programs: collect, then compare and update."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -22,9 +24,10 @@ class Progress(NamedTuple):
     step: Int[Array, ""]
     key: Array  # as raw data; each step folds its number into it
     games: Seated
+    opponent: Int[Array, ""]  # which of the game's bots; as data, so that another one needs no compiling
     optimiser: Any
     skipped: Int[Array, ""]  # updates dropped for a gradient that was not finite
-    skipped_in_a_row: Int[Array, ""]
+    skipped_in_a_row: Int[Array, ""]  # steps that dropped one
     flat_in_a_row: Int[Array, ""]  # steps in which nearly every group's rewards were equal
 
 
@@ -36,10 +39,13 @@ class Learner:
         self.stage, self.rollouts, self.backbone, self.seed = stage, rollouts, backbone, seed
         self.reference = backbone.new_adapter(seeds.stream(seed, "adapter"))
         self.objective = Objective(stage, rollouts.speaker.automaton.tables.writable)
+        self._bots = list(rollouts.speaker.game.rules.bots.values())
         self.schedule = learning_rates(stage)
         self.optimiser = optax.chain(
             optax.clip_by_global_norm(stage.max_grad_norm),
-            optax.adamw(lambda count: self.schedule(count // stage.updates), weight_decay=stage.weight_decay),
+            optax.adamw(
+                lambda count: self.schedule(count // stage.updates), b1=stage.momentum, weight_decay=stage.weight_decay
+            ),
         )
         self.collect, self.update = jax.jit(self._collect), jax.jit(self._update)
         self._begin = jax.jit(self._beginning)
@@ -48,7 +54,7 @@ class Learner:
         return self.reference, self._start(seeds.stream(self.seed, "games"), seeds.stream(self.seed, "training"), 0)
 
     def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Batch]:
-        batch, games, sampled, _ = self.collect(self.backbone, adapter, progress.games, progress.key, progress.step)
+        batch, games, sampled, _ = self.collect(self.backbone, adapter, progress)
         progress = progress._replace(games=games)
         return *self.update(self.backbone, adapter, self.reference, progress, batch, sampled), batch
 
@@ -58,7 +64,7 @@ class Learner:
         for index in range(self.stage.validation_batches):
             for_games, for_steps = jax.random.split(jax.random.fold_in(seeds.stream(self.seed, "validation"), index))
             fixed = self._start(for_games, for_steps, index + 1)
-            total += float(self.collect(self.backbone, adapter, fixed.games, fixed.key, fixed.step)[-1])
+            total += float(self.collect(self.backbone, adapter, fixed)[-1])
         return total / self.stage.validation_batches
 
     def _start(self, for_games: Array, for_steps: Array, delay: int) -> Progress:
@@ -67,15 +73,16 @@ class Learner:
 
     def _beginning(self, adapter: Adapter, for_games: Array, for_steps: Array, delay: Array) -> Progress:
         games, zero = self.rollouts.first_games(for_games, delay), jnp.int32(0)
-        return Progress(zero, jax.random.key_data(for_steps), games, self.optimiser.init(adapter), zero, zero, zero)
+        opponent, key = jnp.int32(self._bots.index(self.rollouts.opponent)), jax.random.key_data(for_steps)
+        return Progress(zero, key, games, opponent, self.optimiser.init(adapter), zero, zero, zero)
 
     def _collect(
-        self, backbone: Backbone, adapter: Adapter, games: Seated, key: Array, step: Array
+        self, backbone: Backbone, adapter: Adapter, progress: Progress
     ) -> tuple[Batch, Seated, Store | None, Array]:
-        collect = self.rollouts.fork if self.stage.grouping == "fork" else self.rollouts.episode
-        batch, games, sampled = collect(
-            backbone, adapter, games, jax.random.fold_in(jax.random.wrap_key_data(key), step)
-        )
+        rollouts = replace(self.rollouts, opponent=partial(jax.lax.switch, progress.opponent, self._bots))
+        collect = rollouts.fork if self.stage.grouping == "fork" else rollouts.episode
+        key = jax.random.fold_in(jax.random.wrap_key_data(progress.key), progress.step)
+        batch, games, sampled = collect(backbone, adapter, progress.games, key)
         return batch, games, sampled, _mean(self._rewards(batch)[0], batch.live[0])
 
     def _update(
@@ -96,21 +103,24 @@ class Learner:
         if stage.updates > 1:
             carry, later = jax.lax.scan(descend, carry, length=stage.updates - 1)
             metrics = jax.tree.map(lambda first, rest: (first + rest.sum()) / stage.updates, metrics, later)
-        adapter, progress = carry
+        dropped, (adapter, progress) = carry[1].skipped > progress.skipped, carry
 
         flat = _mean(flat_groups(rewards, live), live.any(-1))
         metrics |= self._describe(batch) | {"frac_reward_zero_std": flat, "skipped_updates": progress.skipped}
         metrics["learning_rate"] = self.schedule(progress.step - progress.skipped // stage.updates)
-        flat_in_a_row = (progress.flat_in_a_row + 1) * (flat >= NEARLY_ALL)
-        return adapter, progress._replace(step=progress.step + 1, flat_in_a_row=flat_in_a_row), metrics
+        progress = progress._replace(
+            step=progress.step + 1,
+            skipped_in_a_row=(progress.skipped_in_a_row + 1) * dropped,
+            flat_in_a_row=(progress.flat_in_a_row + 1) * (flat >= NEARLY_ALL),
+        )
+        return adapter, progress, metrics
 
     def _apply(self, adapter: Adapter, progress: Progress, gradient: Adapter) -> tuple[Adapter, Progress]:
         finite = jnp.isfinite(optax.tree.norm(gradient))
         changes, optimiser = self.optimiser.update(gradient, progress.optimiser, adapter)
         changed = optax.apply_updates(adapter, changes), optimiser
         adapter, optimiser = optax.tree.where(finite, changed, (adapter, progress.optimiser))
-        skipped, in_a_row = progress.skipped + ~finite, (progress.skipped_in_a_row + 1) * ~finite
-        return adapter, progress._replace(optimiser=optimiser, skipped=skipped, skipped_in_a_row=in_a_row)
+        return adapter, progress._replace(optimiser=optimiser, skipped=progress.skipped + ~finite)
 
     def _rewards(self, batch: Batch) -> Array:
         return jnp.stack([weight * batch.terms[name] for name, weight in sorted(self.stage.rewards.items())]).sum(0)

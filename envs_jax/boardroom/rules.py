@@ -63,7 +63,7 @@ def play_turn(state: State, actions: Action, dice: Dice, media_perk: bool) -> tu
     state, trade = economy(state, news(state, actions, media_perk), hit, dice)
     out = OUT_REWARD * (started & ~state.alive)
     rewards = fines + press + calls + attacks + deals + takeovers + dividends + trade + out
-    return replace(state, turn=state.turn + 1), rewards
+    return replace(state, turn=state.turn + 1, moved=started), rewards
 
 
 def vet(state: State, actions: Action) -> tuple[Action, Rewards]:

@@ -25,6 +25,7 @@ START_REPUTATION = 0.7
 class State:
     turn: Int[Array, ""]  # turns played so far
     alive: Bool[Array, "7"]
+    moved: Bool[Array, "7"]  # who was alive when the last turn began
     cash: Float[Array, "7"]
     share: Float[Array, "7"]
     price: Float[Array, "7"]
@@ -43,6 +44,7 @@ class Observation:
     cash: Float[Array, ""]
     partners: Bool[Array, "7"]
     alive: Bool[Array, "7"]
+    moved: Bool[Array, "7"]  # who was alive when the last turn began
     share: Float[Array, "7"]
     price: Float[Array, "7"]
     reputation: Float[Array, "7"]
@@ -66,6 +68,7 @@ def opening() -> State:
     return State(
         turn=jnp.int8(0),
         alive=jnp.ones(SEATS, bool),
+        moved=jnp.ones(SEATS, bool),
         cash=jnp.full(SEATS, START_CASH, jnp.float32),
         share=jnp.full(SEATS, START_SHARE, jnp.float32),
         price=jnp.full(SEATS, START_PRICE, jnp.float32),
@@ -84,6 +87,7 @@ def observe(state: State, seat: Array | int) -> Observation:
         cash=state.cash[seat],
         partners=(state.timers[seat] > 0) & state.alive,
         alive=state.alive,
+        moved=state.moved,
         share=state.share,
         price=state.price,
         reputation=state.reputation,

@@ -37,6 +37,8 @@ def _bench() -> None:
         text += f", {row['compile_seconds']:.1f} s to compile"
         if "peer" in row:
             text += f"; {row['peer_name']}: {row['peer']:,.2f}; ratio {row['ratio']:.1f}"
+        if "peer_reply_tokens" in row:
+            text += f"; replies of {row['reply_tokens']:.0f} tokens against its {row['peer_reply_tokens']:.0f}"
         print(json.dumps(row) if args.json else text, flush=True)
 
 

@@ -117,8 +117,8 @@ class BoardroomText(TextGame):
             for email in self.emails:
                 text = _of(said.texts[f"{email}.text"], sender)
                 mine = (said.picks[f"{email}.to"][sender] == observation.seat) & (observation.seat != sender)
-                # A seat that is out keeps its last reply in `said`; only a living one has written since.
-                delivered = mine & text.filled & observation.alive[sender]
+                # A seat that is out keeps its last reply in `said`; that mail was delivered long ago.
+                delivered = mine & text.filled & observation.moved[sender]
                 yield When(delivered, ["\n", f"Email from {name}", *_quoted(text)])
 
 

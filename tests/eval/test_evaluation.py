@@ -14,8 +14,9 @@ from tests.commands import refuse, succeed
 
 
 def test_every_seat_is_reported_beside_baselines_on_the_same_games():
-    flags = "--game", "boardroom", "--policy", "bot:heuristic", "--seat", "all", "--episodes", 7000, "--json"
+    flags = "--game", "boardroom", "--policy", "bot:heuristic", "--seat", "all", "--episodes", 6995, "--json"
     report = json.loads(succeed("eval", *flags).stdout)
+    assert report["episodes"] == 7000
     assert report["metrics"] == report["baselines"]["bot:heuristic"]
     assert report["lowest_reward"] < report["metrics"]["reward"]["low"] < report["highest_reward"]
     wins = [seat["metrics"]["win_rate"]["mean"] for seat in report["seats"]]
@@ -55,7 +56,7 @@ def test_unreadable_free_replies_are_holds_with_a_fine(model_folder):
 @pytest.mark.parametrize(
     ("changes", "named"),
     [({"game": None}, "--game"), ({"policy": "bot:nobody"}, "bot:promoter"), ({"seat": 7}, "no seat 7"),
-     ({"players": 4}, "exactly 7"), ({"seat": "all", "episodes": 3}, "--episodes 7")],
+     ({"players": 4}, "exactly 7")],
 )  # fmt: skip
 def test_a_mistake_is_named(changes, named):
     with pytest.raises(jaxrl_games.UsageError, match=named):

@@ -93,7 +93,12 @@ def test_two_options_share_all_the_probability_and_one_option_has_it_all(form):
 def test_the_ids_trained_on_are_the_ids_sampled(form):
     """Pitfall 7. A random model splits its words in ways that the tokenizer would not."""
     spoken = jax.device_get(form.speak())
-    np.testing.assert_array_equal(spoken.tree.replies.reshape(spoken.samples.tokens.shape), spoken.samples.tokens)
+    afresh = jax.jit(partial(prefix_tree.forward, micro_batch=64))(
+        form.backbone, form.adapter, spoken.tree, prefix_tree.empty_store(form.backbone.config, spoken.tree.slots)
+    )
+    np.testing.assert_allclose(
+        form.score(spoken._replace(store=afresh), 1.0).logprob, spoken.samples.logprobs, atol=2e-4
+    )
     rows = [row[: length - 1].tolist() for row, length in zip(*spoken.samples[:2], strict=True)]
     vocabulary = form.speaker.vocabulary
     assert any(vocabulary.encode(vocabulary.decode(row)) != row for row in rows)

@@ -44,6 +44,7 @@ def test_a_resolved_recipe_reads_back_equal_however_it_was_saved(tmp_path, encod
         ("[[stages]]\ngame_options = {colour = 3}", "message_tokens"),
         ("[[stages]]\nopponents = 'bot:nobody'", "bot:heuristic"),
         ("[[stages]]\n[[stages]]", "exactly one"),
+        ("[[stages]]\nsystem_prompt = 'prompt.txt'", "--system-prompt prompt.txt"),
         ("seed = ", "not valid TOML"),
     ],
 )

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxrl_games import UsageError
 from jaxrl_games.runs import Checkpoints
 from train import loop, setup
 from train.recipe import Stage
@@ -67,13 +68,29 @@ def test_a_resumed_run_is_bit_identical_and_compiles_nothing_new(learner, tmp_pa
     assert rows[-1]["kl"] > 0 and rows[-1]["form_loss"] < rows[0]["form_loss"]
 
 
+def test_a_new_opponent_changes_the_rewards_and_compiles_nothing(learner):
+    """Pitfall 24."""
+    adapter, progress = learner.begin()
+    rewards = {
+        float(learner.step(adapter, progress._replace(opponent=progress.opponent + n))[2]["reward"]) for n in range(3)
+    }
+    assert len(rewards) == 3 and learner.collect._cache_size() == learner.update._cache_size() == 1
+
+
+def test_logs_are_not_wiped_when_the_checkpoints_are_missing(learner, tmp_path):
+    (tmp_path / "metrics.jsonl").write_text(log := '{"step": 5}\n')
+    with pytest.raises(UsageError, match="checkpoints are gone"):
+        loop.run_steps(learner, tmp_path, 6)
+    assert (tmp_path / "metrics.jsonl").read_text() == log
+
+
 def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(learner):
     adapter, progress = learner.step(*learner.begin())[:2]
     with jax.transfer_guard("disallow_explicit"):
         jax.block_until_ready(learner.step(adapter, progress))
         with pytest.raises(Exception, match="Disallowed host-to-device"):
             learner.step(adapter, progress._replace(step=np.int32(1)))
-    inputs = learner.backbone, adapter, progress.games, progress.key, progress.step
+    inputs = learner.backbone, adapter, progress
     batch, _, sampled, _ = learner.collect(*inputs)
     update = learner.update.lower(learner.backbone, adapter, learner.reference, progress, batch, sampled)
     for program in (learner.collect.lower(*inputs).as_text(), update.as_text()):
@@ -85,7 +102,7 @@ def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(learner):
 
 def test_the_same_programs_lower_for_a_gpu_and_a_tpu(learner):
     adapter, progress = learner.begin()
-    inputs = learner.backbone, adapter, progress.games, progress.key, progress.step
+    inputs = learner.backbone, adapter, progress
     batch, _, sampled, _ = jax.eval_shape(learner._collect, *inputs)
     for program, given in [
         (learner._collect, inputs),
@@ -100,9 +117,7 @@ def test_free_decoding_is_parsed_by_a_host_callback_and_fined(base):
         replace(STAGE, decoding="free", free_tokens=12, updates=1, rewards={"format": 1.0}), base, seed=0
     )
     adapter, progress = free.begin()
-    assert (
-        "callback" in free.collect.lower(base.backbone, adapter, progress.games, progress.key, progress.step).as_text()
-    )
+    assert "callback" in free.collect.lower(base.backbone, adapter, progress).as_text()
     row = free.step(adapter, progress)[2]
     assert (row["valid_replies"], row["reward"], row["frac_reward_zero_std"], row["form_loss"]) == (0, -1, 1, 0)
 
@@ -112,7 +127,8 @@ def test_the_same_prompt_gets_new_random_numbers_in_each_step_and_row(learner):
     adapter, progress = learner.begin()
     twins = jax.device_put(jax.tree.map(lambda x: jnp.stack([x[0], x[0]]), progress.games), learner.backbone.replicated)
     one, again, two = (
-        learner.collect(learner.backbone, adapter, twins, progress.key, progress.step + n)[0].trees for n in (0, 0, 1)
+        learner.collect(learner.backbone, adapter, progress._replace(games=twins, step=progress.step + n))[0].trees
+        for n in (0, 0, 1)
     )
     np.testing.assert_array_equal(one.prompts[0, 0], two.prompts[0, 1])
     np.testing.assert_array_equal(one.replies, again.replies)
@@ -129,8 +145,8 @@ def test_a_nan_gradient_is_skipped_and_counted_and_repeated_stops_the_run(learne
     assert row["skipped_updates"] == STAGE.updates
     with pytest.raises(loop.Diverged, match="not finite"):
         loop.run_steps(learner, tmp_path, 6)
-    assert Checkpoints(tmp_path).latest == 2 and metrics(tmp_path)[-1]["grad_norm"] is None
-    chex.assert_trees_all_equal(saved(learner, tmp_path, 2), before)
+    assert [row["grad_norm"] is None for row in metrics(tmp_path)] == [False, False, True, True, True]
+    chex.assert_trees_all_equal(saved(learner, tmp_path, Checkpoints(tmp_path).latest)["adapter"], before["adapter"])
 
 
 def test_equal_rewards_are_logged_and_warned_of(learner, tmp_path, monkeypatch, capsys):
@@ -151,9 +167,7 @@ def test_a_reward_teaches_what_it_pays_for(base):
     for sign in (1, -1):
         adapter, progress = learner.begin()
         for _ in range(stage.steps):
-            batch, games, sampled, _ = learner.collect(
-                base.backbone, adapter, progress.games, progress.key, progress.step
-            )
+            batch, games, sampled, _ = learner.collect(base.backbone, adapter, progress)
             batch = batch._replace(terms=batch.terms | {"length": sign * batch.terms["length"]})
             adapter, progress, row = learner.update(
                 base.backbone, adapter, learner.reference, progress._replace(games=games), batch, sampled
