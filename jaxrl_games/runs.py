@@ -59,7 +59,6 @@ class Checkpoints:
             preservation_policy=policies.AnyPreservationPolicy(keep),
             enable_async_checkpointing=False,
             cleanup_tmp_directories=writable,
-            read_only=not writable,
             create=writable,
         )
         self._manager = ocp.CheckpointManager(self.folder, options=options)
