@@ -6,7 +6,8 @@ ARGS ?=
 train: .venv/ready
 	.venv/bin/python -m train $(ARGS)
 
-# No network and no torch.
+# No network and no torch. On a tiny model nearly all the time is compilation, which these flags cut to a fifth.
+test: export XLA_FLAGS ?= --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
 test: .venv/dev-ready
 	.venv/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 

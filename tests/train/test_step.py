@@ -60,7 +60,7 @@ def test_a_resumed_run_is_bit_identical_and_compiles_nothing_new(learner, tmp_pa
     assert (broken / "samples.jsonl").read_text() == (whole / "samples.jsonl").read_text()
     assert learner.collect._cache_size() == learner.update._cache_size() == 1
 
-    best = max(rows[1::2], key=lambda row: row["validation_reward"])["step"]
+    _, best = max((row["validation_reward"], row["step"]) for row in rows[1::2])  # a tie goes to the later step
     assert Checkpoints(whole).find("best") == Checkpoints(broken).find("best") == best
     assert {int(path.name) for path in (whole / "checkpoints").iterdir()} == {best, 6}
     for row in rows:
