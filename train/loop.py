@@ -71,8 +71,8 @@ def run_steps(learner: Learner, out: Path, last: int) -> int:
             folder.append(out / folder.METRICS, [{"stage": 0, "step": step, **row}])
             if diverged:
                 raise Diverged(
-                    f"The gradient was not finite for {MOST_SKIPS} steps in a row, up to step {step}. The checkpoints in "
-                    f"{out} are intact.\n"
+                    f"The gradient was not finite for {MOST_SKIPS} steps in a row, up to step {step}. "
+                    f"The checkpoints in {out} are intact.\n"
                     "Start again in a new --out, with a lower --learning-rate or smaller --rewards."
                 )
             if due or step == 1:
