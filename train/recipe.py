@@ -101,6 +101,8 @@ def load(name: str, flags: Mapping[str, Any]) -> Recipe:
         table = tomllib.loads(files.read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    if not table:
+        raise UsageError(f"{path} is empty. `python -m train --dry-run` prints a recipe to start from.")
     stages = table.pop("stages", [{}])
     if not isinstance(stages, list) or len(stages) != 1 or not isinstance(stages[0], dict):
         raise UsageError(f"{path} must have exactly one [[stages]] table.")

@@ -46,6 +46,7 @@ def test_a_resolved_recipe_reads_back_equal_however_it_was_saved(tmp_path, encod
         ("[[stages]]\n[[stages]]", "exactly one"),
         ("[[stages]]\nsystem_prompt = 'prompt.txt'", "--system-prompt prompt.txt"),
         ("seed = ", "not valid TOML"),
+        ("# no keys", "is empty"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, named):
