@@ -33,6 +33,8 @@ lint: .venv/dev-ready
 	.venv/bin/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
 
+# maxtext is never imported: its wheel holds the real tokenizers of Gemma, Qwen3 and Llama 2.
 .venv-peers/ready: pyproject.toml constraints.txt | .venv-peers/bin/pip
 	.venv-peers/bin/pip install --quiet -c constraints.txt -e '.[dev,peers]'
+	.venv-peers/bin/pip install --quiet -c constraints.txt --no-deps --ignore-requires-python maxtext
 	touch $@

@@ -9,7 +9,9 @@ from jaxrl_games import cli, files, platforms
 def _parser() -> cli.Parser:
     parser = cli.Parser("python -m eval", __doc__)
     add = parser.add_argument
-    add("--policy", required=True, help="bot:NAME, RUN[@best|latest|STEP], a PEFT adapter or a Hugging Face model")
+    add(
+        "--policy", required=True, help="bot:NAME, RUN[@best|latest|STEP], a PEFT adapter, a Hugging Face model or nano"
+    )
     add("--game", help="default: the game that the policy was trained on")
     add("--opponents", metavar="POLICY", help="the policy in the other seats (default: the game's usual bot)")
     add("--seat", type=cli.seat, metavar="N|all", help="counted from 0; all takes the seats in turn (default: 0)")
@@ -18,6 +20,7 @@ def _parser() -> cli.Parser:
     add("--seed", type=cli.ranged(int, 0, cli.MOST_SEED), metavar="N", help="default: 0")
     add("--temperature", type=cli.ranged(float, 0), metavar="T", help="0 is greedy (default: 0.7)")
     add("--decoding", choices=["form", "free"], help="default: as trained, else form")
+    add("--thinking-tokens", type=cli.ranged(int, 0), metavar="N", help="default: as trained, else 0")
     add("--system-prompt", type=cli.file_text, metavar="FILE", help="default: as trained, else the game's own")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")
     add("--save-episodes", type=Path, metavar="FILE.jsonl", help="write each game, turn by turn, to a new file")

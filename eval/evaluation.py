@@ -34,6 +34,7 @@ class Request:
     seed: int = 0
     temperature: float = 0.7
     decoding: Literal["form", "free"] | None = None
+    thinking_tokens: int | None = None
     save_episodes: Path | None = None
 
 
@@ -76,6 +77,8 @@ def evaluate(request: Request) -> dict[str, Any]:
     if isinstance(player, ModelPlayer):
         report |= {"temperature": request.temperature, "decoding": "free" if player.speaker.free else "form"}
         report["step"] = player.policy.step
+        if player.speaker.prompter.thinking:
+            metrics["thinking_cut_off"] = estimate(results.cut_off)
         metrics["valid_replies"] = estimate(results.valid)
     rewards = results.scores["reward"]
     report |= {"metrics": metrics, "lowest_reward": float(rewards.min()), "highest_reward": float(rewards.max())}
@@ -117,8 +120,10 @@ def _player(game: TextGame, policy: Policy, request: Request, rivals_write: bool
         return BotPlayer(game, policy)
     trained: dict[str, Any] = {"decoding": "form"}
     if policy.card:
-        trained = {"decoding": policy.card.decoding, "free_tokens": policy.card.free_tokens}
+        trained = {key: getattr(policy.card, key) for key in ("decoding", "free_tokens", "thinking_tokens")}
     trained["decoding"] = request.decoding or trained["decoding"]
+    if request.thinking_tokens is not None:
+        trained["thinking_tokens"] = request.thinking_tokens
     return ModelPlayer(
         Speaker(game, policy.vocabulary, rivals_write=rivals_write, **trained), policy, request.temperature
     )

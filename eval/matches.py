@@ -19,6 +19,7 @@ class Results(NamedTuple):
     seats: np.ndarray  # per game
     scores: dict[str, np.ndarray]  # per game, for that seat: the reward and the game's outcomes
     valid: np.ndarray  # per decision
+    cut_off: np.ndarray
     turns: list[list[dict[str, Any]]]  # per game, if it was recorded
 
 
@@ -46,7 +47,8 @@ class Referee:
             batches.append(self._play_batch(player, matches, keys, seats[numbers % count], wanted, record, on_progress))
         scores = {name: np.concatenate([batch.scores[name] for batch in batches]) for name in batches[0].scores}
         valid = np.concatenate([batch.valid for batch in batches])
-        return Results(seats, scores, valid, [turns for batch in batches for turns in batch.turns])
+        cut_off = np.concatenate([batch.cut_off for batch in batches])
+        return Results(seats, scores, valid, cut_off, [turns for batch in batches for turns in batch.turns])
 
     def _play_batch(
         self,
@@ -60,7 +62,7 @@ class Referee:
     ) -> Results:
         rules, kept = self.game.rules, (np.arange(wanted), seats[:wanted])
         turns: list[list[dict[str, Any]]] = [[] for _ in range(wanted)]
-        valid, shown = [], 0.0
+        valid, cut_off, shown = [], [], 0.0
         while True:
             keys, for_chance, for_seats, acting, outcome = self._view(matches, keys, seats)
             if not np.asarray(acting).any():
@@ -73,6 +75,7 @@ class Referee:
             before, matches = matches, self._step(matches, seats, [own, *others], for_chance)
             acted = np.asarray(acting)[kept]
             valid.append(np.asarray(own.valid)[:wanted][acted])
+            cut_off.append(np.asarray(own.cut_off)[:wanted][acted])
             if record:
                 gained = (np.asarray(matches.earned) - np.asarray(before.earned))[kept]
                 actions = jax.device_get(own.actions)
@@ -84,7 +87,7 @@ class Referee:
             on_progress(advance)
         on_progress(wanted - shown)
         scores = {name: np.asarray(values)[kept] for name, values in {"reward": matches.earned, **outcome}.items()}
-        return Results(kept[1], scores, np.concatenate(valid), turns)
+        return Results(kept[1], scores, np.concatenate(valid), np.concatenate(cut_off), turns)
 
     def _beginning(self, stream: PRNGKeyArray, number: Array) -> tuple[Match, PRNGKeyArray]:
         for_start, for_play = jax.random.split(jax.random.fold_in(stream, number))

@@ -23,6 +23,7 @@ class Moves(NamedTuple):
     actions: Any
     replies: Reply
     valid: Bool[Array, "B"]  # readable and legal
+    cut_off: Bool[Array, "B"]  # the thinking ran into its budget
 
 
 Transcript = Callable[[int], dict[str, Any]]
@@ -42,7 +43,8 @@ class BotPlayer:
         script = policy.script(game.rules)
 
         def move(match: Match, seat: Array, key: Array) -> Moves:
-            return Moves(script(game.rules.observe(match.state, seat), key), forms.silence(game.form), jnp.array(True))
+            action = script(game.rules.observe(match.state, seat), key)
+            return Moves(action, forms.silence(game.form), jnp.array(True), jnp.array(False))
 
         self._move = jax.jit(jax.vmap(move))
 
@@ -89,6 +91,6 @@ class ModelPlayer:
         spoken = self.speaker.speak(
             backbone, adapter, observations, matches.said, active, keys[:, None], temperature, rules, rules_ready
         )
-        moves = Moves(jax.vmap(game.to_action)(spoken.replies), spoken.replies, spoken.valid)
+        moves = Moves(jax.vmap(game.to_action)(spoken.replies), spoken.replies, spoken.valid, spoken.samples.cut_off)
         record = observations, matches.said, spoken.samples.tokens, spoken.samples.lengths
         return moves, self.speaker.rules_of(spoken.store), record

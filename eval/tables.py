@@ -19,6 +19,8 @@ def to_text(report: dict[str, Any]) -> str:
         lines.append(
             f"Valid replies {valid}, with {report['decoding']} decoding at temperature {report['temperature']}."
         )
+    if cut_off := report["metrics"].get("thinking_cut_off"):
+        lines.append(f"Thinking was cut off in {_cell('thinking_cut_off', cut_off)} of the replies.")
     if report.get("step"):
         lines.append(f"The checkpoint is that of step {report['step']}.")
     for seat in report.get("seats", []):
@@ -28,7 +30,7 @@ def to_text(report: dict[str, Any]) -> str:
 
 def _table(policy: str, part: dict[str, Any]) -> list[str]:
     rows = {policy: part["metrics"]} | part["baselines"]
-    names = [name for name in part["metrics"] if name != "valid_replies"]
+    names = [name for name in part["metrics"] if name not in ("valid_replies", "thinking_cut_off")]
     cells = [["policy", *names], *([who, *(_cell(name, row[name]) for name in names)] for who, row in rows.items())]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

@@ -32,6 +32,7 @@ class Options(NamedTuple):
     tokens: Int[Array, "... E"]  # the legal edges' tokens, NONE elsewhere
     open: Bool[Array, "..."]  # whether any writable token may, too
     hints: Int[Array, "... M"]  # at the start of a text, the tokens that begin its mentions; else NONE
+    mask: Int[Array, "..."]  # which tokens are writable here, as a row of the tables' `writable`
 
     @property
     def forced(self) -> Bool[Array, "..."]:
@@ -64,7 +65,7 @@ class Automaton:
         has_room = cursor.lengths[text] < budget
         legal = (before[last + 1] > before[first]) & (has_room | (tail == NONE))
         hints = jnp.where(cursor.lengths[text] == 0, jnp.asarray(tables.hints)[cursor.state], NONE)
-        return Options(jnp.where(legal, token, NONE), has_room, hints)
+        return Options(jnp.where(legal, token, NONE), has_room, hints, jnp.asarray(tables.mask)[cursor.state])
 
     def advance(self, cursor: Cursor, token: Int[Array, ""]) -> Cursor:
         """Take a token that `options` allowed."""

@@ -19,6 +19,7 @@ from jaxrl_games.vocabulary import Vocabulary
 
 END, START = 0, 1
 NONE = -1
+IN_REPLY, IN_THOUGHT = 0, 1
 FUSED_ENDINGS = ".!?)"  # a string may close on one token that also holds its last character, such as `.",`
 
 
@@ -35,22 +36,27 @@ class Tables(NamedTuple):
     budget: np.ndarray  # [S]: that text's most tokens
     hints: np.ndarray  # [S, M]: the first tokens of that text's mentions, padded with NONE
     picks: np.ndarray  # [P, choices]: the options that each path takes, or ABSENT
-    writable: np.ndarray  # [V]: the tokens allowed inside a text
+    mask: np.ndarray  # [S]: which row of `writable` the state's text uses
+    writable: np.ndarray  # [1 or 2, V]: the tokens allowed inside the reply's texts, and in thinking
     longest: int  # the most tokens in a reply
 
 
-def free_tables(vocabulary: Vocabulary, max_tokens: int) -> Tables:
-    """No form: any token, until a stop token. A reply that runs out of room is cut, not closed."""
+def free_tables(vocabulary: Vocabulary, max_tokens: int, thinking: int = 0) -> Tables:
+    """No form: any token, until a stop token. A reply that runs out of room is cut, not closed. It may use the room
+    that its thinking left."""
     edges = [_Edge(stop, END, 0, 0, True, NONE) for stop in vocabulary.stop_ids]
     writable = np.arange(vocabulary.size) < len(vocabulary.tokenizer)
-    writable[vocabulary.stop_ids] = False
-    return _tabulate([_State([]), _State(edges, 0, max_tokens)], np.zeros((1, 0)), writable, max_tokens)
+    writable[vocabulary.stop_ids + vocabulary.media_ids] = False
+    longest = max_tokens + _thought_length(vocabulary, thinking)
+    return _tabulate([_State([]), _State(edges, 0, longest)], np.zeros((1, 0)), writable, longest, vocabulary, thinking)
 
 
-def form_tables(form: Record, vocabulary: Vocabulary) -> Tables:
+def form_tables(form: Record, vocabulary: Vocabulary, thinking: int = 0) -> Tables:
+    """`thinking` is the most tokens in the model's own thinking block, before the form; 0 leaves the block out."""
     compiler = _Compiler(form, vocabulary)
     compiler.state_of(_graph(form, "", "", None))
-    return _tabulate(compiler.states, np.array(compiler.picks), vocabulary.in_messages, compiler.longest(START))
+    longest = compiler.longest(START) + _thought_length(vocabulary, thinking)
+    return _tabulate(compiler.states, np.array(compiler.picks), vocabulary.in_messages, longest, vocabulary, thinking)
 
 
 @dataclass(eq=False)
@@ -130,6 +136,7 @@ class _State:
     text: int = NONE
     budget: int = 0
     hints: tuple[int, ...] = ()
+    mask: int = IN_REPLY
 
 
 class _Path(NamedTuple):
@@ -194,14 +201,34 @@ class _Compiler:
                 yield edge._replace(token=fused, tail=self.ids[ending])
 
 
-def _tabulate(states: list[_State], picks: np.ndarray, writable: np.ndarray, longest: int) -> Tables:
+def _thought_length(vocabulary: Vocabulary, budget: int) -> int:
+    return budget and budget + sum(map(len, vocabulary.thought_marks))
+
+
+def _after_thought(states: list[_State], path: int, vocabulary: Vocabulary, budget: int) -> list[_State]:
+    """The same states, entered through a thinking block. Its edges belong to `path`, which picks nothing."""
+    opening, closing = vocabulary.thought_marks
+    marks, text = opening + closing, max(state.text for state in states) + 1
+    chain = [_State([_Edge(token, len(states) + index, path, path, False, NONE)]) for index, token in enumerate(marks)]
+    chain[len(opening)] = _State(chain[len(opening)].edges, text, budget, mask=IN_THOUGHT)
+    return [states[END], chain[0], *states[START + 1 :], *chain[1:], states[START]]
+
+
+def _tabulate(
+    states: list[_State], picks: np.ndarray, writable: np.ndarray, longest: int, vocabulary: Vocabulary, thinking: int
+) -> Tables:
+    writable = writable[None]
+    if thinking:
+        states = _after_thought(states, len(picks), vocabulary, thinking)
+        picks = np.pad(picks, [(0, 1), (0, 0)], constant_values=ABSENT)
+        writable = np.vstack([writable, [bool(text) for text in vocabulary.texts]])
     width, blank = max(len(state.edges) for state in states), _Edge(NONE, END, 0, 0, False, NONE)
     edges = np.array([state.edges + [blank] * (width - len(state.edges)) for state in states], np.int32)
     token, target, first_path, last_path, completes, tail = np.moveaxis(edges, -1, 0)
-    text, budget = np.array([(state.text, state.budget) for state in states], np.int32).T
+    text, budget, mask = np.array([(state.text, state.budget, state.mask) for state in states], np.int32).T
     most = max(len(state.hints) for state in states)
     hints = np.array([state.hints + (NONE,) * (most - len(state.hints)) for state in states], np.int32)
     picks = picks.astype(np.int32)
     return Tables(
-        token, target, first_path, last_path, completes > 0, tail, text, budget, hints, picks, writable, longest
+        token, target, first_path, last_path, completes > 0, tail, text, budget, hints, picks, mask, writable, longest
     )

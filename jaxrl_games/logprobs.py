@@ -1,5 +1,6 @@
 """Scoring sampled replies under the masks that they were drawn with."""
 
+from functools import partial
 from typing import NamedTuple
 
 import chex
@@ -37,7 +38,7 @@ def score(
     listed, in_text = samples.options.tokens != NONE, samples.options.open & samples.live
     teach = samples.live & taught[:, None]
     text_mass, text_mean, cold_text_mass, all_mass = _over_vocabulary(
-        decoder, hidden, in_text | teach, writable, temperature
+        decoder, hidden, in_text | teach, samples.options.mask, writable, temperature
     )
 
     def with_text(logits: Array, mass: Array) -> Array:
@@ -63,27 +64,30 @@ def score(
 
 
 def _over_vocabulary(
-    decoder: Decoder, hidden: Array, needed: Bool[Array, "R L"], writable: np.ndarray, temperature: float
+    decoder: Decoder, hidden: Array, needed: Bool[Array, "R L"], masks: Array, writable: np.ndarray, temperature: float
 ) -> Float[Array, "4 R L"]:
     """Where `needed`: the writable tokens' log-sum and mean logit at the temperature, their log-sum at
     temperature 1, and every token's. Those positions are packed into chunks, and empty chunks are skipped."""
 
-    def summarise(states: Array) -> Array:
-        logits = decoder.logits(states)
-        text = jnp.where(writable, logits / temperature, MASKED)
+    @partial(jax.checkpoint, prevent_cse=False)  # or the branch would hand on all its full-size intermediates
+    def summarise(states: Array, mask: Array) -> Array:
+        logits, allowed = decoder.logits(states), jnp.asarray(writable)[mask]
+        text = jnp.where(allowed, logits / temperature, MASKED)
         mass = jax.nn.logsumexp(text, -1)
         mean = jax.lax.stop_gradient((jnp.exp(text - mass[:, None]) * text).sum(-1))
-        plain = mass if temperature == 1 else jax.nn.logsumexp(jnp.where(writable, logits, MASKED), -1)
+        plain = mass if temperature == 1 else jax.nn.logsumexp(jnp.where(allowed, logits, MASKED), -1)
         return jnp.stack([mass, mean, plain, jax.nn.logsumexp(logits, -1)], -1)
 
     @jax.checkpoint
-    def chunk(inputs: tuple[Array, Array]) -> Array:
-        return jax.lax.cond(inputs[0], summarise, lambda states: jnp.zeros((len(states), 4)), inputs[1])
+    def chunk(inputs: tuple[Array, Array, Array]) -> Array:
+        return jax.lax.cond(inputs[0], summarise, lambda states, _: jnp.zeros((len(states), 4)), *inputs[1:])
 
     room = needed.size + -needed.size % VOCABULARY_CHUNK
     places = jnp.where(needed.ravel(), jnp.cumsum(needed.ravel()) - 1, room)
     packed = jnp.zeros((room, hidden.shape[-1])).at[places].set(hidden.reshape(needed.size, -1), mode="drop")
+    masks = jnp.zeros(room, masks.dtype).at[places].set(masks.ravel(), mode="drop")
     used = np.arange(0, room, VOCABULARY_CHUNK) < needed.sum()
     with jax.named_scope("vocabulary"):
-        sums = jax.lax.map(chunk, (used, packed.reshape(len(used), VOCABULARY_CHUNK, -1))).reshape(room, 4)
+        chunks = used, packed.reshape(len(used), VOCABULARY_CHUNK, -1), masks.reshape(len(used), -1)
+        sums = jax.lax.map(chunk, chunks).reshape(room, 4)
     return sums.at[places].get(mode="fill", fill_value=0).T.reshape(4, *needed.shape)

@@ -5,15 +5,15 @@ import shlex
 import sys
 from importlib import metadata, util
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from jaxrl_games.errors import UsageError
 
 Platform = Literal["auto", "cpu", "gpu", "tpu"]
 
 
-def start(platform: Platform) -> str:
-    """Return the name of the device in use. A platform that is asked for and absent is an error."""
+def start(platform: Platform) -> Any:
+    """Return the device in use. A platform that is asked for and absent is an error."""
     if platform == "tpu" and util.find_spec("libtpu") is None:
         raise UsageError("--platform tpu needs libtpu, which is not installed. On a TPU VM: pip install 'jax[tpu]'.")
     if platform == "gpu" and not _has_cuda_plugin():
@@ -38,7 +38,7 @@ def start(platform: Platform) -> str:
         raise UsageError(
             f"JAX found no usable device for --platform {platform}. Check the driver, or use --platform cpu."
         )
-    return device.device_kind
+    return device
 
 
 def _has_cuda_plugin() -> bool:

@@ -17,10 +17,10 @@ CHECKED_STATES = 8
 
 
 class Prompter:
-    def __init__(self, game: TextGame, vocabulary: Vocabulary, rivals_write: bool) -> None:
-        self.game, self.vocabulary, self.rivals_write = game, vocabulary, rivals_write
+    def __init__(self, game: TextGame, vocabulary: Vocabulary, rivals_write: bool, thinking: bool = False) -> None:
+        self.game, self.vocabulary, self.rivals_write, self.thinking = game, vocabulary, rivals_write, thinking
         try:
-            opening, self._closing = vocabulary.render(game.chat(PLACEHOLDER)).split(PLACEHOLDER)
+            opening, self._closing = vocabulary.render(game.chat(PLACEHOLDER), thinking=thinking).split(PLACEHOLDER)
         except Exception as error:  # a chat template may raise anything
             raise UsageError(f"This model's chat template cannot hold a system and a user message ({error}).") from None
         self.rules = np.array(vocabulary.encode(opening), np.int32)
@@ -41,7 +41,8 @@ class Prompter:
         views = matchplay.random_views(self.game, jax.random.key(0), CHECKED_STATES)
         for view in views:
             tokens, length = jax.device_get(self.tokens(*view))
-            if [*self.rules, *tokens[:length]] != self.vocabulary.chat_ids(self.game.chat(self.text(*view))):
+            expected = self.vocabulary.chat_ids(self.game.chat(self.text(*view)), self.thinking)
+            if [*self.rules, *tokens[:length]] != expected:
                 raise UsageError(
                     "This tokenizer merges tokens across the prompt's pieces, so prompts built on the device "
                     "would differ from its own.\nUse another model, such as HuggingFaceTB/SmolLM2-135M-Instruct."

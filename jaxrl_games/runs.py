@@ -12,10 +12,13 @@ from orbax.checkpoint import checkpoint_managers as policies
 
 from jaxrl_games.errors import UsageError
 from jaxrl_games.files import write_whole
-from models.hub import read_json
+from models.config import LoraConfig, Numerics
+from models.sources import read_json
 
 FORMAT = 1
 POLICY, TOKENIZER, CHECKPOINTS = "policy.json", "tokenizer", "checkpoints"
+SEEDED_CONFIG = "base_config.json"  # in a run whose base has made-up weights
+UNMERGED = "adapter"  # in a merged export, the adapter that was merged
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class PolicyCard:
 
     base_model: str
     fingerprint: str
-    lora_rank: int
+    lora_rank: int  # 0 if every weight was trained
     lora_alpha: float
     game: str
     game_options: dict[str, Any]
@@ -32,6 +35,18 @@ class PolicyCard:
     custom_prompt: bool  # whether the user wrote it, rather than the game
     decoding: str
     free_tokens: int
+    thinking_tokens: int
+    dtype: str
+    quantize: str
+    lineage: list[dict[str, Any]]  # the trained policies that led to this one, oldest first: name, game and step
+
+    @property
+    def lora(self) -> LoraConfig | None:
+        return LoraConfig(self.lora_rank, self.lora_alpha) if self.lora_rank else None
+
+    @property
+    def numerics(self) -> Numerics:
+        return Numerics(self.dtype, self.quantize)
 
     def write(self, folder: Path) -> None:
         write_whole(folder / POLICY, json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n")

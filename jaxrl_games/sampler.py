@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxrl_games import decoding
 from jaxrl_games.automaton import Automaton, Cursor, Options
 from jaxrl_games.decoding import Prefixes, ReplyCache
-from jaxrl_games.grammar import END, NONE
+from jaxrl_games.grammar import END, IN_REPLY, IN_THOUGHT, NONE
 from jaxrl_games.matchplay import select
 from models.attention import MASKED
 from models.decoder import Decoder
@@ -35,6 +35,11 @@ class Samples(NamedTuple):
     @property
     def chosen(self) -> Bool[Array, "R L"]:
         return self.live & ~self.options.forced
+
+    @property
+    def cut_off(self) -> Bool[Array, "R"]:
+        """Whether the thinking was closed by its budget, not by the model."""
+        return (self.live & (self.options.mask == IN_THOUGHT) & ~self.options.open).any(-1)
 
 
 class _Rows(NamedTuple):
@@ -117,7 +122,7 @@ def sample(
 
     cursor = jax.vmap(automaton.start)(active)
     options, none_yet = options_at(cursor), jnp.zeros(count, jnp.int32)
-    nothing = Options(NONE, False, NONE)  # type: ignore[arg-type]
+    nothing = Options(NONE, False, NONE, IN_REPLY)  # type: ignore[arg-type]
     record = jax.tree.map(lambda x, fill: jnp.full((count, length, *x.shape[1:]), fill, x.dtype), options, nothing)
     blank = Samples(jnp.zeros((count, length), jnp.int32), none_yet, record, jnp.zeros((count, length)))
     start = append_forced(_Rows(blank, cursor, options)), prefixes.empty_cache(length), none_yet, hidden
@@ -135,7 +140,8 @@ def _draw(
     for_text, for_option = jax.vmap(jax.random.split, out_axes=1)(keys)
 
     def draw_text() -> tuple[Array, Array, Array]:
-        return jax.vmap(_draw_wide)(jnp.where(writable, decoder.logits(hidden) / temperature, MASKED), for_text)
+        allowed = jnp.asarray(writable)[options.mask]
+        return jax.vmap(_draw_wide)(jnp.where(allowed, decoder.logits(hidden) / temperature, MASKED), for_text)
 
     nothing = jnp.zeros(len(hidden), jnp.int32), jnp.zeros(len(hidden)), jnp.zeros(len(hidden))
     word, word_logit, text_mass = jax.lax.cond(options.open.any(), draw_text, lambda: nothing)

@@ -37,14 +37,15 @@ class Speaker:
         free_tokens: int = 160,
         micro_batch: int = 128,
         rivals_write: bool = False,
+        thinking_tokens: int = 0,
     ) -> None:
         self.game, self.vocabulary, self.micro_batch = game, vocabulary, micro_batch
         self.free = decoding == "free"
-        self.prompter = Prompter(game, vocabulary, rivals_write)
+        self.prompter = Prompter(game, vocabulary, rivals_write, thinking_tokens > 0)
         if self.free:
-            self.automaton = Automaton(grammar.free_tables(vocabulary, free_tokens), [], lambda *_: {})
+            self.automaton = Automaton(grammar.free_tables(vocabulary, free_tokens, thinking_tokens), [], lambda *_: {})
         else:
-            tables = grammar.form_tables(game.form, vocabulary)
+            tables = grammar.form_tables(game.form, vocabulary, thinking_tokens)
             self.automaton = Automaton(tables, list(forms.choices(game.form)), game.legal)
 
     def check_fits(self, backbone: Backbone) -> None:

@@ -14,6 +14,7 @@ LONGEST_TOKEN = 24  # bytes; longer tokens are kept out of messages, to bound th
 # could be spelt with ordinary tokens. U+FFFD stands for a token that is only part of a character.
 BANNED_IN_MESSAGES = frozenset('"\\<[\ufffd')
 ANCHOR = "0"  # text to tokenise a piece after, since some tokenizers add a space at the very start
+THOUGHT_MARKS = [("<|channel>thought\n", "<channel|>"), ("<think>\n", "</think>\n\n")]  # Gemma 4, Qwen3
 
 Chat = list[dict[str, str]]
 
@@ -27,29 +28,28 @@ def clean_message(text: str) -> str:
     return "".join(char if fit_for_message(char) else " " for char in text).strip()
 
 
+def load_tokenizer(folder: Path) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        return AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+    except Exception as error:  # the tokenizers library raises plain Exception
+        raise UsageError(f"Cannot load a tokenizer from {folder}: {str(error).splitlines()[0]}") from None
+
+
 class Vocabulary:
-    def __init__(self, tokenizer: Any, size: int, stop_ids: Iterable[int] = ()) -> None:
+    def __init__(self, tokenizer: Any, size: int, stop_ids: Iterable[int] = (), media_ids: Iterable[int] = ()) -> None:
         """`size` is the number of rows in the model's head, which may exceed the tokenizer's."""
         if not tokenizer.chat_template:
             raise UsageError("This model has no chat template. Use an instruction-tuned model.")
         if len(tokenizer) > size:
             raise UsageError(f"The tokenizer has {len(tokenizer)} tokens, but the model only {size}.")
-        self.tokenizer, self.size = tokenizer, size
+        self.tokenizer, self.size, self.media_ids = tokenizer, size, [id_ for id_ in media_ids if id_ < size]
         self.stop_ids = [id_ for id_ in dict.fromkeys([tokenizer.eos_token_id, *stop_ids]) if id_ is not None]
         if not self.stop_ids:
             raise UsageError("This model names no end-of-text token. Set eos_token in its tokenizer.")
         self._anchor = self.encode(ANCHOR)
         self._pieces: dict[str, tuple[int, ...]] = {}
-
-    @classmethod
-    def load(cls, folder: Path, size: int, stop_ids: Iterable[int]) -> "Vocabulary":
-        from transformers import AutoTokenizer
-
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
-        except Exception as error:  # the tokenizers library raises plain Exception
-            raise UsageError(f"Cannot load a tokenizer from {folder}: {str(error).splitlines()[0]}") from None
-        return cls(tokenizer, size, stop_ids)
 
     def encode(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False)
@@ -71,11 +71,22 @@ class Vocabulary:
         text = self.tokenizer.decode([*self._anchor, *map(int, ids)], clean_up_tokenization_spaces=False)
         return text[len(ANCHOR) :]
 
-    def render(self, chat: Chat, reply_follows: bool = True) -> str:
-        return self.tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=reply_follows)
+    def render(self, chat: Chat, reply_follows: bool = True, thinking: bool = False) -> str:
+        options = {"add_generation_prompt": reply_follows, "enable_thinking": thinking}
+        return self.tokenizer.apply_chat_template(chat, tokenize=False, **options)
 
-    def chat_ids(self, chat: Chat) -> list[int]:
-        return self.tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
+    def chat_ids(self, chat: Chat, thinking: bool = False) -> list[int]:
+        options = {"add_generation_prompt": True, "enable_thinking": thinking}
+        return self.tokenizer.apply_chat_template(chat, return_dict=False, **options)
+
+    @cached_property
+    def thought_marks(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The ids with which the model opens its thinking, unless the template has, and closes it."""
+        for opening, closing in THOUGHT_MARKS:
+            if self.tokenizer.convert_ids_to_tokens(self.piece(closing)[0]) == closing.strip():
+                prompt = self.render([{"role": "user", "content": "Hello"}], thinking=True)
+                return () if prompt.endswith(opening) else self.piece(opening), self.piece(closing)
+        raise UsageError("This model has no thinking mode. Use Gemma 4 or Qwen3, or leave out --thinking-tokens.")
 
     @cached_property
     def end_of_turn(self) -> int:
@@ -87,7 +98,7 @@ class Vocabulary:
     @cached_property
     def texts(self) -> Sequence[str]:
         """Each ordinary token's text; empty for added tokens and for the head's spare rows."""
-        added = {*self.tokenizer.added_tokens_decoder, *self.tokenizer.all_special_ids, *self.stop_ids}
+        added = {*self.tokenizer.added_tokens_decoder, *self.tokenizer.all_special_ids, *self.stop_ids, *self.media_ids}
         rows = [[*self._anchor, id_] for id_ in range(len(self.tokenizer))]
         decoded = self.tokenizer.backend_tokenizer.decode_batch(rows, skip_special_tokens=False)
         texts = ["" if id_ in added else text[len(ANCHOR) :] for id_, text in enumerate(decoded)]

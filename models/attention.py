@@ -24,9 +24,9 @@ class Partial(NamedTuple):
     total: Float[Array, "... T H 1"]
 
 
-def rotate(x: Float[Array, "T heads d"], positions: Int[Array, "T"], theta: float) -> Array:
+def rotate(x: Float[Array, "T heads d"], positions: Int[Array, "T"], frequencies: Sequence[float]) -> Array:
     half = x.shape[-1] // 2
-    angles = positions[:, None, None] * (theta ** (-np.arange(half) / half)).astype(np.float32)
+    angles = positions[:, None, None] * np.array(frequencies, np.float32)
     cos, sin, first, second = jnp.cos(angles), jnp.sin(angles), x[..., :half], x[..., half:]
     return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
 

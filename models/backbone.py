@@ -1,92 +1,107 @@
 """A policy's two halves: frozen weights, and a trainable tree that is bound to them for each call."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from flax.traverse_util import unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from models.config import DecoderConfig, LoraConfig
+from models.config import DecoderConfig, LoraConfig, Numerics
 from models.decoder import Decoder
+from models.layers import Plan
 from models.sharding import sharding
 
 Adapter = dict[str, Array]
-"""LoRA factors by dotted path, such as `stacks.0.mlp.up_proj.lora_A`."""
+"""The trainable tree by dotted path: LoRA factors such as `stacks.0.mlp.up_proj.lora_A`, or else every weight."""
 
 
 class Parameter(NamedTuple):
     path: str
     shape: tuple[int, ...]
     axes: tuple[str, ...]
-    trainable: bool
+
+    @property
+    def stacked(self) -> bool:
+        return self.axes[0] == "layers"
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Backbone:
-    frozen: dict[str, Array]
+    frozen: dict[str, Any]
     config: DecoderConfig = field(metadata={"static": True})
-    lora: LoraConfig = field(metadata={"static": True})
+    lora: LoraConfig | None = field(metadata={"static": True})  # None trains every weight
     mesh: Mesh = field(metadata={"static": True})
+    numerics: Numerics = field(default=Numerics("float32"), metadata={"static": True})
 
     @property
     def replicated(self) -> NamedSharding:
         return NamedSharding(self.mesh, PartitionSpec())
 
+    @property
+    def trainable(self) -> list[Parameter]:
+        return factors(self.config, self.lora) if self.lora else weights(self.config)
+
     def bind(self, adapter: Adapter) -> Decoder:
-        graph, _ = _blueprint(self.config, self.lora)
+        compute = compute_type(self.numerics.dtype, self.mesh.devices.flat[0])
+        graph, _ = _blueprint(Plan(self.config, self.lora, compute, self.numerics.remat))
         flat = {
             tuple(int(part) if part.isdigit() else part for part in path.split(".")): value
             for path, value in (self.frozen | adapter).items()
         }
         return nnx.merge(graph, unflatten_dict(flat))
 
+    def place(self, value: Callable[[Parameter], Any]) -> Adapter:
+        """Make the trainable parameters one at a time, each straight on its devices."""
+        return {
+            parameter.path: jax.device_put(value(parameter), sharding(self.mesh, parameter.axes, parameter.shape))
+            for parameter in self.trainable
+        }
+
     def new_adapter(self, key: PRNGKeyArray) -> Adapter:
         """PEFT's start: A uniform within 1/sqrt(inputs) and B zero, so that the model is unchanged."""
 
-        def draw(parameter: Parameter) -> Array:
+        def draw(parameter: Parameter) -> np.ndarray:
             if parameter.path.endswith("lora_B"):
-                return jnp.zeros(parameter.shape)
+                return np.zeros(parameter.shape, np.float32)
             bound = parameter.shape[-1] ** -0.5
-            return jnp.asarray(generator.uniform(-bound, bound, parameter.shape), jnp.float32)
+            return generator.uniform(-bound, bound, parameter.shape).astype(np.float32)
 
         generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        return place(self.config, self.lora, self.mesh, draw, trainable=True)
+        return self.place(draw)
 
 
-def parameters(config: DecoderConfig, lora: LoraConfig, trainable: bool) -> Iterator[Parameter]:
-    return (parameter for parameter in _blueprint(config, lora)[1] if parameter.trainable == trainable)
+def compute_type(dtype: str, device: Any) -> str:
+    """NVIDIA cards before Ampere lack bfloat16, and float16 overflows in Gemma. They store one and use float32."""
+    too_old = device.platform == "gpu" and float(device.compute_capability) < 8
+    return "float32" if too_old else dtype
 
 
-def place(
-    config: DecoderConfig, lora: LoraConfig, mesh: Mesh, value: Callable[[Parameter], Any], trainable: bool
-) -> dict[str, Array]:
-    """Make the frozen or the trainable parameters one at a time, each straight on its devices."""
-    return {
-        parameter.path: jax.device_put(value(parameter), sharding(mesh, parameter.axes, parameter.shape))
-        for parameter in parameters(config, lora, trainable)
-    }
+def weights(config: DecoderConfig) -> list[Parameter]:
+    return _blueprint(Plan(config, None, "float32", False))[1]
 
 
-def file_names(config: DecoderConfig, path: str) -> list[str]:
-    """A parameter's tensors in a Hugging Face file: one, or one per layer of its stack."""
+def factors(config: DecoderConfig, lora: LoraConfig) -> list[Parameter]:
+    return [parameter for parameter in _blueprint(Plan(config, lora, "float32", False))[1] if "rank" in parameter.axes]
+
+
+def module_names(config: DecoderConfig, path: str) -> list[str]:
+    """A parameter's names within transformers' text model: one, or one per layer of its stack."""
     head, *rest = path.split(".")
     if head == "stacks":
-        return [f"model.layers.{layer}.{'.'.join(rest[1:])}" for layer in config.stacks[int(rest[0])]]
-    return [path if head == "lm_head" else f"model.{path}"]
+        return [f"layers.{layer}.{'.'.join(rest[1:])}" for layer in config.stacks[int(rest[0])]]
+    return [path]
 
 
 @cache
-def _blueprint(config: DecoderConfig, lora: LoraConfig) -> tuple[Any, list[Parameter]]:
-    graph, state = nnx.split(nnx.eval_shape(lambda: Decoder(config, lora)))
+def _blueprint(plan: Plan) -> tuple[Any, list[Parameter]]:
+    graph, state = nnx.split(nnx.eval_shape(lambda: Decoder(plan)))
     return graph, [
-        Parameter(".".join(map(str, path)), leaf.shape, leaf.axes, isinstance(leaf, nnx.LoRAParam))
-        for path, leaf in nnx.to_flat_state(state)
+        Parameter(".".join(map(str, path)), leaf.shape, leaf.axes) for path, leaf in nnx.to_flat_state(state)
     ]

@@ -1,10 +1,7 @@
-"""The decoder's shape, read from a Hugging Face `config.json`."""
+"""The decoder's shape, its adapter and its number types. Every difference between model families is a field here."""
 
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
-
-from models import ModelError
 
 
 @dataclass(frozen=True)
@@ -13,19 +10,36 @@ class LayerConfig:
     kv_heads: int
     head_size: int
     mlp_width: int
-    rope_theta: float
+    frequencies: tuple[float, ...]  # radians per position, for each pair of a head's dimensions
+    query_scale: float
     window: int | None = None  # a token sees keys fewer than this many positions back
     kv_source: int | None = None  # the earlier layer whose keys and values this one reads
 
 
 @dataclass(frozen=True)
+class Family:
+    activation: str = "silu"
+    norm_offset: float = 0.0  # a norm multiplies by this plus its weight
+    head_norms: bool = False  # on queries and keys
+    value_norm: bool = False  # without a weight
+    output_norms: bool = False  # after attention and after the MLP, as well as before
+    scaled_embeddings: bool = False
+    layer_scalar: bool = False
+
+
+@dataclass(frozen=True)
 class DecoderConfig:
+    family: Family
     vocab_size: int
     width: int
     layers: tuple[LayerConfig, ...]
     norm_eps: float
     tied_head: bool
     context: int
+    layer_input_width: int = 0  # of the extra embedding that each layer is given
+    logit_cap: float | None = None
+    multimodal: bool = False  # whether transformers keeps the text model under `language_model`
+    media_tokens: tuple[int, ...] = ()  # placeholders for images, sound and video
 
     @property
     def stacks(self) -> list[range]:
@@ -39,34 +53,15 @@ class LoraConfig:
     rank: int = 16
     alpha: float = 32.0
 
+    @property
+    def scale(self) -> float:
+        return self.alpha / self.rank
 
-def from_hugging_face(raw: dict[str, Any]) -> DecoderConfig:
-    if raw.get("model_type") != "llama":
-        raise ModelError(f"The architecture {raw.get('model_type')!r} is not supported. Use a Llama model.")
-    rope = raw.get("rope_scaling") or raw.get("rope_parameters") or {}
-    unsupported = {
-        "rope_scaling": rope.get("rope_type", rope.get("type", "default")) != "default",
-        "hidden_act": raw.get("hidden_act", "silu") != "silu",
-        **{key: raw.get(key) for key in ("attention_bias", "mlp_bias", "quantization_config")},
-    }
-    if found := [key for key, used in unsupported.items() if used]:
-        raise ModelError(f"This model's {' and '.join(found)} is not supported. Use a plain Llama model.")
-    try:
-        heads = raw["num_attention_heads"]
-        layer = LayerConfig(
-            heads=heads,
-            kv_heads=raw.get("num_key_value_heads") or heads,
-            head_size=raw.get("head_dim") or raw["hidden_size"] // heads,
-            mlp_width=raw["intermediate_size"],
-            rope_theta=float(rope.get("rope_theta", raw.get("rope_theta", 10_000))),
-        )
-        return DecoderConfig(
-            vocab_size=raw["vocab_size"],
-            width=raw["hidden_size"],
-            layers=(layer,) * raw["num_hidden_layers"],
-            norm_eps=raw.get("rms_norm_eps", 1e-6),
-            tied_head=raw.get("tie_word_embeddings", False),
-            context=raw.get("max_position_embeddings", 2048),
-        )
-    except KeyError as error:
-        raise ModelError(f"The model's config.json lacks {error}. Save or download the model again.") from None
+
+@dataclass(frozen=True)
+class Numerics:
+    """The residual stream, norms, attention, trained weights and the loss are float32 whatever is set here."""
+
+    dtype: str = "auto"  # of the frozen weights and the products with them: float32 or bfloat16
+    quantize: str = "none"  # the layers' frozen projections: none, int8 or nf4
+    remat: bool = False  # redo each layer in the backward pass, and so keep only its input

@@ -1,120 +1,43 @@
-"""The decoder. Attribute names and weight layouts are those of Hugging Face files.
+"""The one decoder.
 
 It works on a flat list of tokens and leaves to its caller which token sees which: the sampler and the
 update lay out their keys and values differently, over the same layers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from models.attention import KeysValues, rotate
-from models.config import DecoderConfig, LayerConfig, LoraConfig
-
-Attend = Callable[[Array, KeysValues, Any, int | None], Array]
-"""(queries [T, H, d], these tokens' keys and values [T, K, d], one layer's past, window) -> [T, H, d]."""
-
-
-def _zeros(kind: type[nnx.Variable] = nnx.Param, /, **axes: int) -> Any:
-    """A parameter that knows its logical axes; `models.sharding` maps them to a mesh."""
-    return kind(jnp.zeros(tuple(axes.values())), axes=tuple(axes))
-
-
-def _project(x: Array, weight: Array) -> Array:
-    """x @ weight.T. An explicit transpose would be saved, layer by layer, for the backward pass."""
-    return jax.lax.dot_general(x, weight, (((x.ndim - 1,), (1,)), ((), ())))
-
-
-class Linear(nnx.Module):
-    def __init__(self, depth: int, lora: LoraConfig, **axes: int) -> None:
-        (outputs, rows), (inputs, columns) = axes.items()
-        self.weight = _zeros(layers=depth, **axes)
-        self.lora_A = _zeros(nnx.LoRAParam, layers=depth, rank=lora.rank, **{inputs: columns})
-        self.lora_B = _zeros(nnx.LoRAParam, layers=depth, **{outputs: rows}, rank=lora.rank)
-        self.scale = lora.alpha / lora.rank
-
-    def __call__(self, x: Array) -> Array:
-        return _project(x, self.weight[...]) + _project(_project(x, self.lora_A[...]) * self.scale, self.lora_B[...])
-
-
-class Norm(nnx.Module):
-    def __init__(self, eps: float, **axes: int) -> None:
-        self.weight = _zeros(**axes)
-        self.eps = eps
-
-    def __call__(self, x: Array) -> Array:
-        return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + self.eps) * self.weight[...]
+from models.attention import KeysValues
+from models.layers import Attend, Linear, Norm, Plan, Stack, project, zeros
 
 
 class Table(nnx.Module):
-    def __init__(self, config: DecoderConfig) -> None:
-        self.weight = _zeros(vocab=config.vocab_size, embed=config.width)
+    def __init__(self, **axes: int) -> None:
+        self.weight = zeros(**axes)
 
-
-class Attention(nnx.Module):
-    def __init__(self, depth: int, width: int, layer: LayerConfig, lora: LoraConfig) -> None:
-        self.layer = layer
-        self.q_proj = Linear(depth, lora, heads=layer.heads * layer.head_size, embed=width)
-        self.o_proj = Linear(depth, lora, embed=width, heads=layer.heads * layer.head_size)
-        if layer.kv_source is None:
-            self.k_proj = Linear(depth, lora, kv_heads=layer.kv_heads * layer.head_size, embed=width)
-            self.v_proj = Linear(depth, lora, kv_heads=layer.kv_heads * layer.head_size, embed=width)
-
-    def __call__(
-        self, x: Array, positions: Array, attend: Attend, past: Any, new: KeysValues | None
-    ) -> tuple[Array, KeysValues]:
-        layer, by_head = self.layer, (len(x), -1, self.layer.head_size)
-        queries = rotate(self.q_proj(x).reshape(by_head), positions, layer.rope_theta)
-        if new is None:
-            keys = rotate(self.k_proj(x).reshape(by_head), positions, layer.rope_theta)
-            new = KeysValues(keys, self.v_proj(x).reshape(by_head))
-        with jax.named_scope("attention"):
-            mixed = attend(queries * layer.head_size**-0.5, new, past, layer.window)
-        return self.o_proj(mixed.reshape(len(x), -1)), new
-
-
-class Mlp(nnx.Module):
-    def __init__(self, depth: int, width: int, layer: LayerConfig, lora: LoraConfig) -> None:
-        self.gate_proj = Linear(depth, lora, mlp=layer.mlp_width, embed=width)
-        self.up_proj = Linear(depth, lora, mlp=layer.mlp_width, embed=width)
-        self.down_proj = Linear(depth, lora, embed=width, mlp=layer.mlp_width)
-
-    def __call__(self, x: Array) -> Array:
-        with jax.named_scope("mlp"):
-            return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
-
-
-class Stack(nnx.Module):
-    """A run of equal layers, with a leading layer axis on every weight. Call it one slice at a time."""
-
-    def __init__(self, config: DecoderConfig, layers: range, lora: LoraConfig) -> None:
-        depth, layer = len(layers), config.layers[layers[0]]
-        self.input_layernorm = Norm(config.norm_eps, layers=depth, embed=config.width)
-        self.self_attn = Attention(depth, config.width, layer, lora)
-        self.post_attention_layernorm = Norm(config.norm_eps, layers=depth, embed=config.width)
-        self.mlp = Mlp(depth, config.width, layer, lora)
-
-    def __call__(
-        self, x: Array, positions: Array, attend: Attend, past: Any, new: KeysValues | None
-    ) -> tuple[Array, KeysValues]:
-        mixed, new = self.self_attn(self.input_layernorm(x), positions, attend, past, new)
-        x += mixed
-        return x + self.mlp(self.post_attention_layernorm(x)), new
+    def rows(self, tokens: Array) -> Array:
+        return self.weight[...][tokens].astype(jnp.float32)
 
 
 class Decoder(nnx.Module):
-    def __init__(self, config: DecoderConfig, lora: LoraConfig) -> None:
-        self.config = config
-        self.embed_tokens = Table(config)
-        self.stacks = nnx.List([Stack(config, layers, lora) for layers in config.stacks])
-        self.norm = Norm(config.norm_eps, embed=config.width)
+    def __init__(self, plan: Plan) -> None:
+        self.config, self.compute, self.remat = (config := plan.config), plan.compute, plan.remat
+        self.embed_tokens = Table(vocab=config.vocab_size, embed=config.width)
+        self.stacks = nnx.List([Stack(plan, layers) for layers in config.stacks])
+        self.norm = Norm(plan, embed=config.width)
         if not config.tied_head:
-            self.lm_head = Table(config)
+            self.lm_head = Table(vocab=config.vocab_size, embed=config.width)
+        if extra := config.layer_input_width * len(config.layers):
+            self.embed_tokens_per_layer = Table(vocab=config.vocab_size, embed=extra)
+            self.per_layer_model_projection = Linear(plan, adapted=False, mlp=extra, embed=config.width)
+            self.per_layer_projection_norm = Norm(plan, small=config.layer_input_width)
 
     def __call__(
         self, tokens: Int[Array, "T"], positions: Int[Array, "T"], attend: Attend, past: Sequence[Any]
@@ -125,18 +48,37 @@ class Decoder(nnx.Module):
         values have None there, and in the result.
         """
 
-        def run(borrowed: Any, x: Array, sliced: tuple[Any, Any]) -> tuple[Array, KeysValues | None]:
-            layer, own_past = sliced
-            x, new = layer(x, positions, attend, *(borrowed or (own_past, None)))
+        def run(borrowed: Any, x: Array, sliced: tuple[Any, Any, Any]) -> tuple[Array, KeysValues | None]:
+            layer, extra, own_past = sliced
+            x, new = layer(x, extra, positions, attend, *(borrowed or (own_past, None)))
             return x, None if borrowed else new
 
-        x = self.embed_tokens.weight[...][tokens]
+        x = self.embed_tokens.rows(tokens)
+        if self.config.family.scaled_embeddings:
+            x *= self._root(self.config.width)
+        extras = self._layer_inputs(tokens, x)
+        step = jax.checkpoint(run, prevent_cse=False) if self.remat else run
         written: list[KeysValues | None] = []
-        for stack, stack_past in zip(self.stacks, past, strict=True):
+        for stack, extra, stack_past in zip(self.stacks, extras, past, strict=True):
             borrowed = self._borrow(stack.self_attn.layer.kv_source, past, written)
-            x, new = jax.lax.scan(partial(run, borrowed), x, (stack, stack_past))
+            x, new = jax.lax.scan(partial(step, borrowed), x, (stack, extra, stack_past))
             written.append(new)
         return self.norm(x), written
+
+    def _root(self, size: int) -> float:
+        """An embedding's scale. Gemma was trained with it rounded to the type of the weights."""
+        return float(np.array(size**0.5, jnp.dtype(self.compute)))
+
+    def _layer_inputs(self, tokens: Array, embedded: Array) -> Sequence[Array | None]:
+        """Per stack, [layers, T, width]: the extra embedding that Gemma 4 gives each layer."""
+        config, width = self.config, self.config.layer_input_width
+        if not width:
+            return [None] * len(config.stacks)
+        by_layer = len(tokens), len(config.layers), width
+        projected = self.per_layer_model_projection(embedded).reshape(by_layer) * config.width**-0.5
+        own = self.embed_tokens_per_layer.rows(tokens).reshape(by_layer) * self._root(width)
+        both = ((self.per_layer_projection_norm(projected) + own) * 2**-0.5).swapaxes(0, 1)
+        return jnp.split(both, [layers.start for layers in config.stacks[1:]])
 
     def _borrow(self, source: int | None, past: Sequence[Any], written: Sequence[Any]) -> Any:
         for index, layers in enumerate(self.config.stacks):
@@ -146,11 +88,16 @@ class Decoder(nnx.Module):
         return None
 
     def logits(self, hidden: Float[Array, "... D"]) -> Float[Array, "... V"]:
-        return _project(hidden, self._head())
+        return self._cap(project(hidden, self._head().weight[...], self.compute, result="float32"))
 
     def option_logits(self, hidden: Float[Array, "... D"], options: Int[Array, "... E"]) -> Array:
-        """The logits of a few tokens per position, without touching the rest of the vocabulary."""
-        return (self._head()[options] * hidden[..., None, :]).sum(-1)
+        """The logits of a few tokens per position, rounded as `logits` are, without the rest of the vocabulary."""
+        rows, hidden = (x.astype(self.compute).astype(jnp.float32) for x in (self._head().rows(options), hidden))
+        return self._cap((rows * hidden[..., None, :]).sum(-1))
 
-    def _head(self) -> Float[Array, "V D"]:
-        return (self.embed_tokens if self.config.tied_head else self.lm_head).weight[...]
+    def _head(self) -> Table:
+        return self.embed_tokens if self.config.tied_head else self.lm_head
+
+    def _cap(self, logits: Array) -> Array:
+        cap = self.config.logit_cap
+        return cap * jnp.tanh(logits / cap) if cap else logits

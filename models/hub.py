@@ -1,21 +1,13 @@
-"""Finding a Hugging Face model, and reading its safetensors without torch."""
+"""Fetching models from Hugging Face, and uploading to it."""
 
-import hashlib
-import json
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from jax.sharding import Mesh
-from safetensors import SafetensorError, safe_open
 
 from models import ModelError
-from models.backbone import Backbone, Parameter, file_names, place
-from models.config import DecoderConfig, LoraConfig, from_hugging_face
-from models.sharding import one_device
+from models.families import from_hugging_face
+from models.sources import CONFIG, read_json, weight_files
 
 MODEL_FILES = ["*.json", "model*.safetensors", "*.model", "*.jinja"]
+LOG_IN = "log in with `hf auth login` or HF_TOKEN"
 
 
 def locate(model: str) -> Path:
@@ -27,11 +19,11 @@ def locate(model: str) -> Path:
     import huggingface_hub as hub
 
     try:
-        config = hub.try_to_load_from_cache(model, "config.json")
+        config = hub.try_to_load_from_cache(model, CONFIG)
         if not isinstance(config, str):
-            config = hub.hf_hub_download(model, "config.json")
+            config = hub.hf_hub_download(model, CONFIG)
         folder = Path(config).parent
-        read_config(folder)  # refuse an unsupported model before its weights are fetched
+        from_hugging_face(read_json(folder / CONFIG))  # refuse an unsupported model before its weights are fetched
         if _is_whole(folder):
             return folder
         return Path(hub.snapshot_download(model, allow_patterns=MODEL_FILES))
@@ -40,68 +32,40 @@ def locate(model: str) -> Path:
     except Exception as error:  # the hub's and its HTTP client's errors share no narrower base
         raise ModelError(
             f"There is no folder {model!r}, and no such model came from Hugging Face ({type(error).__name__}).\n"
-            "Check the name, your access to the model, and the network."
+            f"Check the name and the network. If it is gated, accept its terms and {LOG_IN}. Or give a folder that "
+            "holds it."
         ) from None
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def writable_files(repository: str) -> list[str]:
+    """The files of a repository that we may write to. One that does not exist is created, as a private one."""
+    import huggingface_hub as hub
+
+    if repository.count("/") != 1:
+        raise ModelError(f"The hub id {repository!r} should look like OWNER/NAME.")
     try:
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise ModelError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
-    if not isinstance(content, dict):
-        raise ModelError(f"{path} should hold a JSON object.")
-    return content
+        hub.create_repo(repository, private=True, exist_ok=True)
+        hub.auth_check(repository, write=True)
+        return hub.list_repo_files(repository)
+    except Exception as error:
+        raise ModelError(
+            f"Cannot write to {repository} on Hugging Face ({type(error).__name__}).\n"
+            f"Check the name and the network, and {LOG_IN}, using a token that may write."
+        ) from None
 
 
-def read_config(folder: Path) -> DecoderConfig:
-    return from_hugging_face(read_json(folder / "config.json"))
-
-
-def read_stop_ids(folder: Path) -> list[int]:
-    """Every end-of-reply token that the model's configuration files name."""
-    stops: list[int] = []
-    for name in ("generation_config.json", "config.json"):
-        ids = read_json(folder / name).get("eos_token_id") if (folder / name).exists() else None
-        stops += [ids] if isinstance(ids, int) else ids or []
-    return stops
-
-
-def load(folder: Path, lora: LoraConfig, mesh: Mesh | None = None) -> tuple[Backbone, str]:
-    """The weights in float32, and their fingerprint, which does not depend on how files are sharded."""
-    config, mesh, digest = read_config(folder), mesh or one_device(), hashlib.sha256()
-
-    def tensor(name: str, shape: tuple[int, ...]) -> np.ndarray:
-        if name not in holders:
-            raise ModelError(f"The safetensors files in {folder} lack {name}. Save or download the model again.")
-        value = holders[name].get_tensor(name).astype(np.float32)
-        if value.shape != shape:
-            raise ModelError(f"{name} has shape {value.shape}, but {folder}/config.json implies {shape}.")
-        digest.update(value.data)
-        return value
-
-    def read(parameter: Parameter) -> np.ndarray:
-        names = file_names(config, parameter.path)
-        if parameter.axes[0] == "layers":
-            return np.stack([tensor(name, parameter.shape[1:]) for name in names])
-        return tensor(names[0], parameter.shape)
+def upload(folder: Path, repository: str, message: str) -> None:
+    import huggingface_hub as hub
 
     try:
-        with ExitStack() as stack:
-            files = [stack.enter_context(safe_open(path, "numpy")) for path in _weight_files(folder)]
-            holders = {name: file for file in files for name in file.keys()}  # noqa: SIM118 (not a dict)
-            frozen = place(config, lora, mesh, read, trainable=False)
-    except (SafetensorError, OSError) as error:
-        raise ModelError(f"Cannot read the weights in {folder} ({error}). Download them again.") from None
-    return Backbone(frozen, config, lora, mesh), digest.hexdigest()[:16]
-
-
-def _weight_files(folder: Path) -> list[Path]:
-    index = folder / "model.safetensors.index.json"
-    names = set(read_json(index).get("weight_map", {}).values()) if index.exists() else {"model.safetensors"}
-    return [folder / name for name in sorted(names)]
+        hub.upload_folder(repo_id=repository, folder_path=folder, commit_message=message)
+    except Exception as error:
+        raise ModelError(
+            f"The upload to {repository} failed ({type(error).__name__}).\n"
+            f"The files are intact in {folder}; `hf upload` can send them."
+        ) from None
 
 
 def _is_whole(folder: Path) -> bool:
     tokenizer = [folder / "tokenizer.json", folder / "tokenizer_config.json"]
-    return all(path.exists() for path in _weight_files(folder) + tokenizer)
+    return all(path.exists() for path in weight_files(folder) + tokenizer)

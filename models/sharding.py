@@ -10,6 +10,7 @@ MESH_AXES = ("data", "fsdp", "tensor")
 RULES = {
     "layers": None,
     "rank": None,
+    "small": None,
     "embed": "fsdp",
     "heads": "tensor",
     "kv_heads": "tensor",

@@ -36,13 +36,17 @@ def reply_logits(backbone, adapter, tree):
 
 def allowed(samples, writable):
     """[R, L, V]: the tokens that each position was drawn from."""
-    listed = (samples.options.tokens[..., None] == jnp.arange(len(writable))).any(-2)
-    return listed | (samples.options.open[..., None] & writable) | ~samples.live[..., None]
+    listed = (samples.options.tokens[..., None] == jnp.arange(writable.shape[-1])).any(-2)
+    return (
+        listed
+        | (samples.options.open[..., None] & jnp.asarray(writable)[samples.options.mask])
+        | ~samples.live[..., None]
+    )
 
 
 def explored(samples, writable):
     """[R, L, V]: the tokens that exploration spreads over."""
-    hinted = (samples.options.hints[..., None] == jnp.arange(len(writable))).any(-2)
+    hinted = (samples.options.hints[..., None] == jnp.arange(writable.shape[-1])).any(-2)
     return jnp.where(samples.options.open[..., None], hinted, allowed(samples, writable)) & samples.live[..., None]
 
 

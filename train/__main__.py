@@ -22,6 +22,7 @@ def _parser() -> cli.Parser:
     add("--out", type=Path, metavar="DIR", help="the run folder (default: runs/RECIPE)")
     add("--dry-run", action="store_true", help="print the resolved recipe and stop, without loading the model")
     add("--stop-after", type=cli.ranged(int, 1), metavar="STEP", help="save and stop there, to resume later")
+    add("--hub-model-id", metavar="OWNER/NAME", help="upload each best checkpoint; a new repository is private")
     parser.add_platform()
     group = parser.add_argument_group("recipe keys (--dry-run shows their values)")
     for name, field in (recipes.keys(Recipe) | recipes.keys(Stage)).items():
@@ -48,18 +49,17 @@ def _train() -> None:
     game = flags.get("game", DEFAULT_RECIPE)
     name = args.recipe or (game if game in recipes.built_in() else DEFAULT_RECIPE)
     recipe = recipes.load(name, flags)
-    if Path(recipe.model).is_dir():  # so that the run opens from any folder
-        recipe = dataclasses.replace(recipe, model=str(Path(recipe.model).resolve()))
+    device = platforms.start(args.platform)
+    recipe = recipes.settled(recipe, device.platform)
     out = args.out or Path("runs") / Path(name).stem
     if args.out or not args.dry_run:
         folder.check(out, recipe)
-    device = platforms.start(args.platform)
     from train import loop, setup
 
     if args.dry_run:
         setup.arena(recipe.stages[0])
         print(recipe.to_toml(), end="")
-    elif loop.train(recipe, out, device, args.stop_after):
+    elif loop.train(recipe, out, device.device_kind, args.stop_after, args.hub_model_id):
         _conclude(recipe, out)
     else:
         cli.log("Stopped early. Run the command again, without --stop-after, to go on.")
@@ -77,7 +77,7 @@ def _conclude(recipe: Recipe, out: Path) -> None:
     python = Path(sys.executable)
     python = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python
     command = [str(python), "-m", "train.export", str(out), "--out", str(Path("exports") / out.absolute().name)]
-    print(cli.printable(f"To export the adapter:\n  {shlex.join(command)}"))
+    print(cli.printable(f"To export it:\n  {shlex.join(command)}"))
 
 
 def main() -> None:

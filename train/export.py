@@ -1,56 +1,41 @@
-"""Export a run's checkpoint as a PEFT adapter, with its tokenizer, system prompt and reply schema."""
+"""Export a run's checkpoint for transformers, PEFT and vLLM, with its tokenizer, prompt, schema and model card."""
 
-import json
-import tempfile
 from pathlib import Path
 
 from jaxrl_games import cli, files, platforms
-from jaxrl_games.errors import UsageError
-
-SYSTEM_PROMPT, SCHEMA = "system_prompt.txt", "reply_schema.json"
 
 
-def export(run: str, out: Path) -> int | None:
-    """Write the files aside, read the adapter back, and only then move them into place. Returns the step."""
-    import numpy as np
-
-    from jaxrl_games import games
-    from jaxrl_games.policies import ModelPolicy, load_policy, read_card
-    from models import peft
-
-    if (card := read_card(run)) is None:
-        raise UsageError(f"{run} is not a run folder. Give the folder that `python -m train --out` wrote.")
-    policy = load_policy(run)
-    assert isinstance(policy, ModelPolicy)
-    game = games.configure(card.game, card.game_options, card.system_prompt)
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
-            staged = Path(scratch)
-            peft.write(staged, policy.backbone, policy.adapter, card.base_model)
-            policy.vocabulary.tokenizer.save_pretrained(staged)
-            card.write(staged)
-            (staged / SYSTEM_PROMPT).write_text(game.system_prompt, encoding="utf-8")
-            (staged / SCHEMA).write_text(json.dumps(game.schema, indent=2) + "\n")
-            reread = peft.read(staged, policy.backbone)
-            if not all(np.array_equal(reread[path], factor) for path, factor in policy.adapter.items()):
-                raise RuntimeError("The exported adapter does not read back as it was written.")
-            for file in sorted(staged.iterdir(), key=lambda file: file.name == peft.CONFIG):  # it loads once whole
-                file.rename(out / file.name)
-    except OSError as error:
-        raise UsageError(f"Cannot write to {out}: {error.strerror}. Give another --out.") from None
-    return policy.step
+def _parser() -> cli.Parser:
+    parser = cli.Parser("python -m train.export", __doc__)
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder, or RUN@best|latest|STEP (default: best)")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    add("--merged", action="store_true", help="a standalone model in place of a PEFT adapter")
+    add("--dtype", choices=["float32", "bfloat16"], help="of merged weights (default: the base's, or float32 if full)")
+    add("--episodes", type=cli.ranged(int, 0), default=8, metavar="N", help="games for the card's results (default: 8)")
+    add("--hub-model-id", metavar="OWNER/NAME", help="upload there too; a new repository is private")
+    parser.add_platform()
+    return parser
 
 
 def _export() -> None:
-    parser = cli.Parser("python -m train.export", __doc__)
-    parser.add_argument("run", metavar="RUN", help="a run folder, or RUN@best|latest|STEP (default: best)")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
-    args = parser.parse_args()
+    args = _parser().parse_args()
     files.check_new(args.out, "--out")
-    platforms.start("cpu")
-    step = export(args.run, args.out)
-    print(cli.printable(f"Exported step {step} of {args.run} to {args.out}."))
+    platforms.start(args.platform)
+    from models import hub
+    from train import exporting
+
+    done = exporting.export(args.run, args.out, args.merged, args.dtype, args.episodes, args.hub_model_id)
+    kind = "a standalone model" if done.merged else "a PEFT adapter"
+    print(cli.printable(f"Exported step {done.step} of {args.run} to {args.out}, as {kind}.\n{done.drift}"))
+    if done.drift.notable:
+        cure = (
+            "Export with --dtype float32, or as an adapter." if done.card.quantize == "none" else "Evaluate it first."
+        )
+        cli.log(f"warning: that difference is large beside what was learnt. {cure}")
+    if args.hub_model_id:
+        hub.upload(args.out, args.hub_model_id, f"Step {done.step} of {done.card.game}")
+        print(cli.printable(f"Uploaded to {args.hub_model_id}."))
 
 
 def main() -> None:

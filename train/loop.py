@@ -10,11 +10,10 @@ import jax
 
 from jaxrl_games import cli, runs, terminal
 from jaxrl_games.errors import UsageError
-from jaxrl_games.policies import ModelPolicy, load_model, load_trained_base
 from jaxrl_games.rollouts import Batch
-from jaxrl_games.runs import Checkpoints, PolicyCard
-from models.config import LoraConfig
-from train import folder, setup
+from jaxrl_games.runs import Checkpoints
+from models import hub
+from train import exporting, folder, setup, start, uploads
 from train.recipe import Recipe
 from train.step import Learner
 
@@ -26,25 +25,27 @@ class Diverged(UsageError):
     """The gradient keeps coming out as NaN or infinite."""
 
 
-def train(recipe: Recipe, out: Path, device: str, stop_after: int | None = None) -> bool:
+def train(recipe: Recipe, out: Path, device: str, stop_after: int | None = None, hub_id: str | None = None) -> bool:
     """Start or resume the run in `out`. Returns whether it is complete."""
     (stage,) = recipe.stages
     setup.arena(stage)
     resuming = (out / runs.POLICY).exists()
-    if resuming:
-        base = load_trained_base(out, PolicyCard.read(out))
-    else:
-        base = load_model(recipe.model, LoraConfig(recipe.lora_rank, recipe.lora_alpha))
-    learner = setup.learner(stage, base, recipe.seed)
+    if hub_id:
+        hub.writable_files(hub_id)  # before the model is loaded
+    policy = start.resume(out, recipe) if resuming else start.begin(recipe)
+    if hub_id:
+        exporting.check_repository(hub_id, merge=not (policy.backbone.lora and policy.source.folder))
+    learner = setup.learner(stage, policy, recipe.seed)
     with folder.claim(out, recipe, device):
         if not resuming:
-            base.vocabulary.tokenizer.save_pretrained(out / runs.TOKENIZER)
-            _card(recipe, base, learner).write(out)
+            start.record(out, recipe, policy, learner.rollouts.speaker.game.system_prompt)
         cli.log(f"Training {recipe.model} at {stage.game} on {device}, in {out}.")
-        return run_steps(learner, out, min(stop_after or stage.steps, stage.steps)) == stage.steps
+        if stage.beta and policy.name != policy.source.name:
+            cli.log(f"The KL reference is the start of this run, not {policy.source.name}.")
+        return run_steps(learner, out, min(stop_after or stage.steps, stage.steps), hub_id) == stage.steps
 
 
-def run_steps(learner: Learner, out: Path, last: int) -> int:
+def run_steps(learner: Learner, out: Path, last: int, hub_id: str | None = None) -> int:
     """Train from the latest checkpoint up to step `last`, and return the step reached."""
     stage, checkpoints = learner.stage, Checkpoints(out, writable=True)
     adapter, progress = learner.begin()
@@ -79,6 +80,8 @@ def run_steps(learner: Learner, out: Path, last: int) -> int:
                 folder.append(out / folder.SAMPLES, _samples(learner, batch, step))
             if due or step == last:
                 checkpoints.save(step, row.get("validation_reward"), adapter=adapter, training=progress)
+                if hub_id and checkpoints.find("best") == step:
+                    uploads.upload(out, hub_id, step)
             if int(progress.flat_in_a_row) == FLAT_STEPS:
                 cli.log(
                     f"warning: for {FLAT_STEPS} steps nearly every group's rewards were equal, so nothing is being "
@@ -88,22 +91,6 @@ def run_steps(learner: Learner, out: Path, last: int) -> int:
             kl = f"KL {metrics['kl']:.3f}  " if stage.beta else ""
             advance(1, f"reward {metrics['reward']:.2f}  {kl}{speed:.1f} decisions/s")
     return max(done, last)
-
-
-def _card(recipe: Recipe, base: ModelPolicy, learner: Learner) -> PolicyCard:
-    stage = learner.stage
-    return PolicyCard(
-        base_model=recipe.model,
-        fingerprint=base.fingerprint,
-        lora_rank=recipe.lora_rank,
-        lora_alpha=recipe.lora_alpha,
-        game=stage.game,
-        game_options=stage.game_options,
-        system_prompt=learner.rollouts.speaker.game.system_prompt,
-        custom_prompt=bool(stage.system_prompt),
-        decoding=stage.decoding,
-        free_tokens=stage.free_tokens,
-    )
 
 
 def _samples(learner: Learner, batch: Batch, step: int) -> Iterator[dict[str, Any]]:

@@ -72,7 +72,7 @@ class Objective:
         # The two extra terms are sums per reply; this puts them on the scale of the chosen reduction.
         scale = targets.weights.sum() * replies / tokens
 
-        def loss(hidden: Array, tree: Tree, samples: Samples, targets: Targets) -> tuple[Array, dict[str, Array]]:
+        def loss(adapter: Adapter, hidden: Array, tree: Tree, samples: Samples, targets: Targets) -> tuple[Array, Any]:
             scores = self._score(backbone, adapter, tree, hidden, samples, targets.taught)
             each = losses.token_losses(
                 scores.logprob, samples.logprobs, targets.reference, targets.advantages,
@@ -90,13 +90,13 @@ class Objective:
             rules, size = len(tree.rules), stage.micro_batch_tokens
             if sampled is None:
                 store = prefix_tree.forward(backbone, adapter, tree, store, size, rules * (index > 0))
-            to_hidden, metrics = jax.grad(loss, has_aux=True)(store.hidden, tree, samples, targets)
+            (to_head, to_hidden), metrics = jax.grad(loss, (0, 1), True)(adapter, store.hidden, tree, samples, targets)
             # The rules' cotangents build up over the waves, and only the last wave pulls them back.
             in_rules = jnp.arange(tree.slots)[:, None, None, None] < rules * (index > 0)
             cotangents = Store(to_hidden, jax.tree.map(lambda x: jnp.where(in_rules, x, 0), cotangents.kv))
             skip = rules * (index < count - 1)
             gradient, cotangents = prefix_tree.backward(backbone, adapter, tree, store, cotangents, size, skip)
-            return (jax.tree.map(jnp.add, total, gradient), store, cotangents), metrics
+            return (jax.tree.map(lambda a, b, c: a + b + c, total, gradient, to_head), store, cotangents), metrics
 
         empty = _empty_store(backbone, batch)
         start = jax.tree.map(jnp.zeros_like, adapter), empty if sampled is None else sampled, empty

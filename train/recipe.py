@@ -15,6 +15,7 @@ from jaxrl_games import cli, files
 from jaxrl_games.errors import UsageError
 
 BUILT_IN = Path(__file__).parent / "recipes"
+CPU_MODEL, ACCELERATOR_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/gemma-4-E2B-it"
 SMALLEST = 1e-12  # the lower limit of keys that must be positive
 
 
@@ -37,6 +38,7 @@ class Stage:
 
     decoding: Literal["form", "free"] = _key("form", "sample within the reply form, or freely and parse")
     free_tokens: int = _key(160, "the longest reply under free decoding", 2)
+    thinking_tokens: int = _key(0, "the most tokens of the model's own thinking before each reply")
     temperature: float = _key(1.0, "sampling temperature", 0.01)
     grouping: Literal["fork", "episode"] = _key("fork", "compare replies to one state, or whole games")
     groups: int = _key(2, "groups per step", 1)
@@ -72,10 +74,22 @@ class Stage:
 
 @dataclass(frozen=True)
 class Recipe:
-    model: str = _key("HuggingFaceTB/SmolLM2-135M-Instruct", "a Hugging Face id or folder")
+    model: str = _key(
+        "auto",
+        "a Hugging Face id or folder; a run, adapter or export to go on from; or nano or a CONFIG.json, with random "
+        "weights. auto is SmolLM2-135M on a CPU, and Gemma 4 E2B elsewhere",
+    )
     seed: int = _key(0, "the seed of all randomness", 0, cli.MOST_SEED)
+    tuning: Literal["auto", "lora", "full"] = _key("auto", "auto is lora, but full for nano and after a full run")
     lora_rank: int = _key(16, "rank of the adapter, on every projection", 1)
     lora_alpha: float = _key(32.0, "the adapter is scaled by this over its rank", SMALLEST)
+    dtype: Literal["auto", "float32", "bfloat16"] = _key(
+        "auto", "of the frozen weights; auto is as trained before, else float32 for a small model on a CPU only"
+    )
+    quantize: Literal["auto", "none", "int8", "nf4"] = _key(
+        "auto", "of the frozen projections; auto is as trained before, else none"
+    )
+    remat: Literal["attention", "layers"] = _key("attention", "what the backward pass redoes, to save memory")
     eval_episodes: int = _key(16, "games in the closing evaluation; 0 skips it")
     stages: tuple[Stage, ...] = (Stage(),)
 
@@ -108,6 +122,16 @@ def load(name: str, flags: Mapping[str, Any]) -> Recipe:
         raise UsageError(f"{path} must have exactly one [[stages]] table.")
     built = tuple(Stage(**_values(Stage, stage, flags, path)) for stage in stages)
     return Recipe(**_values(Recipe, table, flags, path), stages=built)
+
+
+def settled(recipe: Recipe, platform: str) -> Recipe:
+    """The recipe with its model named so that the run opens on any platform and from any folder."""
+    model = recipe.model
+    if model == "auto":
+        model = CPU_MODEL if platform == "cpu" else ACCELERATOR_MODEL
+    elif Path(model).exists() or ("@" in model and Path(model.rpartition("@")[0]).is_dir()):
+        model = str(Path(model).resolve())
+    return dataclasses.replace(recipe, model=model)
 
 
 def differences(old: Recipe, new: Recipe) -> Iterator[str]:

@@ -4,12 +4,13 @@ import math
 from typing import NamedTuple
 
 from envs_jax.protocol import Bot
-from jaxrl_games import games
+from jaxrl_games import games, seeds
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.rollouts import REWARD_TERMS, Rollouts
 from jaxrl_games.speaker import Speaker
+from models import adapters
 from train.recipe import Stage
 from train.step import Learner
 
@@ -39,7 +40,14 @@ def arena(stage: Stage) -> Arena:
 
 def learner(stage: Stage, base: ModelPolicy, seed: int) -> Learner:
     game, opponent, playout_bot = arena(stage)
-    speaker = Speaker(game, base.vocabulary, stage.decoding, stage.free_tokens, stage.micro_batch_tokens)
+    speaker = Speaker(
+        game,
+        base.vocabulary,
+        stage.decoding,
+        stage.free_tokens,
+        stage.micro_batch_tokens,
+        thinking_tokens=stage.thinking_tokens,
+    )
     speaker.check_fits(base.backbone)
     rollouts = Rollouts(
         speaker=speaker,
@@ -51,4 +59,5 @@ def learner(stage: Stage, base: ModelPolicy, seed: int) -> Learner:
         playout_bot=playout_bot,
         playouts=stage.playouts,
     )
-    return Learner(stage, rollouts, base.backbone, seed)
+    start = adapters.revive(base.backbone, base.adapter, seeds.stream(seed, "adapter"))
+    return Learner(stage, rollouts, base.backbone, start, seed)

@@ -35,9 +35,9 @@ NEARLY_ALL = 0.9
 
 
 class Learner:
-    def __init__(self, stage: Stage, rollouts: Rollouts, backbone: Backbone, seed: int) -> None:
+    def __init__(self, stage: Stage, rollouts: Rollouts, backbone: Backbone, start: Adapter, seed: int) -> None:
         self.stage, self.rollouts, self.backbone, self.seed = stage, rollouts, backbone, seed
-        self.reference = backbone.new_adapter(seeds.stream(seed, "adapter"))
+        self.reference = start
         self.objective = Objective(stage, rollouts.speaker.automaton.tables.writable)
         self._bots = list(rollouts.speaker.game.rules.bots.values())
         self.schedule = learning_rates(stage)
@@ -126,12 +126,14 @@ class Learner:
         return jnp.stack([weight * batch.terms[name] for name, weight in sorted(self.stage.rewards.items())]).sum(0)
 
     def _describe(self, batch: Batch) -> dict[str, Array]:
+        cut_off = _mean(batch.samples.cut_off.ravel(), batch.live.ravel())
         return {
             "reward": _mean(self._rewards(batch)[0], batch.live[0]),
             **{f"rewards/{name}": _mean(batch.terms[name][0], batch.live[0]) for name in self.stage.rewards},
             "completion_length": _mean(batch.samples.lengths.ravel(), batch.live.ravel()),
             "valid_replies": _mean(batch.valid, batch.live),
             "decisions": batch.live.sum(),
+            **({"thinking_cut_off": cut_off} if self.stage.thinking_tokens else {}),
         }
 
 

@@ -18,9 +18,9 @@ from jaxrl_games.games.boardroom import COMPANIES
 
 
 class Driver:
-    def __init__(self, form, legal, vocabulary):
-        self.form, self.vocabulary = form, vocabulary
-        self.automaton = Automaton(grammar.form_tables(form, vocabulary), list(forms.choices(form)), legal)
+    def __init__(self, form, legal, vocabulary, end=None, thinking=0):
+        self.form, self.vocabulary, self.end = form, vocabulary, end or vocabulary.tokenizer.eos_token_id
+        self.automaton = Automaton(grammar.form_tables(form, vocabulary, thinking), list(forms.choices(form)), legal)
         self.options, self.advance = jax.jit(self.automaton.options), jax.jit(self.automaton.advance)
         self.reply = jax.jit(lambda cursor: self.automaton.reply(form, vocabulary.message_bytes, cursor))
 
@@ -28,12 +28,12 @@ class Driver:
         """`choose(listed tokens, whether text is allowed)` gives each token."""
         cursor, tokens = self.automaton.start(True), []
         while cursor.state != grammar.END:
-            listed, in_text, _ = jax.device_get(self.options(cursor, observation))
+            listed, in_text, _, mask = jax.device_get(self.options(cursor, observation))
             tokens.append(int(choose(listed[listed >= 0].tolist(), in_text)))
-            assert tokens[-1] in listed or (in_text and self.vocabulary.in_messages[tokens[-1]])
+            assert tokens[-1] in listed or (in_text and (mask or self.vocabulary.in_messages[tokens[-1]]))
             assert len(tokens) <= self.automaton.tables.longest
             cursor = self.advance(cursor, tokens[-1])
-        assert tokens[-1] == self.vocabulary.tokenizer.eos_token_id
+        assert tokens[-1] == self.end
         return tokens, self.vocabulary.decode(tokens[:-1]), self.reply(cursor)
 
 
@@ -42,9 +42,13 @@ def driver(game, base):
     return Driver(game.form, game.legal, base.vocabulary)
 
 
+def two_are_out(game):
+    return game.rules.observe(replace(opening(), alive=np.array([1, 0, 1, 1, 0, 1, 1], bool)), 2)
+
+
 @pytest.fixture(scope="module")
 def observation(game):
-    return game.rules.observe(replace(opening(), alive=np.array([1, 0, 1, 1, 0, 1, 1], bool)), 2)
+    return two_are_out(game)
 
 
 def check_replies_are_canonical(driver, observation, count):
@@ -61,16 +65,22 @@ def check_replies_are_canonical(driver, observation, count):
             return rng.choice([t for t in listed if t not in fused]) if token is None else token
 
         tokens, text, _ = driver.write(observation, choose)
-        assert tokens[:-1] == driver.vocabulary.encode(text)
+        prompt = driver.vocabulary.render([{"role": "user", "content": "Go"}])
+        assert driver.vocabulary.encode(prompt) + tokens[:-1] == driver.vocabulary.encode(prompt + text)
         assert text == json.dumps(json.loads(text))
         seen.add(text)
     return seen
 
 
-def test_random_replies_are_legal_json_and_arrive_as_the_parser_reads_them(game, driver, observation):
+def test_random_replies_are_legal_json_and_arrive_as_the_parser_reads_them(game, driver):
+    check_random_replies(game, driver, 300)
+
+
+def check_random_replies(game, driver, count):
+    observation = two_are_out(game)
     rng, words = np.random.default_rng(0), np.flatnonzero(driver.vocabulary.in_messages)
     rivals, actions = {COMPANIES[seat] for seat in (0, 3, 5, 6)}, set()
-    for _ in range(300):
+    for _ in range(count):
         _, text, reply = driver.write(
             observation, lambda listed, free: rng.choice(words if free and rng.random() < 0.7 else listed)
         )

@@ -8,7 +8,7 @@ import pytest
 
 from jaxrl_games import prefix_tree
 from jaxrl_games.prefix_tree import Tree
-from models.backbone import Backbone, place
+from models.backbone import Backbone, weights
 from tests import plain, tiny
 
 
@@ -25,14 +25,12 @@ def unlike_layers(base):
     layers = (
         sliding,
         sliding,
-        replace(layer, head_size=4, kv_heads=1),
+        replace(layer, head_size=4, kv_heads=1, frequencies=(1.0, 0.1)),
         *[replace(sliding, kv_source=1, mlp_width=20)] * 2,
     )
-    setting, rng = (
-        (replace(base.backbone.config, layers=layers), base.backbone.lora, base.backbone.mesh),
-        np.random.default_rng(0),
-    )
-    return Backbone(place(*setting, lambda p: rng.normal(0, 0.3, p.shape).astype(np.float32), False), *setting)
+    config, rng = replace(base.backbone.config, layers=layers), np.random.default_rng(0)
+    frozen = {each.path: jnp.float32(rng.normal(0, 0.3, each.shape)) for each in weights(config)}
+    return Backbone(frozen, config, base.backbone.lora, base.backbone.mesh)
 
 
 @pytest.mark.parametrize(("micro_batch", "unlike"), [(1, False), (8, False), (256, False), (8, True)])

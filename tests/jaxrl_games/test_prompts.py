@@ -19,12 +19,12 @@ def device_ids(prompter, observation, said):
     return [*prompter.rules, *tokens[:length]]
 
 
-def check_prompts_equal_the_tokenizers(game, vocabulary, states):
-    prompter, texts = Prompter(game, vocabulary, rivals_write=False), set()
+def check_prompts_equal_the_tokenizers(game, vocabulary, states, thinking=False):
+    prompter, texts = Prompter(game, vocabulary, False, thinking), set()
     for view in matchplay.random_views(game, jax.random.key(123), states):
         texts.add(text := prompter.text(*view))
         chat = [{"role": "system", "content": game.system_prompt}, {"role": "user", "content": text}]
-        expected = vocabulary.tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=True)
+        expected = vocabulary.tokenizer.apply_chat_template(chat, add_generation_prompt=True, enable_thinking=thinking)
         assert device_ids(prompter, *view) == expected["input_ids"]
     assert all(any(word in text for text in texts) for word in ("is out", "partner", "issued a release"))
 

@@ -147,9 +147,11 @@ def test_temperature_zero_is_greedy(free):
 def test_draws_follow_the_masked_distribution(base):
     decoder, count, writable = base.backbone.bind(base.adapter), 40_000, np.arange(900) % 50 == 7
     hidden, listed = jax.random.normal(jax.random.key(0), (32,)), np.array([3, -1, 500])
-    options = sampler.Options(np.tile(listed, (count, 1)), np.ones(count, bool), None)
+    options = sampler.Options(np.tile(listed, (count, 1)), np.ones(count, bool), None, np.zeros(count, int))
     keys = jax.random.split(jax.random.key(1), count)
-    tokens, _ = jax.jit(partial(sampler._draw, decoder))(jnp.tile(hidden, (count, 1)), options, writable, keys, 1.3)
+    tokens, _ = jax.jit(partial(sampler._draw, decoder))(
+        jnp.tile(hidden, (count, 1)), options, writable[None], keys, 1.3
+    )
     allowed = writable | np.isin(np.arange(900), listed)
     odds, seen = np.exp(np.float64(decoder.logits(hidden)) / 1.3)[allowed], np.bincount(tokens, minlength=900)
     assert stats.chisquare(seen[allowed], odds / odds.sum() * count).pvalue > 1e-3

@@ -7,12 +7,16 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from models import ModelError, hub, peft
+from models import ModelError, loading, peft, sources
 from models.config import LoraConfig
 from tests import plain, tiny
 
 TOKENS = np.random.default_rng(0).integers(0, 900, 23)
 LORA = LoraConfig(rank=4, alpha=6.0)
+
+
+def load(folder):
+    return loading.load(sources.Files("tiny", folder), LORA)
 
 
 def llama(config, weights, tokens):
@@ -46,7 +50,7 @@ def llama(config, weights, tokens):
 @pytest.mark.parametrize("tied", [True, False])
 def test_logits_match_llama_and_a_new_adapter_changes_nothing(tmp_path, base, tied):
     config = tiny.CONFIG | {"tie_word_embeddings": tied}
-    backbone, _ = hub.load(tiny.write_model(tmp_path, tie_word_embeddings=tied), LORA)
+    backbone, _ = load(tiny.write_model(tmp_path, tie_word_embeddings=tied))
     expected = llama(config, tiny.weights(config), TOKENS)
     np.testing.assert_allclose(plain.logits(backbone, base.adapter, TOKENS), expected, atol=1e-4)
 
@@ -59,7 +63,7 @@ def test_an_adapter_file_means_what_peft_means_by_it(tmp_path, base):
         a, b = (factors.pop(f"base_model.model.{name}.lora_{side}.weight") for side in "AB")
         merged[f"{name}.weight"] += 6.0 / 4 * b @ a
     assert not factors
-    assert peft.read_config(tmp_path) == ("some/base", LORA)
+    assert peft.read_config(tmp_path) == ("some/base", LORA, "none")
     ours = plain.logits(base.backbone, peft.read(tmp_path, base.backbone), TOKENS)
     np.testing.assert_allclose(ours, llama(tiny.CONFIG, merged, TOKENS), atol=1e-4)
 
@@ -78,16 +82,24 @@ def test_sharded_bfloat16_files_load_and_the_fingerprint_follows_the_values(tmp_
     for file in set(homes.values()):
         save_file({name: value for name, value in rounded.items() if homes[name] == file}, split / file)
     (split / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
-    backbone, fingerprint = hub.load(split, LORA)
+    backbone, fingerprint = load(split)
     np.testing.assert_array_equal(backbone.frozen["norm.weight"], rounded["model.norm.weight"].astype(np.float32))
-    assert fingerprint == hub.load(whole, LORA)[1] != base.fingerprint
+    assert fingerprint == load(whole)[1] != base.fingerprint
 
 
 @pytest.mark.parametrize(
     ("change", "named"),
     [
         ({"model_type": "gpt2"}, "gpt2"),
-        ({"rope_scaling": {"rope_type": "llama3"}}, "rope_scaling"),
+        ({"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic"),
+        ({"rope_scaling": {"rope_type": "llama3"}}, "low_freq_factor"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"hidden_act": "relu"}, "hidden_act"),
+        ({"hidden_size": "wide"}, "hidden_size"),
+        ({"quantization_config": {"load_in_4bit": True}}, "quantization_config"),
+        ({"model_type": "gemma3_text", "attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ({"model_type": "gemma4_text", "enable_moe_block": True}, "enable_moe_block"),
+        ({"model_type": "gemma4_text", "attention_k_eq_v": True}, "attention_k_eq_v"),
         ({"attention_bias": True}, "attention_bias"),
         ({"num_hidden_layers": 3}, "model.layers.2"),
         ({"intermediate_size": 50}, "shape"),
@@ -96,24 +108,24 @@ def test_sharded_bfloat16_files_load_and_the_fingerprint_follows_the_values(tmp_
 def test_what_cannot_be_loaded_is_refused_by_name(tmp_path, change, named):
     (tiny.write_model(tmp_path) / "config.json").write_text(json.dumps(tiny.CONFIG | change))
     with pytest.raises(ModelError, match=named):
-        hub.load(tmp_path, LORA)
+        load(tmp_path)
 
 
 def test_a_cut_off_weights_file_is_a_clear_error(tmp_path):
     file = tiny.write_model(tmp_path) / "model.safetensors"
     file.write_bytes(file.read_bytes()[:5000])
     with pytest.raises(ModelError, match="Download them again"):
-        hub.load(tmp_path, LORA)
+        load(tmp_path)
 
 
 def test_weights_spread_over_a_mesh_give_the_same_logits(model_folder, tmp_path):
     script = f"""
 import jax, numpy as np, pathlib
 jax.config.update("jax_num_cpu_devices", 4)
-from models import config, hub, sharding
+from models import config, loading, sharding, sources
 from tests import plain
 mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(1, 2, 2), sharding.MESH_AXES)
-backbone, _ = hub.load(pathlib.Path({str(model_folder)!r}), config.LoraConfig(), mesh)
+backbone, _ = loading.load(sources.Files("", pathlib.Path({str(model_folder)!r})), config.LoraConfig(), mesh=mesh)
 assert backbone.frozen["stacks.0.mlp.up_proj.weight"].addressable_shards[0].data.shape == (2, 24, 16)
 logits = jax.jit(plain.logits)(backbone, backbone.new_adapter(jax.random.key(0)), np.array({TOKENS.tolist()}))
 np.save({str(tmp_path / "logits.npy")!r}, logits)

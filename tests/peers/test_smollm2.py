@@ -63,7 +63,7 @@ def exported(tmp_path_factory):
     if not (run := os.environ.get("JAXRL_TEST_RUN")):
         run = str(folder / "run")
         succeed("train", "--steps", 1, "--groups", 1, "--group-size", 2, "--eval-episodes", 0, "--out", run)
-    succeed("train.export", run, "--out", folder / "export")
+    succeed("train.export", run, "--out", folder / "export", "--episodes", 0)
     model = AutoPeftModelForCausalLM.from_pretrained(folder / "export", dtype=torch.float32)
     return run, folder / "export", model
 

@@ -88,14 +88,16 @@ def test_loss_and_gradient_match_trl(base, model_folder, tmp_path, loss, scale, 
     samples = Samples(
         tokens,
         lengths,
-        Options(np.full((*tokens.shape, 1), -1), np.ones(tokens.shape, bool), np.full((*tokens.shape, 1), -1)),
+        Options(
+            np.full((*tokens.shape, 1), -1), np.ones(tokens.shape, bool), np.full((*tokens.shape, 1), -1), 0 * tokens
+        ),
         old,
     )
     live = np.ones((GROUPS, SIZE), bool)
     batch = jax.tree.map(lambda x: jax.numpy.asarray(x)[None], Batch(tree, samples, {}, live, live))
     compared = advantages(REWARDS, live, method)
     np.testing.assert_allclose(compared.ravel(), inputs["advantages"], atol=1e-5)
-    objective = Objective(replace(STAGE, loss=loss), np.ones(900, bool))
+    objective = Objective(replace(STAGE, loss=loss), np.ones((1, 900), bool))
     targets = jax.jit(objective.targets)(base.backbone, adapter, batch, compared)
     gradient, metrics = jax.jit(objective.gradient)(base.backbone, moved, batch, targets, 0.0)
 

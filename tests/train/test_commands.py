@@ -40,7 +40,7 @@ def test_smoke_a_run_ends_with_an_evaluation_and_an_export_command_that_works(tr
     rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
     assert len(rows) == 2 and all(row.keys() >= required | {"frac_reward_zero_std"} for row in rows)
 
-    succeed(*shlex.split(result.stdout.splitlines()[-1])[2:], cwd=tmp_path)
+    succeed(*shlex.split(result.stdout.splitlines()[-1])[2:], "--episodes", 0, cwd=tmp_path)
     export = tmp_path / "exports" / "my run"
     assert (export / "system_prompt.txt").read_text() == PROMPT
     adapter = jaxrl_games.load_policy(str(export)).adapter

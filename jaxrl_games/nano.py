@@ -1,0 +1,68 @@
+"""`nano`: a Gemma 4 small enough to train in full on a laptop, with a tokenizer learnt from the games' own text."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import jax
+
+from jaxrl_games import forms, games, matchplay, templates
+
+NAME = "nano"
+VOCABULARY = 2048
+SPECIAL = ["<pad>", "<eos>", "<bos>", "<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>"]
+CONFIG = {
+    "model_type": "gemma4_text",
+    "architectures": ["Gemma4ForCausalLM"],
+    "vocab_size": VOCABULARY,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "hidden_size": 192,
+    "hidden_size_per_layer_input": 32,
+    "intermediate_size": 512,
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention", "full_attention", "full_attention"],
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 1,
+    "head_dim": 32,
+    "global_head_dim": 64,
+    "sliding_window": 128,
+    "max_position_embeddings": 8192,
+    "final_logit_softcapping": 30.0,
+    "eos_token_id": [SPECIAL.index("<turn|>"), SPECIAL.index("<eos>")],
+}
+TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}<|turn>{{ message.role | replace('assistant', 'model') }}\n"
+    "{{ '<|think|>\n' if enable_thinking and loop.first }}{{ message.content | trim }}<turn|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn>model\n{% endif %}"
+)
+STATES = 32  # per game, whose prompts the tokenizer learns from
+
+
+@cache
+def tokenizer() -> Any:
+    """Byte-level BPE. Any model with made-up weights and no tokenizer of its own uses it."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import PreTrainedTokenizerFast
+
+    core = Tokenizer(models.BPE())
+    splits = [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    core.pre_tokenizer, core.decoder = pre_tokenizers.Sequence(splits), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
+    )
+    core.train_from_iterator(_corpus(), trainer)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=core, pad_token="<pad>", bos_token="<bos>", eos_token="<turn|>", chat_template=TEMPLATE
+    )
+
+
+def _corpus() -> Iterator[str]:
+    for game in map(games.make, games.TEXTS):
+        yield game.system_prompt
+        yield from (json.dumps(choice.options) for choice in forms.choices(game.form).values())
+        for view in matchplay.random_views(game, jax.random.key(0), STATES):
+            yield templates.to_text(game.prompt(*view, False), str)

@@ -1,0 +1,60 @@
+"""Carrying a trained tree into another stage. Each function leaves the model's outputs as they are."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from models.backbone import Adapter, Backbone, Parameter
+from models.config import LoraConfig
+from models.packing import unpack
+
+
+def widen(backbone: Backbone, adapter: Adapter, lora: LoraConfig) -> tuple[Backbone, Adapter]:
+    """The same update, with empty ranks stacked on. It still applies to the weights that it was trained on."""
+    assert backbone.lora and lora.rank >= backbone.lora.rank
+    added, rescale = lora.rank - backbone.lora.rank, backbone.lora.scale / lora.scale
+
+    def padded(parameter: Parameter) -> np.ndarray:
+        factor = np.pad(adapter[parameter.path], [(0, added * (axis == "rank")) for axis in parameter.axes])
+        return factor * np.float32(rescale) if parameter.path.endswith("lora_B") else factor
+
+    wider = replace(backbone, lora=lora)
+    return wider, wider.place(padded)
+
+
+def revive(backbone: Backbone, adapter: Adapter, key: PRNGKeyArray) -> Adapter:
+    """Draw A afresh for every rank whose B is zero. With both at zero, neither would get a gradient."""
+    if backbone.lora is None:
+        return adapter
+    fresh = backbone.new_adapter(key)
+
+    def factor(parameter: Parameter) -> Any:
+        module, _, name = parameter.path.rpartition(".")
+        if name == "lora_B":
+            return adapter[parameter.path]
+        in_use = np.asarray(adapter[f"{module}.lora_B"]).any(axis=1, keepdims=True)
+        return np.where(in_use.swapaxes(1, 2), adapter[parameter.path], fresh[parameter.path])
+
+    return backbone.place(factor)
+
+
+def thaw(backbone: Backbone, adapter: Adapter) -> tuple[Backbone, Adapter]:
+    """Merge the adapter in, and make every weight trainable."""
+
+    def weight(parameter: Parameter) -> Any:
+        frozen = unpack(backbone.frozen[parameter.path]).astype(np.float32)
+        return frozen + update(backbone, adapter, parameter.path)
+
+    whole = replace(backbone, frozen={}, lora=None)
+    return whole, whole.place(weight)
+
+
+def update(backbone: Backbone, adapter: Adapter, path: str, layer: int | slice = slice(None)) -> Any:
+    """What the LoRA factors add to the weight at `path`: 0 if it has none."""
+    module = path.removesuffix(".weight")
+    if backbone.lora is None or f"{module}.lora_A" not in adapter:
+        return 0
+    a, b = (np.asarray(adapter[f"{module}.lora_{side}"])[layer] for side in "AB")
+    return np.float32(backbone.lora.scale) * b @ a

@@ -1,0 +1,91 @@
+"""From a Hugging Face `config.json` to our config. Old keys and defaults are left to transformers."""
+
+import copy
+from typing import Any
+
+from models import ModelError, rope
+from models.config import DecoderConfig, Family, LayerConfig
+
+GELU = "gelu_pytorch_tanh"
+FAMILIES = {
+    "llama": Family(),
+    "qwen3": Family(head_norms=True),
+    "gemma3_text": Family(GELU, norm_offset=1.0, head_norms=True, output_norms=True, scaled_embeddings=True),
+    "gemma4_text": Family(
+        GELU, head_norms=True, value_norm=True, output_norms=True, scaled_embeddings=True, layer_scalar=True
+    ),
+}
+MULTIMODAL = ("gemma3", "gemma4")
+UNSUPPORTED = ("attention_bias", "mlp_bias", "attn_logit_softcapping", "attention_k_eq_v", "enable_moe_block")
+
+
+def from_hugging_face(raw: dict[str, Any]) -> DecoderConfig:
+    kind = raw.get("model_type")
+    if kind not in (*FAMILIES, *MULTIMODAL):
+        raise ModelError(f"The architecture {kind!r} is not supported. Use Gemma 4, Gemma 3, Qwen3 or Llama.")
+    if raw.get("quantization_config"):
+        raise ModelError("This model has a quantization_config. Give the unquantised model, and --quantize nf4.")
+    from transformers import AutoConfig
+
+    try:
+        whole = AutoConfig.for_model(**copy.deepcopy(raw))
+        text = whole.get_text_config()
+        each = [text.per_layer_config[index] for index in range(text.num_hidden_layers)]
+    except Exception as error:  # its validators raise many kinds
+        raise ModelError(f"The model's config is not valid: {' '.join(str(error).split())[:200]}") from None
+    _refuse_unsupported(text)
+    media = (getattr(whole, f"{medium}_token_id", None) for medium in ("image", "audio", "video"))
+    return DecoderConfig(
+        family=FAMILIES[text.model_type],
+        vocab_size=text.vocab_size,
+        width=text.hidden_size,
+        layers=tuple(map(_layer, each, range(len(each)))),
+        norm_eps=text.rms_norm_eps,
+        tied_head=whole.tie_word_embeddings,
+        context=text.max_position_embeddings,
+        layer_input_width=getattr(text, "hidden_size_per_layer_input", 0) or 0,
+        logit_cap=getattr(text, "final_logit_softcapping", None) if kind.startswith("gemma") else None,
+        multimodal=kind in MULTIMODAL,
+        media_tokens=tuple(token for token in media if token is not None),
+    )
+
+
+def _refuse_unsupported(text: Any) -> None:
+    activation = "hidden_activation" if text.model_type.startswith("gemma") else "hidden_act"
+    used = {key: getattr(text, key, None) for key in UNSUPPORTED} | {
+        activation: getattr(text, activation) != FAMILIES[text.model_type].activation,
+        "use_bidirectional_attention": getattr(text, "use_bidirectional_attention", None) in (True, "all"),
+        "vocab_size_per_layer_input": getattr(text, "hidden_size_per_layer_input", 0)
+        and text.vocab_size_per_layer_input != text.vocab_size,
+        "layer_types": set(_kinds(text)) - {"full_attention", "sliding_attention"},
+        "num_kv_shared_layers": set(_kinds(text)) - set(_kinds(text)[: _first_shared(text)]),
+    }
+    if found := [key for key, value in used.items() if value]:
+        raise ModelError(f"This model's {' and '.join(found)} is not supported. Use another model.")
+
+
+def _kinds(text: Any) -> list[str]:
+    return ["full_attention"] * text.num_hidden_layers if text.model_type == "llama" else text.layer_types
+
+
+def _first_shared(text: Any) -> int:
+    return text.num_hidden_layers - getattr(text, "num_kv_shared_layers", 0)
+
+
+def _layer(text: Any, index: int) -> LayerConfig:
+    kinds, shared = _kinds(text), index >= _first_shared(text)
+    frequencies, sharpness = rope.frequencies(
+        text.rope_parameters.get(kinds[index], text.rope_parameters), text.head_dim
+    )
+    divisor = 1 if text.model_type == "gemma4_text" else getattr(text, "query_pre_attn_scalar", text.head_dim)
+    alike = [earlier for earlier in range(_first_shared(text)) if kinds[earlier] == kinds[index]]
+    return LayerConfig(
+        heads=text.num_attention_heads,
+        kv_heads=text.num_key_value_heads,
+        head_size=text.head_dim,
+        mlp_width=text.intermediate_size * (2 if shared and text.use_double_wide_mlp else 1),
+        frequencies=frequencies,
+        query_scale=sharpness * divisor**-0.5,
+        window=text.sliding_window if kinds[index] == "sliding_attention" else None,
+        kv_source=alike[-1] if shared else None,
+    )

@@ -1,0 +1,52 @@
+"""How a layer's frozen projections are stored: in bfloat16, int8 or nf4, and unpacked one layer at a time.
+
+All three are kept as plain integers. Given a stack of bfloat16 or 4-bit values, XLA's CPU compiler widens the whole
+stack before it takes one layer out.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+NF4_BLOCK = 64  # inputs that share a scale, as in QLoRA (Dettmers et al., 2023)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Packed:
+    codes: Array
+    scales: Array | None
+    kind: str = field(metadata={"static": True})
+
+
+def pack(weight: Float[Array, "... outputs inputs"], kind: str) -> Array | Packed:
+    if kind == "float32":
+        return weight
+    if kind == "bfloat16":
+        return Packed(weight.astype(jnp.bfloat16).view(jnp.uint16), None, kind)
+    import qwix
+
+    rows = range(weight.ndim - 1)
+    if kind == "int8":
+        quantised = qwix.quantize(weight, jnp.int8, channelwise_axes=rows)
+        return Packed(quantised.qvalue, quantised.scale, kind)
+    block = {weight.ndim - 1: math.gcd(weight.shape[-1], NF4_BLOCK)}
+    quantised = qwix.quantize(weight, "nf4", channelwise_axes=rows, tiled_axes=block)
+    low, high = jnp.split(quantised.qvalue.astype(jnp.uint8), 2, axis=-1)
+    return Packed(low | high << 4, quantised.scale, kind)
+
+
+def unpack(weight: Array | Packed) -> Array:
+    if not isinstance(weight, Packed):
+        return weight
+    if weight.kind == "bfloat16":
+        return weight.codes.view(jnp.bfloat16)
+    import qwix
+
+    if weight.kind == "int8":
+        return qwix.dequantize(qwix.QArray(weight.codes, weight.scales))
+    codes = jnp.concatenate([weight.codes & 15, weight.codes >> 4], axis=-1)
+    return qwix.dequantize(qwix.QArray(codes, weight.scales, qtype="nf4"))

@@ -1,0 +1,179 @@
+"""Each family against transformers and PEFT, through the paths that sampling and training take."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM, LoraConfig, get_peft_model
+from safetensors.numpy import load_file, save_file
+from transformers import AutoModelForCausalLM
+
+from jaxrl_games import decoding, prefix_tree
+from jaxrl_games.policies import load_model, load_policy
+from jaxrl_games.prefix_tree import Tree
+from models import ModelError, config, peft
+from tests import plain, tiny
+from tests.peers import families
+from tests.peers.families import relative_error, their_logits
+
+RNG = np.random.default_rng(0)
+TREE = Tree(RNG.integers(3, 890, 11), RNG.integers(3, 890, (2, 9)), np.array([9, 4]),
+            RNG.integers(3, 890, (2, 2, 7)), np.full((2, 2), 7))  # fmt: skip
+ROWS = [[*TREE.rules, *TREE.prompts[g, : TREE.prompt_lengths[g]], *reply] for g in (0, 1) for reply in TREE.replies[g]]
+WEIGHTS = RNG.normal(size=(4, 7, 900)).astype(np.float32)  # of each reply logit in a loss
+LORA = config.LoraConfig(rank=4, alpha=6.0)
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    return {family: families.write(tmp_path_factory.mktemp(family), family) for family in families.CONFIGS}
+
+
+def adapted(folder, scratch):
+    """Our policy with a random adapter, and the same in PEFT."""
+    policy = load_model(str(folder), LORA)
+    policy = replace(policy, adapter=tiny.trained(policy.adapter, scale=0.05))
+    peft.write(scratch, policy.backbone, policy.adapter, str(folder))
+    return policy, AutoPeftModelForCausalLM.from_pretrained(scratch, is_trainable=True, dtype=torch.float32)
+
+
+@jax.jit
+def shared(backbone, adapter):
+    """The reply logits, and the loss's gradient, with shared prefixes."""
+    empty = prefix_tree.empty_store(backbone.config, TREE.slots)
+    store = prefix_tree.forward(backbone, adapter, TREE, empty, 8)
+    logits, pull = jax.vjp(lambda hidden: backbone.bind(adapter).logits(TREE.predictors(hidden)), store.hidden)
+    return logits, prefix_tree.backward(backbone, adapter, TREE, store, empty._replace(hidden=pull(WEIGHTS)[0]), 8)[0]
+
+
+@jax.jit
+def cached(backbone, adapter):
+    """The logits after each reply token, fed one at a time; and those of a few options."""
+    prompts = replace(TREE, replies=TREE.replies[..., :0], reply_lengths=0 * TREE.reply_lengths)
+    store = prefix_tree.forward(backbone, adapter, prompts, prefix_tree.empty_store(backbone.config, prompts.slots), 8)
+    prefixes, decoder = decoding.Prefixes(prompts, store, 2), backbone.bind(adapter)
+
+    def feed(cache, place):
+        fed = jnp.full(4, place)
+        new = prefixes.feed(decoder, cache, jnp.asarray(TREE.replies).reshape(4, 7, 1)[:, place], fed)
+        return decoding.write(cache, new, fed[:, None]), None
+
+    hidden = jax.lax.scan(feed, prefixes.empty_cache(7), jnp.arange(7))[0].hidden
+    return decoder.logits(hidden), decoder.option_logits(hidden, np.array([5, 77]))
+
+
+@pytest.mark.parametrize("family", families.CONFIGS)
+def test_logits_and_lora_gradients_match(folders, tmp_path, family):
+    """Pitfall 18 too. Rows have up to 27 tokens, and the window is 5."""
+    policy, model = adapted(folders[family], tmp_path)
+    theirs = [model(torch.tensor([row]), use_cache=False).logits[0] for row in ROWS]
+    predicting = torch.stack([logits[-8:-1] for logits in theirs])
+    (predicting * torch.tensor(WEIGHTS)).sum().backward()
+    after = np.stack([logits[-7:].detach() for logits in theirs])
+
+    weights = policy.backbone, policy.adapter
+    (in_tree, gradient), (stepwise, options) = shared(*weights), cached(*weights)
+    errors = {
+        "plain": relative_error(jax.jit(plain.logits)(*weights, np.array(ROWS[0])), theirs[0].detach().numpy()),
+        "shared": relative_error(in_tree, predicting.detach().numpy()),
+        "cached": relative_error(stepwise, after),
+        "options": relative_error(options, after[..., [5, 77]]),
+    }
+    gradients = {"gradient": gradient}
+    if family == "gemma4":
+        remat = replace(policy.backbone, numerics=replace(policy.backbone.numerics, remat=True))
+        again, gradients["remat gradient"] = shared(remat, policy.adapter)
+        errors["remat"] = relative_error(again, predicting.detach().numpy())
+    expected = {name.replace(".default", ""): x.grad.numpy() for name, x in model.named_parameters() if x.requires_grad}
+    assert all(value.any() for value in expected.values())
+    for label, tree in gradients.items():
+        peft.write(tmp_path, policy.backbone, tree, "base")
+        named = load_file(tmp_path / peft.WEIGHTS)
+        assert named.keys() == expected.keys()
+        errors[label] = max(relative_error(named[name], expected[name]) for name in expected)
+    print(family, {label: f"{error:.1e}" for label, error in errors.items()})
+    assert max(errors.values()) < 1e-4
+
+
+def test_a_gemma4_adapter_touches_the_language_model_alone_and_changes_its_output(folders, tmp_path):
+    """Pitfall 19."""
+    _, model = adapted(folders["gemma4-multimodal"], tmp_path)
+    wrapped = [name for name, _ in model.named_modules() if name.endswith("lora_A")]
+    assert len(wrapped) == 3 * 7 + 3 * 5 and all(".language_model.layers." in name for name in wrapped)
+    assert {name.split(".")[5] for name in wrapped if "k_proj" in name or "v_proj" in name} == {"0", "1", "2"}
+    with model.disable_adapter():
+        untrained = their_logits(model, ROWS[0])
+    assert relative_error(their_logits(model, ROWS[0]), untrained) > 0.05
+
+
+def test_gemma4_loads_with_the_hubs_config_keys_and_unused_tensors(folders, tmp_path):
+    """Pitfall 20."""
+    folder = shutil.copytree(folders["gemma4-multimodal"], tmp_path / "model")
+    tensors = {name: value for file in folder.glob("*.safetensors") for name, value in load_file(file).items()}
+    layers = "model.language_model.layers"
+    for name in ("k_proj", "v_proj", "k_norm"):
+        for layer in (3, 4, 5):
+            own, lender = (f"{layers}.{index}.self_attn.{name}.weight" for index in (layer, layer - 3))
+            assert own not in tensors
+            tensors[own] = -tensors[lender]
+    (folder / "model.safetensors.index.json").unlink()
+    save_file(tensors, folder / "model.safetensors")
+    raw = json.loads((folder / "config.json").read_text())
+    del raw["text_config"]["per_layer_config"]
+    raw["text_config"]["global_head_dim"] = 32
+    (folder / "config.json").write_text(json.dumps(raw))
+    with_unused, without = load_policy(str(folder)), load_policy(str(folders["gemma4-multimodal"]))
+    assert (with_unused.fingerprint, with_unused.backbone.config) == (without.fingerprint, without.backbone.config)
+
+
+def made_by_peft(folder, scratch, **options):
+    model = get_peft_model(AutoModelForCausalLM.from_pretrained(folder), LoraConfig(r=3, lora_alpha=5, **options))
+    for name, value in model.named_parameters():
+        if "lora_B" in name:
+            value.data.normal_(0, 0.1)
+    model.save_pretrained(scratch)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [("qwen3", {"use_rslora": True}), ("gemma3-multimodal", {})],
+    ids=["rsLoRA on two projections", "bare names, which adapt the vision tower too"],
+)
+def test_pefts_own_adapters_load(folders, tmp_path, family, options):
+    model = made_by_peft(folders[family], tmp_path, target_modules=["q_proj", "v_proj"], **options)
+    policy = load_policy(str(tmp_path))
+    ours = jax.jit(plain.logits)(policy.backbone, policy.adapter, np.array(ROWS[0]))
+    assert relative_error(ours, their_logits(model, ROWS[0])) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"target_modules": ["q_proj"], "use_dora": True}, "use_dora"),
+        ({"target_modules": ["q_proj"], "init_lora_weights": "pissa"}, "pissa"),
+        ({"target_modules": ["q_proj"], "modules_to_save": ["norm"]}, "modules_to_save"),
+        ({"target_modules": "all-linear"}, "per_layer"),
+    ],
+)
+def test_an_adapter_that_we_cannot_apply_whole_is_refused_by_name(folders, tmp_path, options, named):
+    """Pitfall 21."""
+    made_by_peft(folders["gemma4"], tmp_path, **options)
+    with pytest.raises(ModelError, match=named):
+        load_policy(str(tmp_path))
+
+
+def test_bfloat16_is_as_close_to_float32_as_in_transformers(tmp_path):
+    folder = families.write(tmp_path, "gemma4", torch.bfloat16)
+    exact, rough = (
+        their_logits(AutoModelForCausalLM.from_pretrained(folder, dtype=dtype), ROWS[0])
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    policy = load_model(str(folder), LORA, config.Numerics("bfloat16"))
+    ours = jax.jit(plain.logits)(policy.backbone, policy.adapter, np.array(ROWS[0]))
+    assert ours.dtype == np.float32 and 1e-4 < np.abs(ours - exact).mean() < 1.5 * np.abs(rough - exact).mean()

@@ -1,0 +1,26 @@
+"""Run folders made without training: the start of a real run, and a checkpoint with noise in place of learning."""
+
+from dataclasses import replace
+
+import jaxrl_games
+from jaxrl_games.runs import Checkpoints
+from tests import tiny
+from train import folder, start
+from train.recipe import Recipe, Stage
+
+STAGE = Stage(game_options={"turns": 2, "message_tokens": 2}, free_tokens=8)
+
+
+def recipe(model, **keys):
+    return Recipe(**{"model": str(model), "lora_rank": 4, "lora_alpha": 6.0, "stages": (STAGE,)} | keys)
+
+
+def fake(out, model, scale=0.05, **keys):
+    """Returns the policy that the checkpoint holds."""
+    made = recipe(model, **keys)
+    policy = start.begin(made)
+    with folder.claim(out, made, "cpu"):
+        start.record(out, made, policy, jaxrl_games.make("boardroom", **STAGE.game_options).system_prompt)
+        adapter = tiny.trained(policy.adapter, scale=scale)
+        Checkpoints(out, writable=True).save(3, 0.0, adapter=adapter)
+    return replace(policy, adapter=adapter)

@@ -1,0 +1,92 @@
+"""Writing an export: aside at first, and into place once it has been loaded again and checked."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import jax
+from safetensors import SafetensorError
+
+from eval import evaluation
+from jaxrl_games import games, policies, runs
+from jaxrl_games.errors import UsageError
+from jaxrl_games.policies import ModelPolicy
+from jaxrl_games.runs import PolicyCard
+from models import hub, merged, peft, sources
+from train import folder
+from train import recipe as recipes
+from train.model_card import SCHEMA, SYSTEM_PROMPT, ModelCard
+from train.recipe import Recipe
+from train.verification import Probe
+
+
+def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, hub_id: str | None) -> ModelCard:
+    home, card = policies.split(run)[0], policies.read_card(run)
+    if card is None or not (home / folder.RECIPE).is_file():
+        raise UsageError(f"{run} is not a run folder. Give the folder that `python -m train --out` wrote.")
+    recipe, made_up = recipes.load(str(home / folder.RECIPE), {}), (home / runs.SEEDED_CONFIG).exists()
+    merge = merge or made_up or card.lora is None  # there is no adapter, or no base to put it on
+    if dtype and not merge:
+        raise UsageError("--dtype is the type of merged weights, and an adapter is always float32. Add --merged.")
+    if hub_id:
+        check_repository(hub_id, merge)
+    policy = policies.load_model_policy(run)
+    if merge:
+        dtype = dtype or (merged.stored_type(policy.source) if card.lora and not made_up else "float32")
+    game = games.configure(card.game, card.game_options, card.system_prompt)
+    chat = game.messages(game.rules.init(jax.random.key(0)), 0)
+    probe, step = Probe.of(policy, policy.vocabulary.chat_ids(chat, card.thinking_tokens > 0)), policy.step
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
+            staged = Path(scratch)
+            _write(staged, policy, card, dtype)
+            if merge and card.lora and not made_up:
+                _write(staged / runs.UNMERGED, policy, card, None)
+            del policy  # make room for the copy that is read back
+            drift, reports = probe.compare(staged, dtype), _evaluations(staged, card, recipe, episodes)
+            name, example = hub_id or str(out), chat[-1]["content"]
+            described = ModelCard(name, card, step, merge, made_up, recipe.to_toml(), drift, reports, example)
+            texts = {
+                "README.md": described,
+                SYSTEM_PROMPT: card.system_prompt,
+                SCHEMA: json.dumps(game.schema, indent=2),
+            }
+            for file, text in texts.items():
+                (staged / file).write_text(str(text), encoding="utf-8")
+            for path in sorted(staged.iterdir(), key=lambda path: path.name in (peft.CONFIG, sources.CONFIG)):
+                path.rename(out / path.name)  # the config goes last, so that a part never loads
+    except (OSError, SafetensorError) as error:
+        raise UsageError(f"Cannot write to {out}: {getattr(error, 'strerror', error)}. Give another --out.") from None
+    return described
+
+
+def check_repository(hub_id: str, merge: bool) -> None:
+    """Refuse a repository that we may not write to, or whose files would be loaded in place of ours."""
+    others = {peft.CONFIG, "model.safetensors"} if merge else {sources.CONFIG}
+    if found := others.intersection(hub.writable_files(hub_id)):
+        raise UsageError(f"{hub_id} already holds another kind of model ({min(found)}). Give another --hub-model-id.")
+
+
+def _write(staged: Path, policy: ModelPolicy, card: PolicyCard, merged_as: str | None) -> None:
+    staged.mkdir(exist_ok=True)
+    if merged_as:
+        merged.write(staged, policy.source, policy.backbone, policy.adapter, merged_as, policy.vocabulary.stop_ids)
+    else:
+        peft.write(staged, policy.backbone, policy.adapter, card.base_model)
+    policy.vocabulary.tokenizer.save_pretrained(staged)
+    card.write(staged)
+
+
+def _evaluations(staged: Path, card: PolicyCard, recipe: Recipe, episodes: int) -> list[dict[str, Any]]:
+    """The exported files at play: as they were trained, and without masks."""
+    stage = recipe.stages[-1]
+    games: dict[str, Any] = {
+        "opponents": stage.opponents,
+        "seat": stage.seat,
+        "episodes": episodes,
+        "seed": recipe.seed,
+    }
+    decodings: Any = dict.fromkeys([card.decoding, "free"]) if episodes else []
+    return [evaluation.evaluate(evaluation.Request(str(staged), decoding=each, **games)) for each in decodings]

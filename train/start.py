@@ -1,0 +1,93 @@
+"""Where a run starts: a model, or an earlier run, adapter or export, whose base model stays the base."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from jaxrl_games import cli, nano, policies, runs
+from jaxrl_games.errors import UsageError
+from jaxrl_games.policies import ModelPolicy
+from jaxrl_games.runs import PolicyCard
+from models import adapters, peft, sources
+from models.config import LoraConfig
+from train.recipe import Recipe
+
+START = "start.safetensors"
+
+
+def begin(recipe: Recipe) -> ModelPolicy:
+    """The recipe's model, with the trainable tree that the recipe asks for and unchanged outputs."""
+    name, (folder, _) = recipe.model, policies.split(recipe.model)
+    if (folder / runs.UNMERGED / peft.CONFIG).exists():  # so that the next adapter fits the stock base too
+        name = str(folder / runs.UNMERGED)
+    card = policies.read_card(name)
+    trained_whole = card is not None and card.lora is None
+    whole = recipe.tuning == "full" or (recipe.tuning == "auto" and (trained_whole or name == nano.NAME))
+    if trained_whole and not whole and not (folder / sources.CONFIG).exists():
+        raise UsageError(
+            f"{name} was trained in full, so an adapter on top of it would fit no published model.\n"
+            "Use --tuning full, or export it and start from the export."
+        )
+    if whole and recipe.quantize not in ("auto", "none"):
+        raise UsageError("Quantised weights cannot be trained. Use --tuning lora, or leave out --quantize.")
+    asked = {"dtype": recipe.dtype, "quantize": "none" if whole else recipe.quantize}
+    changes = {key: value for key, value in asked.items() if value != "auto"}
+    policy = policies.load_model_policy(name, remat=recipe.remat == "layers", **changes)
+    if policy.backbone.lora is None:
+        return policy
+    if whole:
+        return policies.thawed(policy)
+    rank = max(recipe.lora_rank, policy.backbone.lora.rank)
+    if rank > recipe.lora_rank:
+        cli.log(f"Keeping the rank of {name}, {rank}, since a smaller adapter cannot hold what it has learnt.")
+    lora = LoraConfig(rank, recipe.lora_alpha * rank / recipe.lora_rank)
+    backbone, adapter = adapters.widen(policy.backbone, policy.adapter, lora)
+    return replace(policy, backbone=backbone, adapter=adapter)
+
+
+def record(out: Path, recipe: Recipe, policy: ModelPolicy, system_prompt: str) -> None:
+    """Write all that `resume` needs, so that the run outlives whatever it started from, except the base."""
+    (stage,), lora, numerics = recipe.stages, policy.backbone.lora, policy.backbone.numerics
+    lineage = policy.card.lineage if policy.card else []
+    if policy.card or policy.name != policy.source.name:
+        earlier = {"name": recipe.model, "game": policy.card and policy.card.game, "step": policy.step}
+        lineage = [*lineage, earlier]
+    if policy.name != policy.source.name:
+        save_file({path: np.ascontiguousarray(value) for path, value in policy.adapter.items()}, out / START)
+    if policy.source.folder is None:
+        (out / runs.SEEDED_CONFIG).write_text(json.dumps(policy.source.raw, indent=2) + "\n")
+    policy.vocabulary.tokenizer.save_pretrained(out / runs.TOKENIZER)
+    base = Path(policy.source.name)
+    PolicyCard(
+        base_model=str(base.resolve()) if base.exists() else policy.source.name,
+        fingerprint=policy.fingerprint,
+        lora_rank=lora.rank if lora else 0,
+        lora_alpha=lora.alpha if lora else 0.0,
+        game=stage.game,
+        game_options=stage.game_options,
+        system_prompt=system_prompt,
+        custom_prompt=bool(stage.system_prompt),
+        decoding=stage.decoding,
+        free_tokens=stage.free_tokens,
+        thinking_tokens=stage.thinking_tokens,
+        dtype=numerics.dtype,
+        quantize=numerics.quantize,
+        lineage=lineage,
+    ).write(out)
+
+
+def resume(out: Path, recipe: Recipe) -> ModelPolicy:
+    """What `begin` returned when the run in `out` was started."""
+    card = PolicyCard.read(out)
+    base = policies.load_trained_base(out, card, replace(card.numerics, remat=recipe.remat == "layers"))
+    if not card.lineage or card.lineage[-1]["name"] == card.base_model:
+        return base
+    try:
+        stored = load_file(out / START)
+    except (SafetensorError, OSError) as error:
+        raise UsageError(f"Cannot read {out / START}, the run's KL reference ({error}). Restore it.") from None
+    return replace(base, adapter=base.backbone.place(lambda parameter: stored[parameter.path]))
