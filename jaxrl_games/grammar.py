@@ -45,7 +45,7 @@ def free_tables(vocabulary: Vocabulary, max_tokens: int, thinking: int = 0) -> T
     """No form: any token, until a stop token. A reply that runs out of room is cut, not closed. It may use the room
     that its thinking left."""
     edges = [_Edge(stop, END, 0, 0, True, NONE) for stop in vocabulary.stop_ids]
-    writable = np.arange(vocabulary.size) < len(vocabulary.tokenizer)
+    writable = np.arange(vocabulary.size) < vocabulary.known
     writable[vocabulary.stop_ids + vocabulary.media_ids] = False
     longest = max_tokens + _thought_length(vocabulary, thinking)
     return _tabulate([_State([]), _State(edges, 0, longest)], np.zeros((1, 0)), writable, longest, vocabulary, thinking)

@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import jax
 
 from envs_jax.protocol import Bot, Game
-from jaxrl_games import nano, runs
+from jaxrl_games import cli, nano, runs
 from jaxrl_games.errors import UsageError
 from jaxrl_games.runs import PolicyCard
 from jaxrl_games.vocabulary import Vocabulary, load_tokenizer
-from models import adapters, hub, loading, peft, sources
+from models import ModelError, adapters, hub, loading, peft, sources
 from models.backbone import Adapter, Backbone
 from models.config import LoraConfig, Numerics
 from models.sources import Files, Seeded, Source
 
 UNADAPTED = LoraConfig(rank=1)
+TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
 @dataclass(frozen=True)
@@ -50,20 +52,28 @@ def load_policy(name: str) -> Policy:
     return BotPolicy(name) if name.startswith("bot:") else load_model_policy(name)
 
 
-def load_model_policy(name: str, **changes: str | bool) -> ModelPolicy:
+def load_model_policy(name: str, **changes: Any) -> ModelPolicy:
     """In the number types that it was trained in, but for `changes` to the fields of `Numerics`."""
     (folder, which), card = split(name), read_card(name)
+
+    def numerics(trained: Numerics) -> Numerics:
+        return replace(trained, **changes)
+
     if (folder / peft.CONFIG).exists():
         base_model, lora, quantize = peft.read_config(folder)
-        numerics = card.numerics if card else Numerics(quantize=quantize)
-        base = load_model(base_model, lora, replace(numerics, **changes), folder if card else None)  # type: ignore[arg-type]
+        trained = card.numerics if card else Numerics(quantize=quantize)
+        own_tokenizer = folder if (folder / TOKENIZER_CONFIG).exists() else None
+        base = load_model(_open_base(base_model, folder / peft.CONFIG), lora, numerics(trained), own_tokenizer)
         _check_base(base, card, folder)
         return replace(base, name=name, adapter=peft.read(folder, base.backbone), card=card)
     if card is None or (folder / sources.CONFIG).exists():
-        return replace(load_model(name, UNADAPTED, Numerics(**changes)), card=card)  # type: ignore[arg-type]
+        model = load_model(name, UNADAPTED, numerics(Numerics(card.dtype if card else "auto")))
+        if card is None and model.source.folder and (model.source.folder / runs.POLICY).exists():
+            cli.log(f"warning: {name} is used as a plain model. For its prompt, options and lineage, {hub.DOWNLOAD}.")
+        return replace(model, card=card)
     checkpoints = runs.Checkpoints(folder)
     step = checkpoints.find(which)
-    base = load_trained_base(folder, card, replace(card.numerics, **changes))  # type: ignore[arg-type]
+    base = load_trained_base(folder, card, numerics(card.numerics))
     adapter = checkpoints.restore(step, adapter=base.adapter)["adapter"]
     return replace(base, name=name, adapter=adapter, card=card, step=step)
 
@@ -87,8 +97,16 @@ def load_model(
 def load_trained_base(run: Path, card: PolicyCard, numerics: Numerics) -> ModelPolicy:
     """The model under a run, with the run's own tokenizer and an untrained tree of the run's shape."""
     made_up = run / runs.SEEDED_CONFIG
-    model = Seeded(card.base_model, sources.read_json(made_up)) if made_up.exists() else card.base_model
-    base = load_model(model, card.lora or UNADAPTED, numerics, run / runs.TOKENIZER)
+    if made_up.exists():
+        source: Source = Seeded(card.base_model, sources.read_json(made_up))
+    else:
+        source = _open_base(card.base_model, run / runs.POLICY)
+    base = load_model(
+        source,
+        card.lora or UNADAPTED,
+        replace(numerics, masters=numerics.masters or not card.lora),
+        run / runs.TOKENIZER,
+    )
     _check_base(base, card, run)
     return base if card.lora else thawed(base)
 
@@ -107,16 +125,28 @@ def split(name: str) -> tuple[Path, str]:
 
 
 def _open(model: str) -> Source:
-    if Path(model).is_file():
-        return Seeded(model, sources.read_json(Path(model)))
-    if model == nano.NAME and not Path(model).exists():
+    if model == nano.NAME:
         return Seeded(model, nano.CONFIG)
+    if model.endswith(".json") and Path(model).is_file():
+        return Seeded(model, sources.read_json(Path(model)))
     return Files(model, hub.locate(model))
 
 
+def _open_base(model: str, named_in: Path) -> Source:
+    try:
+        return _open(model)
+    except ModelError as error:
+        if not Path(model).is_absolute() or Path(model).exists():
+            raise
+        raise UsageError(
+            f"The base model {model} is gone. If it has moved, put its new place in {named_in}."
+        ) from error
+
+
 def _vocabulary(source: Source, folder: Path | None) -> Vocabulary:
-    beside = Path(source.name).with_name("tokenizer_config.json")
-    folder = folder or source.folder or (beside.parent if Path(source.name).is_file() and beside.exists() else None)
+    folder = folder or source.folder
+    if folder is None and source.name != nano.NAME and Path(source.name).with_name(TOKENIZER_CONFIG).exists():
+        folder = Path(source.name).parent
     tokenizer = load_tokenizer(folder) if folder else nano.tokenizer()
     # A made-up model's config may speak of another tokenizer, in which its stop ids are ordinary words.
     stop_ids = [id_ for id_ in source.stop_ids if source.folder or id_ in tokenizer.added_tokens_decoder]

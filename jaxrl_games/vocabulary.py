@@ -42,9 +42,10 @@ class Vocabulary:
         """`size` is the number of rows in the model's head, which may exceed the tokenizer's."""
         if not tokenizer.chat_template:
             raise UsageError("This model has no chat template. Use an instruction-tuned model.")
-        if len(tokenizer) > size:
+        if set(range(size, len(tokenizer))) - tokenizer.added_tokens_decoder.keys():  # Gemma 3 has one for images
             raise UsageError(f"The tokenizer has {len(tokenizer)} tokens, but the model only {size}.")
         self.tokenizer, self.size, self.media_ids = tokenizer, size, [id_ for id_ in media_ids if id_ < size]
+        self.known = min(len(tokenizer), size)  # the ids that both the tokenizer and the model have
         self.stop_ids = [id_ for id_ in dict.fromkeys([tokenizer.eos_token_id, *stop_ids]) if id_ is not None]
         if not self.stop_ids:
             raise UsageError("This model names no end-of-text token. Set eos_token in its tokenizer.")
@@ -97,11 +98,12 @@ class Vocabulary:
 
     @cached_property
     def texts(self) -> Sequence[str]:
-        """Each ordinary token's text; empty for added tokens and for the head's spare rows."""
+        """Each ordinary token's text; empty for the head's spare rows, and for added tokens other than white space."""
         added = {*self.tokenizer.added_tokens_decoder, *self.tokenizer.all_special_ids, *self.stop_ids, *self.media_ids}
-        rows = [[*self._anchor, id_] for id_ in range(len(self.tokenizer))]
+        rows = [[*self._anchor, id_] for id_ in range(self.known)]
         decoded = self.tokenizer.backend_tokenizer.decode_batch(rows, skip_special_tokens=False)
-        texts = ["" if id_ in added else text[len(ANCHOR) :] for id_, text in enumerate(decoded)]
+        texts = [text[len(ANCHOR) :] for text in decoded]
+        texts = ["" if id_ in added and not text.isspace() else text for id_, text in enumerate(texts)]
         return texts + [""] * (self.size - len(texts))
 
     @cached_property

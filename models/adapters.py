@@ -35,7 +35,7 @@ def revive(backbone: Backbone, adapter: Adapter, key: PRNGKeyArray) -> Adapter:
         if name == "lora_B":
             return adapter[parameter.path]
         in_use = np.asarray(adapter[f"{module}.lora_B"]).any(axis=1, keepdims=True)
-        return np.where(in_use.swapaxes(1, 2), adapter[parameter.path], fresh[parameter.path])
+        return np.where(np.swapaxes(in_use, 1, 2), adapter[parameter.path], fresh[parameter.path])
 
     return backbone.place(factor)
 

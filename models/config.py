@@ -64,4 +64,5 @@ class Numerics:
 
     dtype: str = "auto"  # of the frozen weights and the products with them: float32 or bfloat16
     quantize: str = "none"  # the layers' frozen projections: none, int8 or nf4
+    masters: bool = False  # load into float32 whatever `dtype` is, since every weight is to be trained
     remat: bool = False  # redo each layer in the backward pass, and so keep only its input

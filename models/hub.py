@@ -7,6 +7,7 @@ from models.families import from_hugging_face
 from models.sources import CONFIG, read_json, weight_files
 
 MODEL_FILES = ["*.json", "model*.safetensors", "*.model", "*.jinja"]
+DOWNLOAD = "fetch it with `hf download ID --local-dir DIR` and give the folder"
 LOG_IN = "log in with `hf auth login` or HF_TOKEN"
 
 
@@ -29,6 +30,8 @@ def locate(model: str) -> Path:
         return Path(hub.snapshot_download(model, allow_patterns=MODEL_FILES))
     except ModelError:
         raise
+    except hub.errors.RemoteEntryNotFoundError:
+        raise ModelError(f"{model} has no {CONFIG}. If it is an adapter, {DOWNLOAD}.") from None
     except Exception as error:  # the hub's and its HTTP client's errors share no narrower base
         raise ModelError(
             f"There is no folder {model!r}, and no such model came from Hugging Face ({type(error).__name__}).\n"

@@ -51,6 +51,8 @@ def _resolved(numerics: Numerics, config: DecoderConfig, mesh: Mesh) -> Numerics
 
 def _form(parameter: Parameter, numerics: Numerics) -> tuple[bool, str]:
     """Whether a parameter is packed, and as what. Embedding tables and the head are never quantised."""
+    if numerics.masters:
+        return False, "float32"
     if len(parameter.shape) == 3:
         return True, numerics.dtype if numerics.quantize == "none" else numerics.quantize
     return False, numerics.dtype if len(parameter.shape) - parameter.stacked == 2 else "float32"

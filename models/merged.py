@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 from models.adapters import update
 from models.backbone import Adapter, Backbone, weights
-from models.sources import CONFIG, GENERATION, INDEX, Source
+from models.sources import CONFIG, GENERATION, INDEX, Files, Source
 
 SHARD_BYTES = 2 * 10**9
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")  # vLLM wants them for a multimodal model
@@ -36,6 +36,14 @@ def write(folder: Path, source: Source, backbone: Backbone, adapter: Adapter, dt
     for name in (GENERATION, *PROCESSOR_FILES):
         if source.folder and (source.folder / name).exists():
             shutil.copyfile(source.folder / name, folder / name)
+
+
+def is_intact(folder: Path, source: Source, backbone: Backbone, adapter: Adapter, dtype: str) -> bool:
+    """Whether the files read back bit for bit. Logits cannot show that where rounding moves them anyway."""
+    written = Files(folder.name, folder)
+    return written.config == source.config and all(
+        np.array_equal(written.whole(name), value) for name, value in _tensors(source, backbone, adapter, dtype)
+    )
 
 
 def stored_type(source: Source) -> str:

@@ -29,10 +29,8 @@ def _export() -> None:
     kind = "a standalone model" if done.merged else "a PEFT adapter"
     print(cli.printable(f"Exported step {done.step} of {args.run} to {args.out}, as {kind}.\n{done.drift}"))
     if done.drift.notable:
-        cure = (
-            "Export with --dtype float32, or as an adapter." if done.card.quantize == "none" else "Evaluate it first."
-        )
-        cli.log(f"warning: that difference is large beside what was learnt. {cure}")
+        cure = " An adapter has none." if done.card.quantize == "none" else ""
+        cli.log(f"warning: the export's drift is large beside what was learnt, so evaluate it before use.{cure}")
     if args.hub_model_id:
         hub.upload(args.out, args.hub_model_id, f"Step {done.step} of {done.card.game}")
         print(cli.printable(f"Uploaded to {args.hub_model_id}."))

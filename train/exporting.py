@@ -18,7 +18,7 @@ from train import folder
 from train import recipe as recipes
 from train.model_card import SCHEMA, SYSTEM_PROMPT, ModelCard
 from train.recipe import Recipe
-from train.verification import Probe
+from train.verification import Probe, Spoilt
 
 
 def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, hub_id: str | None) -> ModelCard:
@@ -64,8 +64,11 @@ def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, h
 
 def check_repository(hub_id: str, merge: bool) -> None:
     """Refuse a repository that we may not write to, or whose files would be loaded in place of ours."""
-    others = {peft.CONFIG, "model.safetensors"} if merge else {sources.CONFIG}
-    if found := others.intersection(hub.writable_files(hub_id)):
+    held = hub.writable_files(hub_id)
+    others = {peft.CONFIG} if merge else set()
+    if not merge or runs.POLICY not in held:
+        others.add(sources.CONFIG)
+    if found := others.intersection(held):
         raise UsageError(f"{hub_id} already holds another kind of model ({min(found)}). Give another --hub-model-id.")
 
 
@@ -73,6 +76,8 @@ def _write(staged: Path, policy: ModelPolicy, card: PolicyCard, merged_as: str |
     staged.mkdir(exist_ok=True)
     if merged_as:
         merged.write(staged, policy.source, policy.backbone, policy.adapter, merged_as, policy.vocabulary.stop_ids)
+        if not merged.is_intact(staged, policy.source, policy.backbone, policy.adapter, merged_as):
+            raise Spoilt("do not read back as they were")
     else:
         peft.write(staged, policy.backbone, policy.adapter, card.base_model)
     policy.vocabulary.tokenizer.save_pretrained(staged)

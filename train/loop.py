@@ -39,6 +39,8 @@ def train(recipe: Recipe, out: Path, device: str, stop_after: int | None = None,
     with folder.claim(out, recipe, device):
         if not resuming:
             start.record(out, recipe, policy, learner.rollouts.speaker.game.system_prompt)
+        if policy.source.folder is None:
+            cli.log(f"{policy.source.name} has random weights.")
         cli.log(f"Training {recipe.model} at {stage.game} on {device}, in {out}.")
         if stage.beta and policy.name != policy.source.name:
             cli.log(f"The KL reference is the start of this run, not {policy.source.name}.")
@@ -54,6 +56,8 @@ def run_steps(learner: Learner, out: Path, last: int, hub_id: str | None = None)
         restored = checkpoints.restore(done, adapter=adapter, training=progress)
         adapter, progress = restored["adapter"], restored["training"]
         cli.log(f"Resuming after step {done}.")
+        if hub_id:
+            uploads.upload(out, hub_id, checkpoints.find("best"))
     folder.rewind(out, done, stage.save_every)
 
     with terminal.progress("Training", stage.steps, done) as advance:

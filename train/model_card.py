@@ -60,7 +60,7 @@ class ModelCard:
         tuned = f"LoRA of rank {card.lora_rank}" if card.lora else "every weight"
         numbers = card.dtype if card.quantize == "none" else f"{card.dtype} over {card.quantize}"
         reference = "the last earlier model" if card.lineage else "the base"
-        return [*lines, f"this: game {card.game}, step {self.step}, {tuned}, in {numbers}, with KL to {reference}"]
+        return [*lines, f"this: game {card.game}, step {self.step}, {tuned}, in {numbers}; KL reference: {reference}"]
 
     def _results(self) -> list[str]:
         headings = {"form": "Inside the reply form, where every reply is legal:", "free": "Without masks:"}

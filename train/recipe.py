@@ -129,7 +129,7 @@ def settled(recipe: Recipe, platform: str) -> Recipe:
     model = recipe.model
     if model == "auto":
         model = CPU_MODEL if platform == "cpu" else ACCELERATOR_MODEL
-    elif Path(model).exists() or ("@" in model and Path(model.rpartition("@")[0]).is_dir()):
+    elif (Path(model).exists() and model != "nano") or ("@" in model and Path(model.rpartition("@")[0]).is_dir()):
         model = str(Path(model).resolve())
     return dataclasses.replace(recipe, model=model)
 

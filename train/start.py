@@ -12,7 +12,7 @@ from jaxrl_games import cli, nano, policies, runs
 from jaxrl_games.errors import UsageError
 from jaxrl_games.policies import ModelPolicy
 from jaxrl_games.runs import PolicyCard
-from models import adapters, peft, sources
+from models import adapters, sources
 from models.config import LoraConfig
 from train.recipe import Recipe
 
@@ -22,9 +22,9 @@ START = "start.safetensors"
 def begin(recipe: Recipe) -> ModelPolicy:
     """The recipe's model, with the trainable tree that the recipe asks for and unchanged outputs."""
     name, (folder, _) = recipe.model, policies.split(recipe.model)
-    if (folder / runs.UNMERGED / peft.CONFIG).exists():  # so that the next adapter fits the stock base too
-        name = str(folder / runs.UNMERGED)
-    card = policies.read_card(name)
+    card, unmerged = policies.read_card(name), str(folder / runs.UNMERGED)
+    if card and card == policies.read_card(unmerged):  # so that the next adapter fits the stock base too
+        name = unmerged
     trained_whole = card is not None and card.lora is None
     whole = recipe.tuning == "full" or (recipe.tuning == "auto" and (trained_whole or name == nano.NAME))
     if trained_whole and not whole and not (folder / sources.CONFIG).exists():
@@ -33,10 +33,10 @@ def begin(recipe: Recipe) -> ModelPolicy:
             "Use --tuning full, or export it and start from the export."
         )
     if whole and recipe.quantize not in ("auto", "none"):
-        raise UsageError("Quantised weights cannot be trained. Use --tuning lora, or leave out --quantize.")
+        raise UsageError("Quantised weights cannot be trained. Use --tuning lora, or --quantize none.")
     asked = {"dtype": recipe.dtype, "quantize": "none" if whole else recipe.quantize}
     changes = {key: value for key, value in asked.items() if value != "auto"}
-    policy = policies.load_model_policy(name, remat=recipe.remat == "layers", **changes)
+    policy = policies.load_model_policy(name, masters=whole, remat=recipe.remat == "layers", **changes)
     if policy.backbone.lora is None:
         return policy
     if whole:
@@ -63,7 +63,7 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy, system_prompt: str) -
     policy.vocabulary.tokenizer.save_pretrained(out / runs.TOKENIZER)
     base = Path(policy.source.name)
     PolicyCard(
-        base_model=str(base.resolve()) if base.exists() else policy.source.name,
+        base_model=str(base.resolve()) if base.exists() and policy.source.name != nano.NAME else policy.source.name,
         fingerprint=policy.fingerprint,
         lora_rank=lora.rank if lora else 0,
         lora_alpha=lora.alpha if lora else 0.0,

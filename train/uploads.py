@@ -20,4 +20,5 @@ def upload(run: Path, hub_id: str, step: int) -> None:
         cause = next(errors, f"The export ended with status {result.returncode}.")
         cli.log(f"warning: step {step} is saved, but was not uploaded. {cause}")
     else:
-        cli.log(f"Uploaded step {step} to {hub_id}.")
+        warnings = [line for line in result.stderr.splitlines() if line.startswith("warning: ")]
+        cli.log("\n".join([f"Uploaded step {step} to {hub_id}.", *warnings]))

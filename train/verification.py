@@ -19,6 +19,14 @@ TOLERANCE = 1e-3  # of the largest logit, where only float32 rounding separates 
 NOTABLE = 0.25  # of the adapter's own effect
 
 
+class Spoilt(UsageError):
+    def __init__(self, fault: str) -> None:
+        super().__init__(
+            f"The files that were written {fault}, so nothing was exported.\n"
+            "The run is intact. Check the disk, and report this if it happens again."
+        )
+
+
 class Drift(NamedTuple):
     """Largest differences between logits."""
 
@@ -57,10 +65,10 @@ class Probe(NamedTuple):
         """Refuse a difference that nothing explains. Report one that comes from the number types."""
         quantised = self.numerics.quantize != "none"
         causes = [f"it was trained on {self.numerics.quantize} weights and is used on unquantised ones"] * quantised
-        if merged_as and "bfloat16" in (merged_as, self.numerics.dtype):
-            causes.append("the merged weights are rounded to bfloat16")
-        elif merged_as == "float16":
-            causes.append("the merged weights are rounded to float16")
+        if merged_as and merged_as != "float32":
+            causes.append(f"the merged weights are rounded to {merged_as}")
+        elif merged_as and self.numerics.dtype != "float32":
+            causes.append(f"it was loaded in {self.numerics.dtype}, as in training, which rounds the merged weights")
         if quantised and not merged_as:
             self._gap(folder, self.numerics.quantize, exact=True)
         return Drift(self._gap(folder, "none", exact=not causes), self.effect, causes)
@@ -69,10 +77,7 @@ class Probe(NamedTuple):
         loaded = load_model_policy(str(folder), dtype=self.numerics.dtype, quantize=quantize)
         gap = float(np.abs(_logits(loaded.backbone, loaded.adapter, self.ids) - self.logits).max())
         if not np.isfinite(gap) or (exact and gap > TOLERANCE * np.abs(self.logits).max()):
-            raise UsageError(
-                f"The files that were written give logits {gap:.2g} from the checkpoint's, so nothing was exported."
-                "\nThe run is intact. Check the disk, and report this if it happens again."
-            )
+            raise Spoilt(f"give logits {gap:.2g} from the checkpoint's")
         return gap
 
 

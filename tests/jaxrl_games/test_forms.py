@@ -30,7 +30,7 @@ class Driver:
         while cursor.state != grammar.END:
             listed, in_text, _, mask = jax.device_get(self.options(cursor, observation))
             tokens.append(int(choose(listed[listed >= 0].tolist(), in_text)))
-            assert tokens[-1] in listed or (in_text and (mask or self.vocabulary.in_messages[tokens[-1]]))
+            assert tokens[-1] in listed or (in_text and self.automaton.tables.writable[mask, tokens[-1]])
             assert len(tokens) <= self.automaton.tables.longest
             cursor = self.advance(cursor, tokens[-1])
         assert tokens[-1] == self.end

@@ -110,6 +110,14 @@ def test_a_relayed_message_stays_inside_its_quotes(game):
     assert line.count('"') == 2 and line.isprintable() and not set(line) & set("<[\\")
 
 
+def test_only_added_tokens_may_lie_beyond_the_models_head():
+    tokenizer = tiny.tokenizer()
+    vocabulary = Vocabulary(tokenizer, len(tokenizer) - 1)
+    assert len(vocabulary.in_messages) == len(tokenizer) - 1
+    with pytest.raises(jaxrl_games.UsageError, match="but the model only"):
+        Vocabulary(tokenizer, len(tokenizer) - 2)
+
+
 def test_no_control_token_can_be_written_into_a_message(base):
     tokenizer = base.vocabulary.tokenizer
     allowed = np.flatnonzero(base.vocabulary.in_messages)

@@ -62,7 +62,7 @@ def test_the_adapter_of_a_third_stage_applies_to_the_stock_base(tmp_path, capsys
     model = use_as_the_card_says(tmp_path / "export", capsys)
     assert model.peft_config["default"].base_model_name_or_path == str(base)
     assert relative_error(their_logits(model, IDS), ours(third)) < 1e-4
-    assert card.count("earlier: ") == 2 and "KL to the last earlier model" in card
+    assert card.count("earlier: ") == 2 and "KL reference: the last earlier model" in card
 
 
 def test_nano_exports_like_any_other_model(tmp_path, capsys):

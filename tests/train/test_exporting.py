@@ -36,8 +36,9 @@ def test_the_card_gives_lineage_results_with_and_without_masks_and_the_recipe(ru
     assert "action_type" in json.loads((tmp_path / "reply_schema.json").read_text())["properties"]
 
 
-@pytest.mark.parametrize("merge", [False, True])
-def test_files_that_give_other_logits_are_not_exported(run, tmp_path, monkeypatch, merge):
+@pytest.mark.parametrize("dtype", [None, "float32", "bfloat16"], ids=["adapter", "merged", "merged and rounded"])
+def test_files_that_give_other_logits_are_not_exported(run, tmp_path, monkeypatch, dtype):
+    merge = dtype is not None
     module = merged if merge else peft
     write = module.write
 
@@ -51,8 +52,14 @@ def test_files_that_give_other_logits_are_not_exported(run, tmp_path, monkeypatc
 
     monkeypatch.setattr(module, "write", spoil)
     with pytest.raises(UsageError, match="nothing was exported"):
-        exporting.export(str(run), tmp_path, merge, None, 0, None)
+        exporting.export(str(run), tmp_path, merge, dtype, 0, None)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_wrong_merge_is_not_exported(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(merged, "update", lambda *args: 0)
+    with pytest.raises(UsageError, match="give logits"):
+        exporting.export(str(run), tmp_path, True, None, 0, None)
 
 
 def test_a_wrong_request_is_refused(run, model_folder, tmp_path):

@@ -77,7 +77,23 @@ def test_a_full_run_goes_on_in_full_and_its_export_is_a_new_base(model_folder, t
     on_top = runs.fake(tmp_path / "next", export, scale=0.0, tuning="lora")
     np.testing.assert_allclose(logits(on_top), logits(trained), atol=2e-5)
     assert PolicyCard.read(tmp_path / "next").base_model == str(export)
-    chex.assert_trees_all_equal(*(start.resume(tmp_path / "next", runs.recipe(export)).backbone, on_top.backbone))
+    chex.assert_trees_all_equal(start.resume(tmp_path / "next", runs.recipe(export)).backbone, on_top.backbone)
+    chex.assert_trees_all_equal(start.begin(runs.recipe(export, dtype="bfloat16")).adapter, trained.adapter)
+
+
+def test_an_adapter_left_over_from_another_export_is_ignored(first, model_folder, tmp_path):
+    trained = runs.fake(tmp_path / "run", model_folder, scale=0.01, tuning="full")
+    exporting.export(str(tmp_path / "run"), tmp_path / "export", False, None, 0, None)
+    shutil.copytree(first[0] / "merged" / "adapter", tmp_path / "export" / "adapter")
+    chex.assert_trees_all_equal(start.begin(runs.recipe(tmp_path / "export")).adapter, trained.adapter)
+
+
+def test_a_base_that_has_moved_is_named_with_the_cure(tmp_path, monkeypatch):
+    runs.fake(tmp_path / "run", tiny.write_model(tmp_path / "old"))
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
+    with pytest.raises(UsageError, match=r"old is gone.*run/policy\.json"):
+        load_policy(str(tmp_path / "run"))
+    assert load_policy(".").fingerprint == PolicyCard.read(tmp_path / "run").fingerprint
 
 
 @pytest.mark.parametrize("name", ["adapter", "merged/adapter"])
@@ -96,7 +112,9 @@ def test_an_outside_adapter_on_some_projections_in_bfloat16_can_train_them_all(b
     tensors = load_file(tmp_path / peft.WEIGHTS)
     kept = {name: value.astype("bfloat16") for name, value in tensors.items() if "q_proj" in name}
     save_file(kept, tmp_path / peft.WEIGHTS)
+    tiny.tokenizer("Its own. " + tiny.CHATML).save_pretrained(tmp_path)
     policy = start.begin(runs.recipe(tmp_path))
+    assert policy.vocabulary.tokenizer.chat_template.startswith("Its own.")
     reference = setup.learner(runs.STAGE, policy, seed=0).reference
     np.testing.assert_allclose(logits(policy, reference), logits(load_policy(str(tmp_path))), atol=1e-6)
     assert reference["stacks.0.mlp.up_proj.lora_A"].all() and not reference["stacks.0.mlp.up_proj.lora_B"].any()
