@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int
 
 from models.attention import KeysValues
 from models.layers import Attend, Linear, Norm, Plan, Stack, project, zeros
+from models.packing import unpack
 
 
 class Table(nnx.Module):
@@ -23,7 +24,7 @@ class Table(nnx.Module):
         self.weight = zeros(**axes)
 
     def rows(self, tokens: Array) -> Array:
-        return self.weight[...][tokens].astype(jnp.float32)
+        return unpack(jax.tree.map(lambda whole: whole[tokens], self.weight.get_value())).astype(jnp.float32)
 
 
 class Decoder(nnx.Module):
@@ -88,7 +89,7 @@ class Decoder(nnx.Module):
         return None
 
     def logits(self, hidden: Float[Array, "... D"]) -> Float[Array, "... V"]:
-        return self._cap(project(hidden, self._head().weight[...], self.compute, result="float32"))
+        return self._cap(project(hidden, unpack(self._head().weight.get_value()), self.compute, result="float32"))
 
     def option_logits(self, hidden: Float[Array, "... D"], options: Int[Array, "... E"]) -> Array:
         """The logits of a few tokens per position, rounded as `logits` are, without the rest of the vocabulary."""

@@ -29,15 +29,15 @@ def load(
     numerics = _resolved(numerics or Numerics(), source.config, mesh)
     frozen = {}
     for parameter in weights(source.config):
-        form = _form(parameter, numerics)
-        blanks = jax.eval_shape(partial(_converted, form=form), jax.ShapeDtypeStruct(parameter.shape, jnp.float32))
+        kind = _kind(parameter, numerics)
+        blanks = jax.eval_shape(partial(pack, kind=kind), jax.ShapeDtypeStruct(parameter.shape, jnp.float32))
         whole = jax.tree.map(partial(_zeros, mesh, parameter.axes), blanks)
         for layer, name in enumerate(source.names(parameter.path)):
             for start, stored in source.slices(name):
                 rows = stored.astype(np.float32)
                 digest.update(rows.data)
                 part, corner = (rows[None], (layer, start)) if parameter.stacked else (rows, (start,))
-                whole = jax.block_until_ready(_write(whole, part, corner, form))  # or slices would queue up
+                whole = jax.block_until_ready(_write(whole, part, corner, kind))  # or slices would queue up
         frozen[parameter.path] = jax.device_put(whole, jax.tree.map(partial(_home, mesh, parameter.axes), blanks))
     return Backbone(frozen, source.config, lora, mesh, numerics), digest.hexdigest()[:16]
 
@@ -49,18 +49,11 @@ def _resolved(numerics: Numerics, config: DecoderConfig, mesh: Mesh) -> Numerics
     return replace(numerics, dtype="float32" if small and mesh.devices.flat[0].platform == "cpu" else "bfloat16")
 
 
-def _form(parameter: Parameter, numerics: Numerics) -> tuple[bool, str]:
-    """Whether a parameter is packed, and as what. Embedding tables and the head are never quantised."""
-    if numerics.masters:
-        return False, "float32"
-    if len(parameter.shape) == 3:
-        return True, numerics.dtype if numerics.quantize == "none" else numerics.quantize
-    return False, numerics.dtype if len(parameter.shape) - parameter.stacked == 2 else "float32"
-
-
-def _converted(values: Any, form: tuple[bool, str]) -> Any:
-    packed, kind = form
-    return pack(values, kind) if packed else values.astype(kind)
+def _kind(parameter: Parameter, numerics: Numerics) -> str:
+    """How a parameter is stored. Only the layers' projections are quantised: not the embeddings or the head."""
+    if numerics.masters or len(parameter.shape) - parameter.stacked == 1:
+        return "float32"
+    return numerics.quantize if parameter.stacked and numerics.quantize != "none" else numerics.dtype
 
 
 def _home(mesh: Mesh, axes: tuple[str, ...], blank: Any) -> Any:
@@ -72,6 +65,6 @@ def _zeros(mesh: Mesh, axes: tuple[str, ...], blank: Any) -> Any:
 
 
 @partial(jax.jit, donate_argnums=0, static_argnums=3)
-def _write(whole: Any, part: Any, corner: tuple[int, ...], form: tuple[bool, str]) -> Any:
+def _write(whole: Any, part: Any, corner: tuple[int, ...], kind: str) -> Any:
     index = (*corner, *[0] * (part.ndim - len(corner)))
-    return jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice(old, new, index), whole, _converted(part, form))
+    return jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice(old, new, index), whole, pack(part, kind))

@@ -1,7 +1,7 @@
-"""How a layer's frozen projections are stored: in bfloat16, int8 or nf4, and unpacked one layer at a time.
+"""How frozen matrices are stored: in bfloat16, int8 or nf4, and unpacked a layer or a few rows at a time.
 
-All three are kept as plain integers. Given a stack of bfloat16 or 4-bit values, XLA's CPU compiler widens the whole
-stack before it takes one layer out.
+All three are kept as plain integers. Inside a loop, XLA's CPU compiler widens a whole array of bfloat16 or 4-bit
+values before it takes a part out: 9 GB for Gemma 4's per-layer embeddings.
 """
 
 import math

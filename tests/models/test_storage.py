@@ -48,7 +48,7 @@ def test_loading_in_slices_gives_the_packed_tensors_and_the_same_fingerprint(bas
     ours = unpack(backbone.frozen["stacks.0.mlp.up_proj.weight"])
     np.testing.assert_allclose(np.float32(ours), np.float32(unpack(pack(stack, kind))), rtol=1e-6)
     table = stored["model.embed_tokens.weight"].astype(numerics.dtype)
-    np.testing.assert_array_equal(backbone.frozen["embed_tokens.weight"], table)
+    np.testing.assert_array_equal(unpack(backbone.frozen["embed_tokens.weight"]), table)
     assert fingerprint == base.fingerprint
 
     gradient = jax.jit(jax.grad(lambda adapter, backbone: plain.logits(backbone, adapter, np.arange(9))[-1, 0]))
@@ -71,6 +71,20 @@ def test_made_up_weights_do_not_depend_on_slicing_and_never_change(tmp_path, mon
     monkeypatch.setattr(sources, "SLICE", 700)
     # Runs store this in place of the weights.
     assert load_policy(str(tmp_path / "size.json")).fingerprint == policy.fingerprint == "69c3b049af2e02d9"
+
+
+def test_a_loop_over_bfloat16_weights_does_not_widen_them():
+    source = sources.Seeded("wide", tiny.CONFIG | {"vocab_size": 20_000, "num_hidden_layers": 50})
+    backbone, _ = loading.load(source, LoraConfig(1), Numerics("bfloat16"))
+
+    def decode(backbone, adapter, count):
+        def step(_, tokens):
+            return plain.hidden(backbone, adapter, tokens).argmax(-1)
+
+        return jax.lax.fori_loop(0, count, step, jnp.arange(2))
+
+    compiled = jax.jit(decode).lower(backbone, backbone.new_adapter(jax.random.key(0)), 3).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < sum(x.nbytes for x in jax.tree.leaves(backbone)) / 10
 
 
 def test_a_large_vocabulary_is_scored_one_chunk_at_a_time():

@@ -31,7 +31,10 @@ def tensors(folder):
 def use_as_the_card_says(folder, capsys):
     (snippet,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
     exec(snippet, names := {})
-    assert names["output"].shape[1] > names["inputs"]["input_ids"].shape[1] and capsys.readouterr().out.strip()
+    decode, start = names["tokenizer"].decode, names["inputs"]["input_ids"].shape[1]
+    prompt, reply = names["output"][0, :start], names["output"][0, start:]
+    assert (folder / "system_prompt.txt").read_text() in decode(prompt) and "Turn 1" in decode(prompt)
+    assert len(reply) and capsys.readouterr().out == decode(reply, skip_special_tokens=True) + "\n"
     return names["model"]
 
 

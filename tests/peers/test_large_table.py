@@ -27,7 +27,7 @@ def test_the_last_rows_of_a_table_with_over_two_billion_elements_are_the_right_o
     sizes = {"vocab_size": ROWS, "vocab_size_per_layer_input": ROWS, "hidden_size": 8}
     source = Marked("large", nano.CONFIG | sizes | {"hidden_size_per_layer_input": COLUMNS // 4})
     backbone, _ = loading.load(source, LoraConfig(1), Numerics("bfloat16"))
-    assert backbone.frozen["embed_tokens_per_layer.weight"].size > 2**31
+    assert backbone.frozen["embed_tokens_per_layer.weight"].codes.size > 2**31
     tokens = np.array([1, 2**31 // COLUMNS, 2**31 // COLUMNS + 1, ROWS - 1])
     look_up = jax.jit(lambda backbone, adapter, tokens: backbone.bind(adapter).embed_tokens_per_layer.rows(tokens))
     rows = np.asarray(look_up(backbone, backbone.new_adapter(jax.random.key(0)), tokens))
