@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from models.attention import KeysValues, rotate
 from models.config import DecoderConfig, LayerConfig, LoraConfig
-from models.packing import unpack
+from models.packing import Packed, unpack
 
 Attend = Callable[[Array, KeysValues, Any, int | None], Array]
 """(queries [T, H, d], these tokens' keys and values [T, K, d], one layer's past, window) -> [T, H, d]."""
@@ -51,7 +51,12 @@ class Linear(nnx.Module):
             self.lora_B = zeros(nnx.LoRAParam, layers=depth, **{outputs: rows}, rank=self.lora.rank)
 
     def __call__(self, x: Array) -> Array:
-        y = project(x, unpack(self.weight.get_value()), self.compute)
+        def frozen(x: Array, weight: Array | Packed) -> Array:
+            return project(x, unpack(weight), self.compute)
+
+        weight = self.weight.get_value()
+        # Unpack again in the backward pass, which would otherwise keep every layer's weights at full size.
+        y = (jax.checkpoint(frozen, prevent_cse=False) if isinstance(weight, Packed) else frozen)(x, weight)
         return y + project(project(x, self.lora_A[...]) * self.lora.scale, self.lora_B[...]) if self.lora else y
 
 

@@ -87,6 +87,16 @@ def test_a_loop_over_bfloat16_weights_does_not_widen_them():
     assert compiled.memory_analysis().temp_size_in_bytes < sum(x.nbytes for x in jax.tree.leaves(backbone)) / 10
 
 
+@pytest.mark.parametrize("numerics", [Numerics("bfloat16"), Numerics("bfloat16", "nf4")])
+def test_the_backward_pass_keeps_no_unpacked_weights(numerics):
+    sizes = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 30}
+    backbone, _ = loading.load(sources.Seeded("deep", tiny.CONFIG | sizes), LoraConfig(1), numerics)
+    gradient = jax.jit(jax.grad(lambda adapter, backbone: plain.hidden(backbone, adapter, jnp.arange(2)).sum()))
+    compiled = gradient.lower(backbone.new_adapter(jax.random.key(0)), backbone).compile()
+    layer_in_float32 = 4 * 256 * (3 * 256 + 3 * 512)
+    assert compiled.memory_analysis().temp_size_in_bytes < 5 * layer_in_float32
+
+
 def test_a_large_vocabulary_is_scored_one_chunk_at_a_time():
     """Pitfall 23: a few working copies of one chunk, where a single copy of all the logits is 40 chunks."""
     rows, length, size, shaped = 32, 160, 262_144, jax.ShapeDtypeStruct
