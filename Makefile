@@ -13,7 +13,7 @@ test: .venv/dev-ready
 
 # Against torch, TRL, PEFT and the real SmolLM2 weights.
 test-peers: .venv-peers/ready
-	JAXRL_TEST_PEERS=1 .venv-peers/bin/python -m pytest tests/peers $(ARGS)
+	JAXRL_TEST_PEERS=1 .venv-peers/bin/python -m pytest tests/peers -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/dev-ready
 	.venv/bin/ruff check .

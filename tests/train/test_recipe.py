@@ -52,3 +52,19 @@ def test_a_resolved_recipe_reads_back_equal_however_it_was_saved(tmp_path, encod
 def test_a_mistake_is_named(tmp_path, text, named):
     with pytest.raises(UsageError, match=named):
         setup.arena(recipes.load(written(tmp_path, text), {}).stages[0])
+
+
+@pytest.mark.parametrize(
+    ("platform", "model"), [("cpu", "SmolLM2-135M"), ("gpu", "gemma-4-E2B"), ("tpu", "gemma-4-E2B")]
+)
+def test_the_default_model_follows_the_platform_unless_one_is_named(platform, model):
+    assert model in recipes.settled(recipes.load("boardroom", {}), platform).model
+    assert recipes.settled(recipes.load("boardroom", {"model": "nano"}), platform).model == "nano"
+
+
+def test_the_gemma_recipe_has_the_published_settings():
+    recipe = recipes.load("boardroom-gemma", {})
+    (stage,) = recipe.stages
+    assert (recipe.quantize, recipe.lora_rank, stage.groups * stage.group_size, stage.steps) == ("nf4", 16, 4, 1181)
+    assert (stage.learning_rate, stage.schedule, stage.beta, stage.free_tokens) == (2e-6, "cosine", 0.1, 160)
+    assert (stage.decoding, stage.rewards, stage.exploration, stage.form_weight) == ("free", {"game": 1}, 0, 0)
