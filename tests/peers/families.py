@@ -43,7 +43,7 @@ def write(folder, family, dtype=torch.float32):
     for name, value in model.state_dict().items():
         if value.ndim == 2:
             value.normal_(0, value.shape[1] ** -0.5)
-        elif "q_norm" in name:  # Gemma 4 has no other scale on its scores, and sharp ones magnify float32 rounding
+        elif "q_norm" in name or "post_" in name:  # larger ones make torch's own gradients swing with the last bit
             value.uniform_(0.1, 0.4)
         elif "norm" in name or "layer_scalar" in name:
             value.uniform_(0.4, 0.9)
