@@ -16,6 +16,7 @@ FAMILIES = {
     ),
 }
 MULTIMODAL = ("gemma3", "gemma4")
+SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads", "head_dim")
 UNSUPPORTED = ("attention_bias", "mlp_bias", "attn_logit_softcapping", "attention_k_eq_v", "enable_moe_block")
 
 
@@ -33,6 +34,7 @@ def from_hugging_face(raw: dict[str, Any]) -> DecoderConfig:
         each = [text.per_layer_config[index] for index in range(text.num_hidden_layers)]
     except Exception as error:  # its validators raise many kinds
         raise ModelError(f"The model's config is not valid: {' '.join(str(error).split())[:200]}") from None
+    _refuse_impossible(text, each)
     _refuse_unsupported(text)
     media = (getattr(whole, f"{medium}_token_id", None) for medium in ("image", "audio", "video"))
     return DecoderConfig(
@@ -48,6 +50,16 @@ def from_hugging_face(raw: dict[str, Any]) -> DecoderConfig:
         multimodal=kind in MULTIMODAL,
         media_tokens=tuple(token for token in media if token is not None),
     )
+
+
+def _refuse_impossible(text: Any, layers: list[Any]) -> None:
+    wrong = [key for key in SIZES if any(getattr(layer, key) < 1 for layer in layers)]
+    if not layers:
+        wrong.append("num_hidden_layers")
+    if not wrong and any(text.num_attention_heads % layer.num_key_value_heads for layer in layers):
+        wrong.append("num_key_value_heads, which must divide num_attention_heads")
+    if wrong:
+        raise ModelError(f"The model's config has an impossible {' and '.join(wrong)}.")
 
 
 def _refuse_unsupported(text: Any) -> None:

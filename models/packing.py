@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from models import ModelError
+
 NF4_BLOCK = 64  # inputs that share a scale, as in QLoRA (Dettmers et al., 2023)
 
 
@@ -33,6 +35,8 @@ def pack(weight: Float[Array, "... outputs inputs"], kind: str) -> Array | Packe
     if kind == "int8":
         quantised = qwix.quantize(weight, jnp.int8, channelwise_axes=rows)
         return Packed(quantised.qvalue, quantised.scale, kind)
+    if weight.shape[-1] % 2:
+        raise ModelError(f"nf4 packs weights in pairs, and this model has a width of {weight.shape[-1]}. Use int8.")
     block = {weight.ndim - 1: math.gcd(weight.shape[-1], NF4_BLOCK)}
     quantised = qwix.quantize(weight, "nf4", channelwise_axes=rows, tiled_axes=block)
     low, high = jnp.split(quantised.qvalue.astype(jnp.uint8), 2, axis=-1)

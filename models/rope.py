@@ -10,6 +10,8 @@ from models import ModelError
 
 def frequencies(rope: dict[str, Any], head_size: int) -> tuple[tuple[float, ...], float]:
     """From a config's `rope_parameters`: each pair's frequency, and a factor on the attention scores."""
+    if not isinstance(rope["rope_theta"], int | float) or rope["rope_theta"] <= 1:
+        raise ModelError(f"The model's rope_theta should be a number above 1, not {rope['rope_theta']!r}.")
     kind, pairs, theta = rope["rope_type"], np.arange(head_size // 2), float(rope["rope_theta"])
     plain, factor, share = theta ** (-pairs / len(pairs)), rope.get("factor") or 1, rope.get("partial_rotary_factor", 1)
     if share != 1 and kind != "proportional":

@@ -11,7 +11,7 @@ import pytest
 from jaxrl_games import load_policy, logprobs, nano
 from jaxrl_games.automaton import Options
 from jaxrl_games.sampler import Samples
-from models import loading, sources
+from models import ModelError, loading, sources
 from models.backbone import Backbone, compute_type, weights
 from models.config import LoraConfig, Numerics
 from models.families import from_hugging_face
@@ -32,6 +32,8 @@ def test_nf4_is_the_nearest_level_of_each_block_in_half_a_byte():
     packed = pack(jnp.asarray(WEIGHT), "nf4")
     np.testing.assert_allclose(unpack(packed), nearest.reshape(WEIGHT.shape), atol=1e-6)
     assert packed.codes.nbytes == WEIGHT.size // 2
+    with pytest.raises(ModelError, match="width of 7"):
+        pack(jnp.ones((2, 7)), "nf4")
 
 
 def test_int8_is_within_half_a_step_of_each_row():
