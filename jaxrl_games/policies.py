@@ -42,6 +42,11 @@ class ModelPolicy:
     card: PolicyCard | None = None  # how it was trained, if we trained it
     step: int | None = None  # the checkpoint, if it comes from a run
 
+    @property
+    def adapted(self) -> bool:
+        """Whether it was loaded from a run or an adapter, and not from the base's own files."""
+        return self.name != self.source.name
+
 
 Policy = BotPolicy | ModelPolicy
 

@@ -87,11 +87,11 @@ def _write(staged: Path, policy: ModelPolicy, card: PolicyCard, merged_as: str |
 def _evaluations(staged: Path, card: PolicyCard, recipe: Recipe, episodes: int) -> list[dict[str, Any]]:
     """The exported files at play: as they were trained, and without masks."""
     stage = recipe.stages[-1]
-    games: dict[str, Any] = {
+    setting: dict[str, Any] = {
         "opponents": stage.opponents,
         "seat": stage.seat,
         "episodes": episodes,
         "seed": recipe.seed,
     }
     decodings: Any = dict.fromkeys([card.decoding, "free"]) if episodes else []
-    return [evaluation.evaluate(evaluation.Request(str(staged), decoding=each, **games)) for each in decodings]
+    return [evaluation.evaluate(evaluation.Request(str(staged), decoding=each, **setting)) for each in decodings]

@@ -42,7 +42,7 @@ def train(recipe: Recipe, out: Path, device: str, stop_after: int | None = None,
         if policy.source.folder is None:
             cli.log(f"{policy.source.name} has random weights.")
         cli.log(f"Training {recipe.model} at {stage.game} on {device}, in {out}.")
-        if stage.beta and policy.name != policy.source.name:
+        if stage.beta and policy.adapted:
             cli.log(f"The KL reference is the start of this run, not {policy.source.name}.")
         return run_steps(learner, out, min(stop_after or stage.steps, stage.steps), hub_id) == stage.steps
 

@@ -53,10 +53,10 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy, system_prompt: str) -
     """Write all that `resume` needs, so that the run outlives whatever it started from, except the base."""
     (stage,), lora, numerics = recipe.stages, policy.backbone.lora, policy.backbone.numerics
     lineage = policy.card.lineage if policy.card else []
-    if policy.card or policy.name != policy.source.name:
+    if policy.card or policy.adapted:
         earlier = {"name": recipe.model, "game": policy.card and policy.card.game, "step": policy.step}
         lineage = [*lineage, earlier]
-    if policy.name != policy.source.name:
+    if policy.adapted:
         save_file({path: np.ascontiguousarray(value) for path, value in policy.adapter.items()}, out / START)
     if policy.source.folder is None:
         (out / runs.SEEDED_CONFIG).write_text(json.dumps(policy.source.raw, indent=2) + "\n")
