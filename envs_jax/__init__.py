@@ -4,11 +4,12 @@ import dataclasses
 from typing import Any
 
 from envs_jax.boardroom import Boardroom
+from envs_jax.hanabi import Hanabi
 from envs_jax.protocol import Game, GameError
 
 __all__ = ["GAMES", "Game", "GameError", "make"]
 
-GAMES: dict[str, Any] = {"boardroom": Boardroom}
+GAMES: dict[str, Any] = {"boardroom": Boardroom, "hanabi": Hanabi}
 
 
 def make(name: str, /, **options: Any) -> Game:

@@ -31,6 +31,10 @@ class Game(Protocol):
     def default_bot(self) -> str:
         """The bot that fills the other seats unless the user names one."""
 
+    @property
+    def cooperative(self) -> bool:
+        """Whether all seats share one result. A policy is then judged with copies of itself, not with that bot."""
+
     def init(self, key: PRNGKeyArray) -> Any: ...
 
     def step(self, state: Any, actions: Any, key: PRNGKeyArray) -> tuple[Any, Float[Array, "players"]]:

@@ -1,6 +1,5 @@
 """Playing whole games. A game's chance depends on the seed and its number alone, whoever plays it."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,23 +8,30 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from eval.players import Moves, Player
+from eval.players import Moves, Player, batch_size
 from jaxrl_games import matchplay, seeds
+from jaxrl_games.forms import Reply
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.matchplay import Match
+
+PLAYER = ""  # the name under which the player's own replies are judged
 
 
 class Results(NamedTuple):
     seats: np.ndarray  # per game
     scores: dict[str, np.ndarray]  # per game, for that seat: the reward and the game's outcomes
+    judged: dict[str, dict[str, np.ndarray]]  # for PLAYER and each idle reply, by term: the mean over a game's turns
     valid: np.ndarray  # per decision
     cut_off: np.ndarray
     turns: list[list[dict[str, Any]]]  # per game, if it was recorded
 
 
 class Referee:
-    def __init__(self, game: TextGame, opponent: Player) -> None:
-        self.game, self.opponent = game, opponent
+    def __init__(self, game: TextGame, opponent: Player | None, purpose: seeds.Purpose = "evaluation") -> None:
+        """Without an opponent, the player takes every seat."""
+        self.game, self.opponent, self.purpose = game, opponent, purpose
+        # Where no words pass between seats, the others keep their replies apart, and may use another form.
+        self._others_game = opponent.game if opponent and not game.relays else None
         self._begin, self._view = jax.jit(jax.vmap(self._beginning, (None, 0))), jax.jit(jax.vmap(self._look))
         self._step = jax.jit(jax.vmap(self._stepped))
 
@@ -39,59 +45,65 @@ class Referee:
     ) -> Results:
         """One game for each of `seats`, in equal batches so that everything compiles once."""
         count = len(seats)
-        size = math.ceil(count / math.ceil(count / min(player.rows, self.opponent.rows)))
+        size = batch_size(count, min(player.rows, (self.opponent or player).rows))
         batches = []
         for start in range(0, count, size):
             numbers, wanted = np.arange(start, start + size), min(size, count - start)
-            matches, keys = self._begin(seeds.stream(seed, "evaluation"), numbers)
-            batches.append(self._play_batch(player, matches, keys, seats[numbers % count], wanted, record, on_progress))
-        scores = {name: np.concatenate([batch.scores[name] for batch in batches]) for name in batches[0].scores}
-        valid = np.concatenate([batch.valid for batch in batches])
-        cut_off = np.concatenate([batch.cut_off for batch in batches])
-        return Results(seats, scores, valid, cut_off, [turns for batch in batches for turns in batch.turns])
+            begun = self._begin(seeds.stream(seed, self.purpose), numbers)
+            batches.append(self._play_batch(player, begun, seats[numbers % count], wanted, record, on_progress))
+        joined = jax.tree.map(lambda *parts: np.concatenate(parts), *(batch._replace(turns=[]) for batch in batches))
+        scores = {name: joined.scores[name] for name in batches[0].scores}  # in the game's order
+        return joined._replace(scores=scores, turns=[turns for batch in batches for turns in batch.turns])
 
     def _play_batch(
         self,
         player: Player,
-        matches: Match,
-        keys: PRNGKeyArray,
+        begun: tuple[Match, Reply | None, PRNGKeyArray],
         seats: np.ndarray,
         wanted: int,
         record: bool,
         on_progress: Callable[[float], None],
     ) -> Results:
-        rules, kept = self.game.rules, (np.arange(wanted), seats[:wanted])
+        rules, kept, (matches, apart, keys) = self.game.rules, (np.arange(wanted), seats[:wanted]), begun
         turns: list[list[dict[str, Any]]] = [[] for _ in range(wanted)]
-        valid, cut_off, shown = [], [], 0.0
+        moves: list[Any] = [None] * rules.num_players
+        decisions, shown = [], 0.0
         while True:
-            keys, for_chance, for_seats, acting, outcome = self._view(matches, keys, seats)
-            if not np.asarray(acting).any():
+            keys, for_chance, for_seats, on_device, outcome = self._view(matches, keys, seats)
+            if not (acting := np.asarray(on_device)).any():
                 break
-            own, transcript = player(matches, seats, for_seats[0])
-            others = [
-                self.opponent(matches, (seats + offset) % rules.num_players, for_seats[offset])[0]
-                for offset in range(1, rules.num_players)
-            ]
-            before, matches = matches, self._step(matches, seats, [own, *others], for_chance)
-            acted = np.asarray(acting)[kept]
-            valid.append(np.asarray(own.valid)[:wanted][acted])
-            cut_off.append(np.asarray(own.cut_off)[:wanted][acted])
+            for offset, for_seat in enumerate(for_seats):
+                at = (seats + offset) % rules.num_players
+                if moves[offset] is None or acting[np.arange(len(at)), at].any():  # else its old moves are ignored
+                    view = matches._replace(said=apart) if offset and apart is not None else matches
+                    moves[offset], written = (self.opponent if offset and self.opponent else player)(view, at, for_seat)
+                    if not offset:
+                        transcript = written
+            before, acted = matches, acting[kept]
+            matches, apart, judged = self._step(matches, apart, seats, moves, for_chance)
+            decisions.append((acted, jax.tree.map(lambda x: np.asarray(x)[:wanted], (judged, *moves[0][2:]))))
             if record:
                 gained = (np.asarray(matches.earned) - np.asarray(before.earned))[kept]
-                actions = jax.device_get(own.actions)
+                actions = jax.device_get(moves[0].actions)
                 for row in np.flatnonzero(acted).tolist():
                     action = self.game.describe(matchplay.unstack(actions, row))
-                    turns[row].append({**transcript(row), "action": action, "reward": float(gained[row])})
+                    turns[row].append({**transcript(row), "action": action, "reward": 0.0})
+                for row in (row for row in range(wanted) if turns[row]):  # up to the seat's next turn
+                    turns[row][-1]["reward"] += float(gained[row])
             advance = min(acted.sum() / rules.max_decisions, wanted - shown)
             shown += advance
             on_progress(advance)
         on_progress(wanted - shown)
         scores = {name: np.asarray(values)[kept] for name, values in {"reward": matches.earned, **outcome}.items()}
-        return Results(kept[1], scores, np.concatenate(valid), np.concatenate(cut_off), turns)
+        acted, (judged, valid, cut_off) = jax.tree.map(lambda *steps: np.stack(steps), *decisions)
+        count = np.where(acted.any(0), acted.sum(0), np.nan)  # a game may end before a seat's first turn
+        means = jax.tree.map(lambda values: values.sum(0, where=acted) / count, judged)
+        return Results(kept[1], scores, means, valid[acted], cut_off[acted], turns)
 
-    def _beginning(self, stream: PRNGKeyArray, number: Array) -> tuple[Match, PRNGKeyArray]:
+    def _beginning(self, stream: PRNGKeyArray, number: Array) -> tuple[Match, Reply | None, PRNGKeyArray]:
         for_start, for_play = jax.random.split(jax.random.fold_in(stream, number))
-        return matchplay.new_match(self.game, for_start), for_play
+        match = matchplay.new_match(self.game, for_start)
+        return match, matchplay.at_state(self._others_game, match.state).said if self._others_game else None, for_play
 
     def _look(self, match: Match, key: PRNGKeyArray, seat: Array) -> tuple[Any, ...]:
         """The keys of the next step, listed from the player's seat onwards, and how the game stands."""
@@ -99,8 +111,18 @@ class Referee:
         by_seat = [jax.random.fold_in(for_seats, (seat + i) % rules.num_players) for i in range(rules.num_players)]
         return key, for_chance, by_seat, rules.acting(match.state), rules.outcome(match.state)
 
-    def _stepped(self, match: Match, seat: Array, moves: list[Moves], key: PRNGKeyArray) -> Match:
-        by_seat = jax.tree.map(lambda *values: jnp.roll(jnp.stack(values), seat, axis=0), *moves)
-        acting = self.game.rules.acting(match.state)
-        said = jax.vmap(matchplay.select)(acting, by_seat.replies, match.said)
-        return matchplay.step(self.game.rules, match._replace(said=said), by_seat.actions, key)
+    def _stepped(
+        self, match: Match, apart: Reply | None, seat: Array, moves: list[Moves], key: PRNGKeyArray
+    ) -> tuple[Match, Reply | None, dict[str, dict[str, Array]]]:
+        game = self.game
+        acting, observation = game.rules.acting(match.state), game.rules.observe(match.state, seat)
+        replies = {PLAYER: moves[0].replies} | game.idle_replies(observation)
+        judged = {name: game.judge_reply(observation, reply) for name, reply in replies.items()}
+        for offset, move in enumerate(moves):
+            at = (seat + offset) % len(moves)
+            if offset and apart is not None:
+                apart = matchplay.heard(apart, at, move.replies, acting[at])
+            else:
+                match = match._replace(said=matchplay.heard(match.said, at, move.replies, acting[at]))
+        actions = jax.tree.map(lambda *values: jnp.roll(jnp.stack(values), seat, 0), *(move.actions for move in moves))
+        return matchplay.step(game.rules, match, actions, key), apart, judged

@@ -1,6 +1,8 @@
 """Bots and models behind one call: given a batch of games and seats, make their moves."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -31,16 +33,22 @@ Transcript = Callable[[int], dict[str, Any]]
 
 
 class Player(Protocol):
+    game: TextGame
     rows: int  # how many decisions it is best given at once
 
     def __call__(self, matches: Match, seats: np.ndarray, keys: PRNGKeyArray) -> tuple[Moves, Transcript]: ...
+
+
+def batch_size(count: int, most: int) -> int:
+    """The size of the fewest equal batches that hold `count`."""
+    return math.ceil(count / math.ceil(count / most))
 
 
 class BotPlayer:
     rows = 4096
 
     def __init__(self, game: TextGame, policy: BotPolicy) -> None:
-        script = policy.script(game.rules)
+        self.game, script = game, policy.script(game.rules)
 
         def move(match: Match, seat: Array, key: Array) -> Moves:
             action = script(game.rules.observe(match.state, seat), key)
@@ -55,16 +63,21 @@ class BotPlayer:
 class ModelPlayer:
     rows = 36
 
-    def __init__(self, speaker: Speaker, policy: ModelPolicy, temperature: float) -> None:
+    def __init__(self, speaker: Speaker, policy: ModelPolicy, temperature: float, own_memory: bool = True) -> None:
         speaker.check_fits(policy.backbone)
-        self.speaker, self.policy, self.temperature = speaker, policy, temperature
+        self.speaker, self.game, self.policy = speaker, speaker.game, policy
+        self.temperature, self.own_memory = temperature, own_memory
         self._rules = jax.device_put(speaker.no_rules(policy.backbone), policy.backbone.replicated)
         self._rules_ready = False
         self._move = jax.jit(self._moves)
 
+    def use(self, adapter: Adapter) -> None:
+        """Play with other trained weights, without compiling again."""
+        self.policy, self._rules_ready = replace(self.policy, adapter=adapter), False
+
     def __call__(self, matches: Match, seats: np.ndarray, keys: PRNGKeyArray) -> tuple[Moves, Transcript]:
         weights, speaker = (self.policy.backbone, self.policy.adapter), self.speaker
-        inputs = jax.device_put((matches, seats, keys), self.policy.backbone.replicated)
+        inputs = jax.device_put((matches, seats, keys, self.own_memory), self.policy.backbone.replicated)
         moves, self._rules, record = self._move(*weights, *inputs, self.temperature, self._rules, self._rules_ready)
         self._rules_ready = True
 
@@ -81,11 +94,13 @@ class ModelPlayer:
         matches: Match,
         seats: Array,
         keys: PRNGKeyArray,
+        own_memory: bool,
         temperature: float,
         rules: Store,
         rules_ready: bool,
     ) -> tuple[Moves, Store, Any]:
         game = self.speaker.game
+        matches = jax.vmap(partial(matchplay.reminded, game, own=own_memory))(matches, seats)
         observations = jax.vmap(game.rules.observe)(matches.state, seats)
         active = jax.vmap(partial(matchplay.is_due, game.rules))(matches, seats)
         spoken = self.speaker.speak(

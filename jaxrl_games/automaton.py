@@ -54,16 +54,15 @@ class Automaton:
 
     def options(self, cursor: Cursor, observation: Any) -> Options:
         tables = self.tables
-        legal_path = jnp.ones(len(tables.picks), bool)
-        for path, mask in self.legal(observation, self._named(cursor.picks)).items():
-            taken = tables.picks[:, self.choices.index(path)]
-            legal_path &= (taken == ABSENT) | mask[taken]
+        legal_path = self._legal_paths(self.legal(observation, self._named(cursor.picks)))
         before = jnp.pad(jnp.cumsum(legal_path), (1, 0))  # legal paths before each, to count them in a range
         first, last, token, tail, text, budget = _at(
             cursor.state, tables.first_path, tables.last_path, tables.token, tables.tail, tables.text, tables.budget
         )
         has_room = cursor.lengths[text] < budget
         legal = (before[last + 1] > before[first]) & (has_room | (tail == NONE))
+        if (tables.after != NONE).any():
+            legal &= jnp.append(legal_path, True)[jnp.asarray(tables.after)[cursor.state]]
         hints = jnp.where(cursor.lengths[text] == 0, jnp.asarray(tables.hints)[cursor.state], NONE)
         return Options(jnp.where(legal, token, NONE), has_room, hints, jnp.asarray(tables.mask)[cursor.state])
 
@@ -94,6 +93,14 @@ class Automaton:
             raw = jnp.asarray(message_bytes)[tokens] * (jnp.arange(len(tokens)) < length)[:, None]
             texts[path] = Message(tokens, length, (raw > ord(" ")).any(), _mentions(raw.ravel(), text.mentions))
         return Reply(self._named(cursor.picks), texts, (cursor.picks != ABSENT).any() | cursor.lengths.any())
+
+    def _legal_paths(self, masks: Mapping[str, Array]) -> Bool[Array, "P"]:
+        """A path takes few of the form's choices, so it looks up just those, in the masks laid end to end."""
+        taken = self.tables.picks[:, [self.choices.index(path) for path in masks]]
+        starts = np.cumsum([1, *map(len, masks.values())])[:-1]
+        places = -np.sort(-np.where(taken == ABSENT, 0, starts + taken), axis=1)
+        flat = jnp.concatenate([jnp.ones(1, bool), *masks.values()])
+        return flat[places[:, places.any(0)]].all(1)
 
     def _named(self, picks: Array) -> dict[str, Array]:
         return {path: picks[index] for index, path in enumerate(self.choices)}

@@ -4,7 +4,7 @@ A part is known by its path: `press_release.claim`, `private_emails.0.to`. Wheth
 item is there is a choice too, named by its path and a question mark, with the options 0 (no) and 1 (yes).
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ class Choice:
     """One of several JSON values."""
 
     options: tuple[str | int | float | bool | None, ...]
+    tidy: Callable[[Any], Any] | None = None  # respells what was written without masks, before it is looked up
 
 
 def number(low: int, high: int, decimals: int = 0) -> Choice:
@@ -34,6 +35,18 @@ class Text:
 
     max_tokens: int
     mentions: tuple[str, ...] = ()
+    required: bool = True  # else a written reply that lacks it is read as if it were empty
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One string of words: each label in turn, followed by a word from each of `columns`.
+
+    It takes far fewer tokens than nested JSON. Entries that a written reply lacks or garbles are absent.
+    """
+
+    labels: tuple[str, ...]
+    columns: Mapping[str, Choice]
 
 
 @dataclass(frozen=True)
@@ -56,7 +69,7 @@ class Repeat:
     most: int
 
 
-Part = Choice | Text | Record | Maybe | Repeat
+Part = Choice | Text | Listing | Record | Maybe | Repeat
 
 
 class Message(NamedTuple):
@@ -84,6 +97,8 @@ def leaves(part: Part, path: str = "") -> Iterator[tuple[str, Choice | Text]]:
         case Record(fields):
             for key, field in fields.items():
                 yield from leaves(field, child(path, key))
+        case Listing(labels, columns):
+            yield from leaves(Record(dict.fromkeys(labels, Record(columns))), path)
         case Maybe(inner):
             yield f"{path}?", Choice((0, 1))
             yield from leaves(inner, path)
@@ -118,6 +133,9 @@ def json_schema(part: Part) -> dict[str, Any]:
             return {"enum": list(options)}
         case Text():
             return {"type": "string"}
+        case Listing(labels, columns):
+            words = "".join(f" ({'|'.join(map(str, column.options))})" for column in columns.values())
+            return {"type": "string", "pattern": f"^{' '.join(label + words for label in labels)}$"}
         case Maybe(inner):
             return {"anyOf": [{"type": "null"}, json_schema(inner)]}
         case Repeat(inner, most):

@@ -7,6 +7,7 @@ The form becomes a graph of text. The graph is cut only before a space, where ev
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from itertools import groupby
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from jaxrl_games import forms
 from jaxrl_games.errors import UsageError
-from jaxrl_games.forms import ABSENT, Choice, Maybe, Part, Record, Repeat, Text, child
+from jaxrl_games.forms import ABSENT, Choice, Listing, Maybe, Part, Record, Repeat, Text, child
 from jaxrl_games.vocabulary import Vocabulary
 
 END, START = 0, 1
@@ -32,6 +33,7 @@ class Tables(NamedTuple):
     last_path: np.ndarray  # [S, E]
     completes: np.ndarray  # [S, E]: whether the edge ends its path, which fixes the path's picks
     tail: np.ndarray  # [S, E]: the token that a fused edge adds to the text, or NONE
+    after: np.ndarray  # [S, E]: a path that this edge shows to have ended, and that must be legal too, or NONE
     text: np.ndarray  # [S]: the index of the text being written in this state, or NONE
     budget: np.ndarray  # [S]: that text's most tokens
     hints: np.ndarray  # [S, M]: the first tokens of that text's mentions, padded with NONE
@@ -54,8 +56,7 @@ def free_tables(vocabulary: Vocabulary, max_tokens: int, thinking: int = 0) -> T
 def form_tables(form: Record, vocabulary: Vocabulary, thinking: int = 0) -> Tables:
     """`thinking` is the most tokens in the model's own thinking block, before the form; 0 leaves the block out."""
     compiler = _Compiler(form, vocabulary)
-    compiler.state_of(_graph(form, "", "", None))
-    longest = compiler.longest(START) + _thought_length(vocabulary, thinking)
+    longest = compiler.longest() + _thought_length(vocabulary, thinking)
     return _tabulate(compiler.states, np.array(compiler.picks), vocabulary.in_messages, longest, vocabulary, thinking)
 
 
@@ -87,13 +88,20 @@ def _graph(part: Part, path: str, lead: str, then: _Node) -> _Node:
             return _Pick(path, [_Say(lead + json.dumps(option, ensure_ascii=False), then) for option in options])
         case Text():
             return _Say(lead + '"', _Write(path, _Say('"', then)))
+        case Listing(labels, columns):
+            node: _Node = _Say('"', then)
+            for index, label in reversed(list(enumerate(labels))):
+                for key, column in reversed(list(columns.items())):
+                    node = _Pick(child(child(path, label), key), [_Say(f" {word}", node) for word in column.options])
+                node = _Say(f" {label}" if index else f'{lead}"{label}', node)
+            return node
         case Maybe(inner):
             return _Pick(f"{path}?", [_Say(lead + "null", then), _graph(inner, path, lead, then)])
         case Record(fields):
-            node: _Node = _Say("}", then)
+            node = _Say("}", then)
             for index, (key, field) in reversed(list(enumerate(fields.items()))):
-                opener = ", " if index else lead + "{"
-                node = _Say(f"{opener}{json.dumps(key)}:", _graph(field, child(path, key), " ", node))
+                named = _Say(f"{' ' * bool(index)}{json.dumps(key)}:", _graph(field, child(path, key), " ", node))
+                node = _Say("," if index else lead + "{", named)
             return node
         case Repeat(inner, most):
             node = close = _Say("]", then)
@@ -112,13 +120,13 @@ def _opens_with_space(node: _Node) -> bool:
 
 def _paths(node: _Node, text: str, picks: dict[str, int]) -> Iterator[tuple[str, dict[str, int], _Node]]:
     """Each way from `node` to the next cut: its text, its picks and where it ends."""
-    if isinstance(node, _Say):
+    if node is None or isinstance(node, _Write) or (text and _opens_with_space(node)):
+        yield text, picks, node
+    elif isinstance(node, _Say):
         yield from _paths(node.then, text + node.text, picks)
-    elif isinstance(node, _Pick) and not (text and _opens_with_space(node)):
+    else:
         for index, branch in enumerate(node.branches):
             yield from _paths(branch, text, picks | {node.path: index})
-    else:
-        yield text, picks, node
 
 
 class _Edge(NamedTuple):
@@ -128,6 +136,7 @@ class _Edge(NamedTuple):
     last_path: int
     completes: bool
     tail: int
+    after: int = NONE
 
 
 @dataclass
@@ -152,11 +161,32 @@ class _Compiler:
         self.states = [_State([])]
         self.picks: list[list[int]] = []
         self.roots: dict[_Node, int] = {None: END}
-        self.lengths = {END: 0}
+        self.waiting: list[_Node] = []
+        self.overlaps: list[tuple[_State, _Path]] = []
+        self._root(_graph(form, "", "", None))
+        while self.waiting:
+            self._fill(self.waiting.pop())
+        for state, path in self.overlaps:
+            self._join(state, path)
 
-    def state_of(self, node: _Node) -> int:
-        if node in self.roots:
-            return self.roots[node]
+    def longest(self) -> int:
+        targets = {index: [edge.target for edge in state.edges] for index, state in enumerate(self.states)}
+        lengths: dict[int, int] = {}
+        for index in TopologicalSorter(targets).static_order():
+            lengths[index] = self.states[index].budget + max((1 + lengths[to] for to in targets[index]), default=0)
+        return lengths[START]
+
+    def _new_state(self) -> int:
+        self.states.append(_State([]))
+        return len(self.states) - 1
+
+    def _root(self, node: _Node) -> int:
+        if node not in self.roots:
+            self.roots[node] = self._new_state()
+            self.waiting.append(node)
+        return self.roots[node]
+
+    def _fill(self, node: _Node) -> None:
         ways = []
         for text, picks, end in _paths(node.then if isinstance(node, _Write) else node, "", {}):
             stop = (self.vocabulary.end_of_turn,) if end is None else ()
@@ -164,31 +194,34 @@ class _Compiler:
         ways.sort(key=lambda way: way[0])  # so that the paths under a trie edge are consecutive
         paths = [_Path(ids, len(self.picks) + index, end) for index, (ids, _, end) in enumerate(ways)]
         self.picks += [[picks.get(path, ABSENT) for path in self.choices] for _, picks, _ in ways]
-        self.roots[node] = root = self._trie(paths, 0)
+        state = self.states[self._trie(self.roots[node], paths, 0)]
         if isinstance(node, _Write):
-            state = self.states[root]
             state.text, state.budget = list(self.texts).index(node.path), self.texts[node.path].max_tokens
             state.hints = self._first_tokens(self.texts[node.path].mentions)
             state.edges += [fused for edge in state.edges for fused in self._fused(edge)]
-        return root
 
-    def longest(self, index: int) -> int:
-        if index not in self.lengths:
-            state = self.states[index]
-            self.lengths[index] = state.budget + 1 + max(self.longest(edge.target) for edge in state.edges)
-        return self.lengths[index]
-
-    def _trie(self, paths: list[_Path], depth: int) -> int:
-        index, state = len(self.states), _State([])
-        self.states.append(state)
+    def _trie(self, index: int, paths: list[_Path], depth: int) -> int:
         for token, group in groupby(paths, lambda path: path.ids[depth]):
             first, *others = under = list(group)
             completes = len(first.ids) == depth + 1
+            if completes and others and (others[0].ids == first.ids or isinstance(first.end, _Write)):
+                raise self._alike(first)
+            target = self._root(first.end) if completes else self._trie(self._new_state(), under, depth + 1)
             if completes and others:
-                raise UsageError(f"The form's options at {self.vocabulary.decode(first.ids)!r} look alike.")
-            target = self.state_of(first.end) if completes else self._trie(under, depth + 1)
-            state.edges.append(_Edge(token, target, first.number, under[-1].number, completes, NONE))
+                target = self._trie(self._new_state(), others, depth + 1)
+                self.overlaps.append((self.states[target], first))
+            self.states[index].edges.append(_Edge(token, target, first.number, under[-1].number, completes, NONE))
         return index
+
+    def _join(self, state: _State, path: _Path) -> None:
+        """`path` is the start of longer ones, as " R" is of " RY". Its picks stand if what follows it comes next."""
+        onward = self.states[self.roots[path.end]].edges
+        if {edge.token for edge in onward} & {edge.token for edge in state.edges}:
+            raise self._alike(path)
+        state.edges += [edge._replace(after=path.number) for edge in onward]
+
+    def _alike(self, path: _Path) -> UsageError:
+        return UsageError(f"The form's options at {self.vocabulary.decode(path.ids)!r} look alike.")
 
     def _first_tokens(self, words: tuple[str, ...]) -> tuple[int, ...]:
         firsts = {self.vocabulary.piece(word)[0] for word in words}
@@ -224,11 +257,11 @@ def _tabulate(
         writable = np.vstack([writable, [bool(text) for text in vocabulary.texts]])
     width, blank = max(len(state.edges) for state in states), _Edge(NONE, END, 0, 0, False, NONE)
     edges = np.array([state.edges + [blank] * (width - len(state.edges)) for state in states], np.int32)
-    token, target, first_path, last_path, completes, tail = np.moveaxis(edges, -1, 0)
+    token, target, first, last, completes, tail, after = np.moveaxis(edges, -1, 0)
     text, budget, mask = np.array([(state.text, state.budget, state.mask) for state in states], np.int32).T
     most = max(len(state.hints) for state in states)
     hints = np.array([state.hints + (NONE,) * (most - len(state.hints)) for state in states], np.int32)
     picks = picks.astype(np.int32)
     return Tables(
-        token, target, first_path, last_path, completes > 0, tail, text, budget, hints, picks, mask, writable, longest
+        token, target, first, last, completes > 0, tail, after, text, budget, hints, picks, mask, writable, longest
     )

@@ -1,13 +1,13 @@
 """Scoring sampled replies under the masks that they were drawn with."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_games.grammar import NONE
 from jaxrl_games.sampler import Samples
@@ -63,13 +63,25 @@ def score(
     )
 
 
+def likelihoods(
+    decoder: Decoder, hidden: Float[Array, "R L D"], tokens: Int[Array, "R L"], live: Bool[Array, "R L"]
+) -> Float[Array, "2 R L"]:
+    """Without masks: each live token's log-probability, and whether it is the likeliest."""
+
+    def summarise(states: Array, wanted: Array) -> Array:
+        logits = decoder.logits(states)
+        own = jnp.where(np.arange(logits.shape[-1]) == wanted[:, None], logits, 0).sum(-1)
+        return jnp.stack([own - jax.nn.logsumexp(logits, -1), own >= logits.max(-1)], -1)
+
+    return _in_chunks(summarise, 2, hidden, live, tokens)
+
+
 def _over_vocabulary(
     decoder: Decoder, hidden: Array, needed: Bool[Array, "R L"], masks: Array, writable: np.ndarray, temperature: float
 ) -> Float[Array, "4 R L"]:
     """Where `needed`: the writable tokens' log-sum and mean logit at the temperature, their log-sum at
-    temperature 1, and every token's. Those positions are packed into chunks, and empty chunks are skipped."""
+    temperature 1, and every token's."""
 
-    @partial(jax.checkpoint, prevent_cse=False)  # or the branch would hand on all its full-size intermediates
     def summarise(states: Array, mask: Array) -> Array:
         logits, allowed = decoder.logits(states), jnp.asarray(writable)[mask]
         text = jnp.where(allowed, logits / temperature, MASKED)
@@ -78,16 +90,26 @@ def _over_vocabulary(
         plain = mass if temperature == 1 else jax.nn.logsumexp(jnp.where(allowed, logits, MASKED), -1)
         return jnp.stack([mass, mean, plain, jax.nn.logsumexp(logits, -1)], -1)
 
+    return _in_chunks(summarise, 4, hidden, needed, masks)
+
+
+def _in_chunks(
+    summarise: Callable[[Array, Array], Array], count: int, hidden: Array, needed: Bool[Array, "R L"], labels: Array
+) -> Float[Array, "count R L"]:
+    """`count` figures for each needed position, and 0 elsewhere. Those positions are packed into chunks, each with
+    its label, and empty chunks are skipped."""
+    redone = jax.checkpoint(summarise, prevent_cse=False)  # or the branch would hand on its full-size intermediates
+
     @jax.checkpoint
     def chunk(inputs: tuple[Array, Array, Array]) -> Array:
-        return jax.lax.cond(inputs[0], summarise, lambda states, _: jnp.zeros((len(states), 4)), *inputs[1:])
+        return jax.lax.cond(inputs[0], redone, lambda states, _: jnp.zeros((len(states), count)), *inputs[1:])
 
     room = needed.size + -needed.size % VOCABULARY_CHUNK
     places = jnp.where(needed.ravel(), jnp.cumsum(needed.ravel()) - 1, room)
     packed = jnp.zeros((room, hidden.shape[-1])).at[places].set(hidden.reshape(needed.size, -1), mode="drop")
-    masks = jnp.zeros(room, masks.dtype).at[places].set(masks.ravel(), mode="drop")
+    labels = jnp.zeros(room, labels.dtype).at[places].set(labels.ravel(), mode="drop")
     used = np.arange(0, room, VOCABULARY_CHUNK) < needed.sum()
     with jax.named_scope("vocabulary"):
-        chunks = used, packed.reshape(len(used), VOCABULARY_CHUNK, -1), masks.reshape(len(used), -1)
-        sums = jax.lax.map(chunk, chunks).reshape(room, 4)
-    return sums.at[places].get(mode="fill", fill_value=0).T.reshape(4, *needed.shape)
+        chunks = used, packed.reshape(len(used), VOCABULARY_CHUNK, -1), labels.reshape(len(used), -1)
+        sums = jax.lax.map(chunk, chunks).reshape(room, count)
+    return sums.at[places].get(mode="fill", fill_value=0).T.reshape(count, *needed.shape)

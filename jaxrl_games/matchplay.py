@@ -20,9 +20,14 @@ class Match(NamedTuple):
 
 
 def new_match(game: TextGame, key: PRNGKeyArray) -> Match:
+    return at_state(game, game.rules.init(key))
+
+
+def at_state(game: TextGame, state: Any) -> Match:
+    """A match in which nobody has written anything."""
     players = game.rules.num_players
     said = jax.tree.map(lambda x: jnp.broadcast_to(x, (players, *x.shape)), forms.silence(game.form))
-    return Match(game.rules.init(key), said, jnp.zeros(players))
+    return Match(state, said, jnp.zeros(players))
 
 
 def bot_actions(rules: Game, bot: Bot, state: Any, key: PRNGKeyArray) -> Any:
@@ -41,6 +46,23 @@ def select(condition: Array, new: Any, old: Any) -> Any:
 
 def replace_seat(everyone: Any, seat: Array, own: Any) -> Any:
     return jax.tree.map(lambda all_, one: all_.at[seat].set(one), everyone, own)
+
+
+def heard(said: Reply, seat: Array, reply: Reply, spoke: Array) -> Reply:
+    return replace_seat(said, seat, select(spoke, reply, unstack(said, seat)))
+
+
+def reminded(game: TextGame, match: Match, seat: Array, own: Array | bool = False) -> Match:
+    """The match with the engine's memory in place of `seat`'s own, unless `own`."""
+    if not game.remembers:
+        return match
+    recalled = game.recall(game.rules.observe(match.state, seat), unstack(match.said, seat))
+    return match._replace(said=heard(match.said, seat, recalled, jnp.logical_not(own)))
+
+
+def joined(game: TextGame, state: Any, seat: Array) -> Match:
+    """A match that `seat` enters at `state`, with the engine's memory."""
+    return reminded(game, at_state(game, state), seat)
 
 
 def step(rules: Game, match: Match, actions: Any, key: PRNGKeyArray) -> Match:
@@ -88,4 +110,4 @@ def _random_view(game: TextGame, key: PRNGKeyArray) -> tuple[Any, Reply]:
     turns = jax.random.randint(for_turns, (), 0, rules.max_decisions)
     bot = rules.bots["random"]
     match = play_on(rules, bot, new_match(game, for_start), seat, bot, for_play, turns)
-    return rules.observe(match.state, seat), match.said
+    return rules.observe(match.state, seat), reminded(game, match, seat).said

@@ -38,17 +38,22 @@ TEMPLATE = (
     "{{ '<|think|>\n' if enable_thinking and loop.first }}{{ message.content | trim }}<turn|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|turn>model\n{% endif %}"
 )
+# A number's digits stand alone, but a code such as R1 or #12 is a word.
+WORD = r" ?[\p{L}#][\p{L}\p{N}]*|\p{N}| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 STATES = 32  # per game, whose prompts the tokenizer learns from
 
 
 @cache
 def tokenizer() -> Any:
     """Byte-level BPE. Any model with made-up weights and no tokenizer of its own uses it."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
     from transformers import PreTrainedTokenizerFast
 
     core = Tokenizer(models.BPE())
-    splits = [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    splits = [
+        pre_tokenizers.Split(Regex(WORD), "isolated"),
+        pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+    ]
     core.pre_tokenizer, core.decoder = pre_tokenizers.Sequence(splits), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
@@ -61,8 +66,12 @@ def tokenizer() -> Any:
 
 
 def _corpus() -> Iterator[str]:
+    yield "system\nuser\nmodel\nthought"
     for game in map(games.make, games.TEXTS):
         yield game.system_prompt
-        yield from (json.dumps(choice.options) for choice in forms.choices(game.form).values())
+        choices = forms.choices(game.form)
+        yield from dict.fromkeys(key for path in choices for key in path.split("."))
+        for options in dict.fromkeys(choice.options for choice in choices.values()):
+            yield from (f" {json.dumps(option)} {option}" for option in options)
         for view in matchplay.random_views(game, jax.random.key(0), STATES):
             yield templates.to_text(game.prompt(*view, False), str)

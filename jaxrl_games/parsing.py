@@ -4,13 +4,13 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl_games import forms
-from jaxrl_games.forms import Choice, Maybe, Message, Part, Record, Repeat, Reply, Text, child
+from jaxrl_games.forms import Choice, Listing, Maybe, Message, Part, Record, Repeat, Reply, Text, child
 from jaxrl_games.vocabulary import clean_message
 
 THOUGHT_OPENS = re.compile(r"<(?:think|thinking|thought)>|<\|channel>", re.IGNORECASE)
@@ -18,6 +18,7 @@ THOUGHT_CLOSES = re.compile(r"</(?:think|thinking|thought)>|<channel\|>", re.IGN
 STRING = r""""(?:[^"\\]|\\.)*"|(?<=[{\[,:\s])'(?:[^'\\\n]|\\.)*'"""
 BRACES = re.compile(rf"{STRING}|[{{}}]", re.DOTALL)
 LOOSE = re.compile(rf"{STRING}|\b[A-Za-z_]\w*|//[^\n]*|/\*.*?\*/", re.DOTALL)
+WORD = re.compile(r"[#\w]+")
 PYTHON_WORDS = {"true": "True", "false": "False", "null": "None", "none": "None"}
 BOOLEANS = {True: ("yes", 1), False: ("no", 0)}
 MOST_OPENINGS = 200  # bounds the work on a reply that is mostly braces
@@ -53,6 +54,10 @@ def to_reply(form: Record, parsed: dict[str, Any] | None, encode: Callable[[str]
                 tokens = np.array([*ids, *[0] * (max_tokens - len(ids))], np.int32)
                 named = np.array([name in value for name in mentions], bool)
                 reply.texts[path] = Message(tokens, np.int32(len(ids)), np.bool_(value.strip() != ""), named)
+            case Listing(_, columns):
+                words = iter(value.split())
+                for label in words:
+                    fill(Record(columns), child(path, label), dict(zip(columns, words, strict=False)))
             case Record(fields):
                 for key, field in fields.items():
                     fill(field, child(path, key), value[key])
@@ -120,12 +125,17 @@ def _decode(source: str) -> dict[Any, Any] | None:
 
 def _fit(part: Part, value: Any) -> Any:
     match part:
-        case Choice(options):
+        case Choice(options, tidy):
+            written = _plain(tidy(value) if tidy else value)
             for option in options:
-                if _plain(value) in (_plain(option), *(BOOLEANS[option] if isinstance(option, bool) else ())):
+                if written in (_plain(option), *(BOOLEANS[option] if isinstance(option, bool) else ())):
                     return option
         case Text() if isinstance(value, str):
             return value
+        case Text(required=False):
+            return ""
+        case Listing():
+            return " ".join(_entries(part, WORD.findall(str(value).replace("\\n", " "))))
         case Record(fields) if isinstance(value, dict):
             given = {_plain(key): item for key, item in value.items()}
             return {key: _fit(field, given.get(_plain(key))) for key, field in fields.items()}
@@ -138,6 +148,15 @@ def _fit(part: Part, value: Any) -> Any:
             items = (_fit(Maybe(inner), item) for item in (value if isinstance(value, list) else [value]))
             return [item for item in items if item is not None][:most]
     raise _Misfit
+
+
+def _entries(listing: Listing, words: list[str]) -> Iterator[str]:
+    places = {word.casefold(): place for place, word in enumerate(words)}
+    for label in listing.labels:
+        if (place := places.get(label.casefold())) is not None:
+            following = dict(zip(listing.columns, words[place + 1 :], strict=False))
+            if (entry := _fit(Maybe(Record(listing.columns)), following)) and len(following) == len(entry):
+                yield " ".join([label, *entry.values()])
 
 
 def _plain(value: Any) -> str | float:

@@ -52,8 +52,8 @@ Policy = BotPolicy | ModelPolicy
 
 
 def load_policy(name: str) -> Policy:
-    """Load `bot:NAME`, a run folder (`RUN` or `RUN@best|latest|STEP`), a PEFT adapter, a Hugging Face model, or
-    random weights: `nano`, or a `config.json` file."""
+    """Load `bot:NAME`, a run folder (`RUN` or `RUN@best|latest|stageN|STEP`), a PEFT adapter, a Hugging Face model,
+    or random weights: `nano`, or a `config.json` file."""
     return BotPolicy(name) if name.startswith("bot:") else load_model_policy(name)
 
 
@@ -85,8 +85,11 @@ def load_model_policy(name: str, **changes: Any) -> ModelPolicy:
 
 def read_card(name: str) -> PolicyCard | None:
     """How a policy was trained, without loading it; None unless it is one of our runs or exports."""
-    folder, _ = split(name)
-    return PolicyCard.read(folder) if (folder / runs.POLICY).is_file() else None
+    folder, which = split(name)
+    card = PolicyCard.read(folder) if (folder / runs.POLICY).is_file() else None
+    if card and len(card.stages) > 1 and (folder / runs.TOKENIZER).exists():
+        return card.until(runs.Checkpoints(folder).find(which))
+    return card
 
 
 def load_model(

@@ -2,7 +2,8 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +23,11 @@ UNMERGED = "adapter"  # in a merged export, the adapter that was merged
 
 
 @dataclass(frozen=True)
-class PolicyCard:
-    """All that is needed, beside the adapter's weights, to play as the run was trained to."""
+class Setting:
+    """What one stage of training had the policy read and write."""
 
-    base_model: str
-    fingerprint: str
-    lora_rank: int  # 0 if every weight was trained
-    lora_alpha: float
+    kind: str
+    last_step: int  # steps are counted through the whole run
     game: str
     game_options: dict[str, Any]
     system_prompt: str
@@ -36,9 +35,28 @@ class PolicyCard:
     decoding: str
     free_tokens: int
     thinking_tokens: int
+
+
+@dataclass(frozen=True)
+class PolicyCard:
+    """All that is needed, beside the adapter's weights, to play as the run was trained to."""
+
+    base_model: str
+    fingerprint: str
+    lora_rank: int  # 0 if every weight was trained
+    lora_alpha: float
     dtype: str
     quantize: str
     lineage: list[dict[str, Any]]  # the trained policies that led to this one, oldest first: name, game and step
+    stages: list[Setting]
+
+    @property
+    def setting(self) -> Setting:
+        return self.stages[-1]
+
+    def until(self, step: int) -> "PolicyCard":
+        """The card of the checkpoint at `step`, without the stages that came later."""
+        return replace(self, stages=self.stages[: 1 + sum(stage.last_step < step for stage in self.stages)])
 
     @property
     def lora(self) -> LoraConfig | None:
@@ -57,21 +75,21 @@ class PolicyCard:
         if (version := fields.pop("format", None)) != FORMAT:
             raise UsageError(f"{folder} has format {version}, and this release reads {FORMAT}. Upgrade jaxrl-games.")
         try:
-            return cls(**fields)
-        except TypeError:
+            first, *later = (Setting(**stage) for stage in fields.pop("stages"))
+            return cls(**fields, stages=[first, *later])
+        except (TypeError, KeyError, ValueError):
             raise UsageError(f"{folder / POLICY} has been changed and cannot be read. Restore it.") from None
 
 
 class Checkpoints:
-    """The latest checkpoint and the best. Each has the items `adapter` and `training`, saved together."""
+    """The latest checkpoint and each stage's best. Each has the items `adapter` and `training`, saved together."""
 
     def __init__(self, run: Path, writable: bool = False) -> None:
         self.run = run
         self.folder = (run / CHECKPOINTS).absolute()
-        keep = [policies.LatestN(1), policies.BestN(get_metric_fn=_merit, n=1)]
         options = ocp.CheckpointManagerOptions(
             best_fn=_merit,
-            preservation_policy=policies.AnyPreservationPolicy(keep),
+            preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(1), _BestOfEachStage()]),
             enable_async_checkpointing=False,
             cleanup_tmp_directories=writable,
             create=writable,
@@ -83,18 +101,23 @@ class Checkpoints:
         return self._manager.latest_step()
 
     def find(self, which: str) -> int:
-        """The step meant by `best`, `latest` or a number."""
+        """The step meant by `best`, `latest`, `stageN` or a number. `best` is the last validated stage's."""
         steps = sorted(self._manager.all_steps())
         if not steps:
             raise UsageError(f"{self.run} has no checkpoint yet. Train it further first.")
-        named = {"latest": steps[-1], "best": self._manager.best_step(), **{str(step): step for step in steps}}
+        metrics = {step: self._manager.metrics(step) or {} for step in steps}
+        bests = _bests(metrics)
+        best = max((step for step in bests.values() if _merit(metrics[step]) > -math.inf), default=steps[-1])
+        named = {"latest": steps[-1], "best": best, **{f"stage{stage}": step for stage, step in bests.items()}}
+        named |= {str(step): step for step in steps}
         if (step := named.get(which)) is None:
             raise UsageError(f"{self.run} has no checkpoint {which!r}. Choose from: {', '.join(named)}.")
         return step
 
-    def save(self, step: int, validation: float | None, **items: Any) -> None:
+    def save(self, step: int, validation: float | None, stage: int = 0, **items: Any) -> None:
         saves = {name: ocp.args.StandardSave(_stored(tree)) for name, tree in items.items()}
-        self._manager.save(step, args=ocp.args.Composite(**saves), metrics={"validation": validation}, force=True)
+        metrics = {"validation": validation, "stage": stage}
+        self._manager.save(step, args=ocp.args.Composite(**saves), metrics=metrics, force=True)
 
     def restore(self, step: int, **like: Any) -> dict[str, Any]:
         """Read items into the shapes and devices of the trees given."""
@@ -127,4 +150,16 @@ def _filled(tree: Any, stored: dict[str, Any]) -> Any:
 
 def _merit(metrics: dict[str, Any]) -> float:
     """A checkpoint that was not validated is the best only while there is no other."""
-    return -math.inf if metrics["validation"] is None else metrics["validation"]
+    return -math.inf if metrics.get("validation") is None else metrics["validation"]
+
+
+def _bests(metrics: dict[int, dict[str, Any]]) -> dict[int, int]:
+    """Each stage's best step. A tie goes to the later one."""
+    ranked = sorted(metrics, key=lambda step: (_merit(metrics[step]), step))
+    return dict(sorted({metrics[step].get("stage", 0): step for step in ranked}.items()))
+
+
+class _BestOfEachStage:
+    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+        kept = _bests({each.step: each.metrics or {} for each in checkpoints}).values()
+        return [each.step in kept for each in checkpoints]

@@ -1,6 +1,6 @@
 """Declaring a prompt. A game lists its parts once, for text on the host and for token ids on the device.
 
-Each part is tokenised alone, so cut only where tokenizers split: before a space, around a digit, after a
+Each part is tokenised alone, so cut only where tokenizers split: before a space, around a number's digits, after a
 newline, or between a letter and punctuation. Never cut a run of letters or a run of punctuation.
 """
 

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from jaxrl_games import cli
 
-QUIET_SECONDS = 20.0  # between lines in a log file, for progress without a note
+QUIET_SECONDS, NOTE_SECONDS = 20.0, 5.0  # between lines in a log file, without a note and with one
 
 
 @contextmanager
@@ -23,13 +23,14 @@ def progress(title: str, total: int, done: float = 0) -> Iterator[Callable[..., 
     def advance(amount: float, note: str = "") -> None:
         nonlocal done, first, last_line
         done, now = done + amount, time.monotonic()
+        ends = first is None or done >= total
         first = first or (now, done)
         status = f"{done:.0f}/{total}  {note}".rstrip()
         if done > first[1]:
             minutes, seconds = divmod(round((total - done) * (now - first[0]) / (done - first[1])), 60)
             status += f"  {minutes}:{seconds:02} left"
         bar.update(task, completed=done, description=status)
-        if not console.is_terminal and (note or now - last_line > QUIET_SECONDS):
+        if not console.is_terminal and (now - last_line > (NOTE_SECONDS if note else QUIET_SECONDS) or (note and ends)):
             cli.log(f"{title} {status}")
             last_line = now
 

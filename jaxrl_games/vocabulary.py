@@ -58,19 +58,29 @@ class Vocabulary:
     def piece(self, text: str) -> tuple[int, ...]:
         """The ids of `text` when other text comes before it."""
         if text not in self._pieces:
-            ids = self.encode(ANCHOR + text)
-            if ids[: len(self._anchor)] != self._anchor:
-                raise UsageError(
-                    f"This tokenizer joins {text[:20]!r} to a digit before it, so prompts cannot be built on "
-                    "the device.\nUse a model whose tokenizer has one token per digit."
-                )
-            self._pieces[text] = tuple(ids[len(self._anchor) :])
+            self._pieces[text] = self.continuation(text)
         return self._pieces[text]
+
+    def continuation(self, text: str) -> tuple[int, ...]:
+        """As `piece`, for a text that will not come again."""
+        ids = self.encode(ANCHOR + text)
+        if ids[: len(self._anchor)] != self._anchor:
+            raise UsageError(
+                f"This tokenizer joins {text[:20]!r} to a digit before it, so prompts cannot be built on "
+                "the device.\nUse a model whose tokenizer has one token per digit."
+            )
+        return tuple(ids[len(self._anchor) :])
 
     def decode(self, ids: Iterable[int]) -> str:
         """The inverse of `piece`."""
         text = self.tokenizer.decode([*self._anchor, *map(int, ids)], clean_up_tokenization_spaces=False)
         return text[len(ANCHOR) :]
+
+    def special_in(self, texts: Iterable[str]) -> str | None:
+        """A special token that one of `texts` spells out, other than those that mark thinking."""
+        added = (token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special)
+        marks = [mark for mark in added if not any(mark in thought for pair in THOUGHT_MARKS for thought in pair)]
+        return next((mark for text in texts for mark in marks if mark in text), None)
 
     def render(self, chat: Chat, reply_follows: bool = True, thinking: bool = False) -> str:
         options = {"add_generation_prompt": reply_follows, "enable_thinking": thinking}

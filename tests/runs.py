@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import jaxrl_games
 from jaxrl_games.runs import Checkpoints
 from tests import tiny
 from train import folder, start
@@ -20,7 +19,7 @@ def fake(out, model, scale=0.05, **keys):
     made = recipe(model, **keys)
     policy = start.begin(made)
     with folder.claim(out, made, "cpu"):
-        start.record(out, made, policy, jaxrl_games.make("boardroom", **STAGE.game_options).system_prompt)
+        start.record(out, made, policy)
         adapter = tiny.trained(policy.adapter, scale=scale)
         Checkpoints(out, writable=True).save(3, 0.0, adapter=adapter)
     return replace(policy, adapter=adapter)

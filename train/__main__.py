@@ -24,7 +24,9 @@ def _parser() -> cli.Parser:
     add("--stop-after", type=cli.ranged(int, 1), metavar="STEP", help="save and stop there, to resume later")
     add("--hub-model-id", metavar="OWNER/NAME", help="upload each best checkpoint; a new repository is private")
     parser.add_platform()
-    group = parser.add_argument_group("recipe keys (--dry-run shows their values)")
+    group = parser.add_argument_group(
+        "recipe keys (--dry-run shows their values; a stage's key applies to every stage)"
+    )
     for name, field in (recipes.keys(Recipe) | recipes.keys(Stage)).items():
         flag = "--" + name.replace("_", "-")
         group.add_argument(flag, default=argparse.SUPPRESS, help=field.metadata["about"], **_spelling(field))
@@ -54,10 +56,12 @@ def _train() -> None:
     out = args.out or Path("runs") / Path(name).stem
     if args.out or not args.dry_run:
         folder.check(out, recipe)
-    from train import loop, setup
+    from train import loop, setup, supplies
 
+    for stage in recipe.stages:
+        setup.arena(stage)
+    supplies.check(recipe, out)
     if args.dry_run:
-        setup.arena(recipe.stages[0])
         print(recipe.to_toml(), end="")
     elif loop.train(recipe, out, device.device_kind, args.stop_after, args.hub_model_id):
         _conclude(recipe, out)
@@ -66,14 +70,11 @@ def _train() -> None:
 
 
 def _conclude(recipe: Recipe, out: Path) -> None:
-    from eval import evaluation, tables
+    from eval import tables
+    from train import closing
 
-    stage, count = recipe.stages[-1], recipe.eval_episodes
-    if count:
-        request = evaluation.Request(
-            str(out), opponents=stage.opponents, seat=stage.seat, episodes=count, seed=recipe.seed
-        )
-        print(cli.printable(tables.to_text(evaluation.evaluate(request))), end="\n\n")
+    for report in closing.evaluations(recipe, out):
+        print(cli.printable(tables.to_text(report)), end="\n\n", flush=True)
     python = Path(sys.executable)
     python = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python
     command = [str(python), "-m", "train.export", str(out), "--out", str(Path("exports") / out.absolute().name)]

@@ -32,7 +32,7 @@ def _export() -> None:
         cure = " An adapter has none." if done.card.quantize == "none" else ""
         cli.log(f"warning: the export's drift is large beside what was learnt, so evaluate it before use.{cure}")
     if args.hub_model_id:
-        hub.upload(args.out, args.hub_model_id, f"Step {done.step} of {done.card.game}")
+        hub.upload(args.out, args.hub_model_id, f"Step {done.step} of {done.card.setting.game}")
         print(cli.printable(f"Uploaded to {args.hub_model_id}."))
 
 

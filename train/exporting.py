@@ -34,9 +34,9 @@ def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, h
     policy = policies.load_model_policy(run)
     if merge:
         dtype = dtype or (merged.stored_type(policy.source) if card.lora and not made_up else "float32")
-    game = games.configure(card.game, card.game_options, card.system_prompt)
+    game = games.configure(card.setting.game, card.setting.game_options, card.setting.system_prompt)
     chat = game.messages(game.rules.init(jax.random.key(0)), 0)
-    probe, step = Probe.of(policy, policy.vocabulary.chat_ids(chat, card.thinking_tokens > 0)), policy.step
+    probe, step = Probe.of(policy, policy.vocabulary.chat_ids(chat, card.setting.thinking_tokens > 0)), policy.step
     try:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
@@ -50,7 +50,7 @@ def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, h
             described = ModelCard(name, card, step, merge, made_up, recipe.to_toml(), drift, reports, example)
             texts = {
                 "README.md": described,
-                SYSTEM_PROMPT: card.system_prompt,
+                SYSTEM_PROMPT: card.setting.system_prompt,
                 SCHEMA: json.dumps(game.schema, indent=2),
             }
             for file, text in texts.items():
@@ -86,12 +86,12 @@ def _write(staged: Path, policy: ModelPolicy, card: PolicyCard, merged_as: str |
 
 def _evaluations(staged: Path, card: PolicyCard, recipe: Recipe, episodes: int) -> list[dict[str, Any]]:
     """The exported files at play: as they were trained, and without masks."""
-    stage = recipe.stages[-1]
+    stage = recipe.stages[len(card.stages) - 1]
     setting: dict[str, Any] = {
         "opponents": stage.opponents,
         "seat": stage.seat,
         "episodes": episodes,
         "seed": recipe.seed,
     }
-    decodings: Any = dict.fromkeys([card.decoding, "free"]) if episodes else []
+    decodings: Any = dict.fromkeys([card.setting.decoding, "free"]) if episodes else []
     return [evaluation.evaluate(evaluation.Request(str(staged), decoding=each, **setting)) for each in decodings]

@@ -16,6 +16,7 @@ from train import recipe as recipes
 from train.recipe import Recipe
 
 RECIPE, VERSIONS, METRICS, SAMPLES = "recipe.toml", "versions.json", "metrics.jsonl", "samples.jsonl"
+REPORTS = "evaluations.json"
 PACKAGES = ("jaxrl-games", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers")
 
 

@@ -28,15 +28,19 @@ class ModelCard:
     example: str  # a user message
 
     def __str__(self) -> str:
-        card = self.card
-        tags = {"library_name": "transformers" if self.merged else "peft", "tags": ["jaxrl-games", "grpo", card.game]}
+        card, methods = self.card, dict.fromkeys(stage.kind for stage in self.card.stages)
+        tags = {
+            "library_name": "transformers" if self.merged else "peft",
+            "tags": ["jaxrl-games", *methods, card.setting.game],
+        }
         if not self.made_up and not Path(card.base_model).is_absolute():
             tags["base_model"] = card.base_model
         parts = [
             "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in tags.items()), "---"]),
-            f"# A {card.game} player",
-            f"{'A standalone model' if self.merged else 'A LoRA adapter'}, trained with GRPO by jaxrl-games. "
-            f"It expects `{SYSTEM_PROMPT}` as the system message, and replies in the JSON of `{SCHEMA}`.",
+            f"# A {card.setting.game} player",
+            f"{'A standalone model' if self.merged else 'A LoRA adapter'}, trained by jaxrl-games with "
+            f"{' and '.join(methods).upper()}. It expects `{SYSTEM_PROMPT}` as the system message, "
+            f"and replies in the JSON of `{SCHEMA}`.",
             "## Lineage",
             _block("text", "\n".join(self._lineage())),
             str(self.drift),
@@ -60,7 +64,16 @@ class ModelCard:
         tuned = f"LoRA of rank {card.lora_rank}" if card.lora else "every weight"
         numbers = card.dtype if card.quantize == "none" else f"{card.dtype} over {card.quantize}"
         reference = "the last earlier model" if card.lineage else "the base"
-        return [*lines, f"this: game {card.game}, step {self.step}, {tuned}, in {numbers}; KL reference: {reference}"]
+        for index, stage in enumerate(card.stages[:-1]):
+            lines.append(
+                f"stage {index}: {stage.kind}, game {stage.game}, its best checkpoint up to step {stage.last_step}"
+            )
+            reference = f"stage {index}"
+        reference = reference if card.setting.kind == "grpo" else "none"
+        return [
+            *lines,
+            f"this: game {card.setting.game}, step {self.step}, {tuned}, in {numbers}; KL reference: {reference}",
+        ]
 
     def _results(self) -> list[str]:
         headings = {"form": "Inside the reply form, where every reply is legal:", "free": "Without masks:"}
@@ -75,7 +88,7 @@ class ModelCard:
 
     def _snippet(self) -> str:
         loader = "AutoModelForCausalLM" if self.merged else "AutoPeftModelForCausalLM"
-        thinking = self.card.thinking_tokens
+        thinking = self.card.setting.thinking_tokens
         imports = [f"from transformers import {loader}, AutoTokenizer"]
         if not self.merged:
             imports = [f"from peft import {loader}", "from transformers import AutoTokenizer"]
@@ -93,18 +106,18 @@ class ModelCard:
                 "inputs = tokenizer.apply_chat_template(",
                 f"    chat, add_generation_prompt=True, enable_thinking={thinking > 0}, return_tensors='pt'",
                 ")",
-                f"output = model.generate(**inputs, max_new_tokens={self.card.free_tokens + thinking})",
+                f"output = model.generate(**inputs, max_new_tokens={self.card.setting.free_tokens + thinking})",
                 "print(tokenizer.decode(output[0, inputs['input_ids'].shape[1] :], skip_special_tokens=True))",
             ]
         )
 
     def _serve(self) -> list[str]:
         card = self.card
-        thinking = ["--default-chat-template-kwargs", json.dumps({"enable_thinking": card.thinking_tokens > 0})]
+        thinking = ["--default-chat-template-kwargs", json.dumps({"enable_thinking": card.setting.thinking_tokens > 0})]
         if self.merged:
             return ["vllm", "serve", self.name, *thinking]
         rank = next((rank for rank in VLLM_RANKS if rank >= card.lora_rank), card.lora_rank)
-        lora = ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", f"{card.game}={self.name}"]
+        lora = ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", f"{card.setting.game}={self.name}"]
         return ["vllm", "serve", card.base_model, *lora, *thinking]
 
 

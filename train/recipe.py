@@ -6,6 +6,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -28,13 +29,24 @@ def _key(default: Any, about: str, low: float = 0, high: float = math.inf) -> An
 
 @dataclass(frozen=True)
 class Stage:
-    kind: Literal["grpo"] = _key("grpo", "the training method")
+    kind: Literal["grpo", "sft"] = _key("grpo", "learn from rewards, or imitate the replies in the data")
     game: str = _key("boardroom", "the game")
     game_options: dict = _key({}, "options of the game's rules and text")
     system_prompt: str = _key("", "a system prompt in place of the game's own")
     opponents: str = _key("", "the bot in the other seats, as bot:NAME; empty for the game's default")
     seat: int | Literal["all"] = _key(0, "the learner's seat, or all to draw one for each game")
     steps: int = _key(40, "training steps", 1)
+
+    data: str = _key(
+        "",
+        "bot:NAME for a bot's play, a data set, a file or folder of game records, or chats in JSONL; "
+        "without it, GRPO forks live games",
+    )
+    data_positions: int = _key(0, "with bot:NAME, store so many positions as a data set; 0 plays new ones each step")
+    slips: float = _key(0.0, "with bot:NAME, the share of random moves on the way to a position", 0, 1)
+    batch_size: int = _key(16, "examples per SFT step", 1)
+    own_memory_start: float = _key(1.0, "share of positions shown the model's own last belief, at the first step", 0, 1)
+    own_memory_end: float = _key(1.0, "that share at the last step; the others are shown the engine's", 0, 1)
 
     decoding: Literal["form", "free"] = _key("form", "sample within the reply form, or freely and parse")
     free_tokens: int = _key(160, "the longest reply under free decoding", 2)
@@ -43,9 +55,9 @@ class Stage:
     grouping: Literal["fork", "episode"] = _key("fork", "compare replies to one state, or whole games")
     groups: int = _key(2, "groups per step", 1)
     group_size: int = _key(8, "replies or games per group", 2)
-    playouts: int = _key(128, "scripted playouts that value each forked reply", 1)
+    playouts: int = _key(128, "scripted playouts that value each forked reply, or rate each move", 1)
     playout_bot: str = _key("", "the bot in the learner's seat during playouts; empty for the game's default")
-    rewards: dict = _key({"game": 1.0}, "weights of the reward terms game, length and format")
+    rewards: dict = _key({"game": 1.0}, "weights of the reward terms: game, length, format and the game's own")
 
     loss: Literal["stakes", "grpo", "dapo", "dr_grpo"] = _key("stakes", "ours, or one of TRL's")
     advantage: Literal["auto", "stakes", "group", "unscaled"] = _key(
@@ -61,7 +73,8 @@ class Stage:
 
     updates: int = _key(1, "optimiser updates per batch", 1)
     micro_batch_tokens: int = _key(128, "tokens per pass through the model; bounds activation memory", 8)
-    learning_rate: float = _key(3e-4, "peak learning rate of AdamW", SMALLEST)
+    optimizer: Literal["adamw", "muon"] = _key("adamw", "muon takes the layers' matrices, and leaves AdamW the rest")
+    learning_rate: float = _key(3e-4, "peak learning rate", SMALLEST)
     schedule: Literal["constant", "linear", "cosine"] = _key("constant", "decay after the warm-up, towards 0")
     warmup_steps: int = _key(0, "steps of linear warm-up")
     momentum: float = _key(0.9, "AdamW's first beta", 0, 0.999)
@@ -69,7 +82,14 @@ class Stage:
     max_grad_norm: float = _key(1.0, "gradients are clipped to this global norm", SMALLEST)
 
     save_every: int = _key(10, "steps between validations, each with a checkpoint", 1)
-    validation_batches: int = _key(2, "fixed batches whose mean reward picks the best checkpoint", 1)
+    validation_batches: int = _key(2, "fixed batches whose mean reward or loss is validated", 1)
+    validation_positions: int = _key(0, "fixed positions on which the game's own reward terms are validated")
+    validation_games: int = _key(16, "whole games, which pick the best checkpoint; with 0, the batches do")
+    best_by: str = _key("reward", "the result of those games that counts: reward, or one that eval reports")
+
+    @property
+    def reads_files(self) -> bool:
+        return bool(self.data) and not self.data.startswith("bot:")
 
 
 @dataclass(frozen=True)
@@ -90,8 +110,14 @@ class Recipe:
         "auto", "of the frozen projections; auto is as trained before, else none"
     )
     remat: Literal["attention", "layers"] = _key("attention", "what the backward pass redoes, to save memory")
-    eval_episodes: int = _key(16, "games in the closing evaluation; 0 skips it")
+    eval_episodes: int = _key(16, "games in the closing evaluation of each stage")
+    eval_positions: int = _key(0, "single positions that it scores as well")
     stages: tuple[Stage, ...] = (Stage(),)
+
+    @property
+    def last_steps(self) -> list[int]:
+        """Each stage's last step. Steps are counted through the whole run, from 1."""
+        return list(accumulate(stage.steps for stage in self.stages))
 
     def to_toml(self) -> str:
         table = dataclasses.asdict(self)
@@ -118,29 +144,36 @@ def load(name: str, flags: Mapping[str, Any]) -> Recipe:
     if not table:
         raise UsageError(f"{path} is empty. `python -m train --dry-run` prints a recipe to start from.")
     stages = table.pop("stages", [{}])
-    if not isinstance(stages, list) or len(stages) != 1 or not isinstance(stages[0], dict):
-        raise UsageError(f"{path} must have exactly one [[stages]] table.")
+    if not isinstance(stages, list) or not stages or not all(isinstance(stage, dict) for stage in stages):
+        raise UsageError(f"{path} must give its stages as one or more [[stages]] tables.")
     built = tuple(Stage(**_values(Stage, stage, flags, path)) for stage in stages)
     return Recipe(**_values(Recipe, table, flags, path), stages=built)
 
 
 def settled(recipe: Recipe, platform: str) -> Recipe:
-    """The recipe with its model named so that the run opens on any platform and from any folder."""
+    """The recipe with its model and data named so that the run opens on any platform and from any folder."""
     model = recipe.model
     if model == "auto":
         model = CPU_MODEL if platform == "cpu" else ACCELERATOR_MODEL
     elif (Path(model).exists() and model != "nano") or ("@" in model and Path(model.rpartition("@")[0]).is_dir()):
         model = str(Path(model).resolve())
-    return dataclasses.replace(recipe, model=model)
+    stages = (
+        dataclasses.replace(stage, data=str(Path(stage.data).resolve())) if stage.reads_files else stage
+        for stage in recipe.stages
+    )
+    return dataclasses.replace(recipe, model=model, stages=tuple(stages))
 
 
 def differences(old: Recipe, new: Recipe) -> Iterator[str]:
     """The keys in which two recipes differ, with their values."""
-    for before, after in [(old, new), *zip(old.stages, new.stages, strict=True)]:
+    if len(old.stages) != len(new.stages):
+        yield f"the number of stages ({len(old.stages)} there, {len(new.stages)} here)"
+    for index, (before, after) in enumerate([(old, new), *zip(old.stages, new.stages, strict=False)], -1):
+        where = f"stage {index}'s " if index >= 0 and len(new.stages) > 1 else ""
         for key in keys(type(before)):
             was, now = getattr(before, key), getattr(after, key)
             if was != now:
-                yield key if key == "system_prompt" else f"{key} ({was!r} there, {now!r} here)"
+                yield where + (key if key == "system_prompt" else f"{key} ({was!r} there, {now!r} here)")
 
 
 def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path: Path) -> dict[str, Any]:

@@ -1,18 +1,26 @@
-"""From a recipe to a learner, with every check that needs no weights made first."""
+"""From a stage of a recipe to its learner, with every check that needs no weights made first."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
+import jax
+
 from envs_jax.protocol import Bot
+from eval import positions
 from jaxrl_games import games, seeds
+from jaxrl_games.data import feeds, lessons, sources
+from jaxrl_games.data.reading import DataSet
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.rollouts import REWARD_TERMS, Rollouts
 from jaxrl_games.speaker import Speaker
 from models import adapters
+from train.imitation import Imitator
 from train.recipe import Stage
 from train.step import Learner
+from train.validation import Validator
 
 
 class Arena(NamedTuple):
@@ -21,16 +29,25 @@ class Arena(NamedTuple):
     playout_bot: Bot
 
 
+class Course(NamedTuple):
+    """A stage, ready to run."""
+
+    learner: Learner | Imitator
+    validator: Validator
+    number: int = 0
+    steps_before: int = 0
+
+
 def arena(stage: Stage) -> Arena:
     game = games.configure(stage.game, stage.game_options, stage.system_prompt)
     game.check_seat(stage.seat)
-    if not stage.rewards:
-        raise UsageError("rewards is empty. Weigh at least one term, such as game = 1.")
-    for name, weight in stage.rewards.items():
-        if name not in REWARD_TERMS:
-            raise UsageError(f"Unknown reward term {name!r}. Choose from: {', '.join(REWARD_TERMS)}.")
-        if type(weight) not in (int, float) or not math.isfinite(weight):
-            raise UsageError(f"The weight of the reward term {name} must be a number, not {weight!r}.")
+    _check_rewards(stage, game)
+    _check_data(stage, game)
+    results = ["reward", *jax.eval_shape(lambda: game.rules.outcome(game.rules.init(jax.random.key(0))))]
+    if stage.best_by not in results:
+        raise UsageError(f"best_by must be one of {', '.join(results)}, not {stage.best_by!r}.")
+    if stage.validation_positions:
+        positions.check(game)
     for name in (stage.opponents, stage.playout_bot):
         if name and not name.startswith("bot:"):
             raise UsageError(f"Training is against bots, and {name!r} is not one. Give bot:NAME.")
@@ -38,7 +55,9 @@ def arena(stage: Stage) -> Arena:
     return Arena(game, *(BotPolicy(name).script(game.rules) for name in names))
 
 
-def learner(stage: Stage, base: ModelPolicy, seed: int) -> Learner:
+def course(
+    stage: Stage, base: ModelPolicy, seed: int, data: DataSet | None = None, number: int = 0, steps_before: int = 0
+) -> Course:
     game, opponent, playout_bot = arena(stage)
     speaker = Speaker(
         game,
@@ -49,15 +68,61 @@ def learner(stage: Stage, base: ModelPolicy, seed: int) -> Learner:
         thinking_tokens=stage.thinking_tokens,
     )
     speaker.check_fits(base.backbone)
-    rollouts = Rollouts(
-        speaker=speaker,
-        opponent=opponent,
-        seat=None if stage.seat == "all" else stage.seat,
-        groups=stage.groups,
-        group_size=stage.group_size,
-        temperature=stage.temperature,
-        playout_bot=playout_bot,
-        playouts=stage.playouts,
-    )
-    start = adapters.revive(base.backbone, base.adapter, seeds.stream(seed, "adapter"))
-    return Learner(stage, rollouts, base.backbone, start, seed)
+    stream = partial(seeds.stream, seed, stage=number)
+    start = adapters.revive(base.backbone, base.adapter, stream("adapter"))
+    chats = data if data and data.summary.game is None and stage.kind == "sft" else None
+    feed: feeds.Feed
+    if data and not chats:
+        data.check_game(stage.game, game.rules)
+        feed = feeds.Stored(game, data, seed, number)
+    else:
+        bot = stage.data if stage.data.startswith("bot:") else f"bot:{game.rules.default_bot}"
+        feed = feeds.Played(game, BotPolicy(bot).script(game.rules), stage.slips, seed, number)
+
+    learner: Learner | Imitator
+    if stage.kind == "grpo":
+        rollouts = Rollouts(
+            speaker=speaker,
+            opponent=opponent,
+            seat=None if stage.seat == "all" else stage.seat,
+            groups=stage.groups,
+            group_size=stage.group_size,
+            temperature=stage.temperature,
+            playout_bot=playout_bot,
+            playouts=stage.playouts,
+            terms=tuple(stage.rewards),
+        )
+        learner = Learner(stage, rollouts, base.backbone, start, stream, feed if stage.data else None)
+    elif chats:
+        thinking, context = stage.thinking_tokens > 0, base.backbone.config.context
+        taught = lessons.Chats(base.vocabulary, chats, stage.batch_size, seed + number, thinking, context)
+        learner = Imitator(stage, taught, base.backbone, start)
+    elif stage.thinking_tokens:
+        raise UsageError("Bots and records have no thinking to imitate. Set thinking_tokens = 0 in the SFT stage.")
+    else:
+        learner = Imitator(stage, lessons.Moves(speaker, feed, stage.batch_size, stage.playouts), base.backbone, start)
+    return Course(learner, Validator(stage, speaker, base, feed, seed), number, steps_before)
+
+
+def _check_rewards(stage: Stage, game: TextGame) -> None:
+    if not stage.rewards:
+        raise UsageError("rewards is empty. Weigh at least one term, such as game = 1.")
+    terms = REWARD_TERMS + game.reply_terms + game.move_terms
+    for name, weight in stage.rewards.items():
+        if name not in terms and stage.kind == "grpo":
+            raise UsageError(
+                f"With these game options there is no reward term {name!r}. Choose from: {', '.join(terms)}."
+            )
+        if type(weight) not in (int, float) or not math.isfinite(weight):
+            raise UsageError(f"The weight of the reward term {name} must be a number, not {weight!r}.")
+
+
+def _check_data(stage: Stage, game: TextGame) -> None:
+    if stage.kind == "sft" and not stage.data:
+        raise UsageError(f"An SFT stage needs data: bot:{game.rules.default_bot}, records, a data set or chats.")
+    if stage.data.startswith("bot:"):
+        BotPolicy(stage.data).script(game.rules)
+    if stage.data_positions and not stage.data:
+        raise UsageError(f"data_positions counts a bot's positions. Set data, such as bot:{game.rules.default_bot}.")
+    if stage.data_positions and not stage.reads_files:
+        sources.records_of(game)

@@ -8,13 +8,13 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from jaxrl_games import cli, nano, policies, runs
+from jaxrl_games import cli, games, nano, policies, runs
 from jaxrl_games.errors import UsageError
 from jaxrl_games.policies import ModelPolicy
-from jaxrl_games.runs import PolicyCard
+from jaxrl_games.runs import PolicyCard, Setting
 from models import adapters, sources
 from models.config import LoraConfig
-from train.recipe import Recipe
+from train.recipe import Recipe, Stage
 
 START = "start.safetensors"
 
@@ -49,12 +49,12 @@ def begin(recipe: Recipe) -> ModelPolicy:
     return replace(policy, backbone=backbone, adapter=adapter)
 
 
-def record(out: Path, recipe: Recipe, policy: ModelPolicy, system_prompt: str) -> None:
+def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
     """Write all that `resume` needs, so that the run outlives whatever it started from, except the base."""
-    (stage,), lora, numerics = recipe.stages, policy.backbone.lora, policy.backbone.numerics
+    lora, numerics = policy.backbone.lora, policy.backbone.numerics
     lineage = policy.card.lineage if policy.card else []
     if policy.card or policy.adapted:
-        earlier = {"name": recipe.model, "game": policy.card and policy.card.game, "step": policy.step}
+        earlier = {"name": recipe.model, "game": policy.card and policy.card.setting.game, "step": policy.step}
         lineage = [*lineage, earlier]
     if policy.adapted:
         save_file({path: np.ascontiguousarray(value) for path, value in policy.adapter.items()}, out / START)
@@ -67,17 +67,25 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy, system_prompt: str) -
         fingerprint=policy.fingerprint,
         lora_rank=lora.rank if lora else 0,
         lora_alpha=lora.alpha if lora else 0.0,
+        dtype=numerics.dtype,
+        quantize=numerics.quantize,
+        lineage=lineage,
+        stages=[_setting(stage, last) for stage, last in zip(recipe.stages, recipe.last_steps, strict=True)],
+    ).write(out)
+
+
+def _setting(stage: Stage, last_step: int) -> Setting:
+    return Setting(
+        kind=stage.kind,
+        last_step=last_step,
         game=stage.game,
         game_options=stage.game_options,
-        system_prompt=system_prompt,
+        system_prompt=games.configure(stage.game, stage.game_options, stage.system_prompt).system_prompt,
         custom_prompt=bool(stage.system_prompt),
         decoding=stage.decoding,
         free_tokens=stage.free_tokens,
         thinking_tokens=stage.thinking_tokens,
-        dtype=numerics.dtype,
-        quantize=numerics.quantize,
-        lineage=lineage,
-    ).write(out)
+    )
 
 
 def resume(out: Path, recipe: Recipe) -> ModelPolicy:

@@ -1,19 +1,25 @@
-"""One training step, as two compiled programs: collect, then compare and update."""
+"""One GRPO step, as two compiled programs: collect, then compare and update."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Int
 
 from jaxrl_games import seeds
+from jaxrl_games.data.feeds import Feed
+from jaxrl_games.data.reading import Split
 from jaxrl_games.prefix_tree import Store
-from jaxrl_games.rollouts import Batch, Rollouts, Seated
+from jaxrl_games.records.protocol import Position
+from jaxrl_games.rollouts import REWARD_TERMS, Batch, Rollouts, Seated
 from models.backbone import Adapter, Backbone
 from train.advantages import advantages, flat_groups
+from train.descent import Descended, Descent
 from train.objective import Objective
 from train.recipe import Stage
 
@@ -23,11 +29,9 @@ class Progress(NamedTuple):
 
     step: Int[Array, ""]
     key: Array  # as raw data; each step folds its number into it
-    games: Seated
+    games: Any  # the live ones; None if positions come from data, in which `step` is the place
     opponent: Int[Array, ""]  # which of the game's bots; as data, so that another one needs no compiling
-    optimiser: Any
-    skipped: Int[Array, ""]  # updates dropped for a gradient that was not finite
-    skipped_in_a_row: Int[Array, ""]  # steps that dropped one
+    descent: Descended
     flat_in_a_row: Int[Array, ""]  # steps in which nearly every group's rewards were equal
 
 
@@ -35,55 +39,90 @@ NEARLY_ALL = 0.9
 
 
 class Learner:
-    def __init__(self, stage: Stage, rollouts: Rollouts, backbone: Backbone, start: Adapter, seed: int) -> None:
-        self.stage, self.rollouts, self.backbone, self.seed = stage, rollouts, backbone, seed
+    """With a `feed`, groups start from its positions, and not from live games. `reference` is where it starts."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        rollouts: Rollouts,
+        backbone: Backbone,
+        start: Adapter,
+        stream: Callable[[seeds.Purpose], Array],
+        feed: Feed | None = None,
+    ) -> None:
+        self.stage, self.rollouts, self.backbone, self.stream, self.feed = stage, rollouts, backbone, stream, feed
         self.reference = start
         self.objective = Objective(stage, rollouts.speaker.automaton.tables.writable)
+        self.descent = Descent(stage, stage.updates)
         self._bots = list(rollouts.speaker.game.rules.bots.values())
-        self.schedule = learning_rates(stage)
-        self.optimiser = optax.chain(
-            optax.clip_by_global_norm(stage.max_grad_norm),
-            optax.adamw(
-                lambda count: self.schedule(count // stage.updates), b1=stage.momentum, weight_decay=stage.weight_decay
-            ),
-        )
         self.collect, self.update = jax.jit(self._collect), jax.jit(self._update)
         self._begin = jax.jit(self._beginning)
 
     def begin(self) -> tuple[Adapter, Progress]:
-        return self.reference, self._start(seeds.stream(self.seed, "games"), seeds.stream(self.seed, "training"), 0)
+        return self.reference, self._start(self.stream("games"), self.stream("training"), 0)
 
     def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Batch]:
-        batch, games, sampled, _ = self.collect(self.backbone, adapter, progress)
+        given = self._given("train", progress.step)
+        batch, games, sampled, _ = self.collect(self.backbone, adapter, progress, *given)
         progress = progress._replace(games=games)
         return *self.update(self.backbone, adapter, self.reference, progress, batch, sampled), batch
 
-    def validate(self, adapter: Adapter) -> float:
+    def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
         """The mean reward on the same games and random numbers every time, by the program that trains."""
         total = 0.0
         for index in range(self.stage.validation_batches):
-            for_games, for_steps = jax.random.split(jax.random.fold_in(seeds.stream(self.seed, "validation"), index))
+            for_games, for_steps = jax.random.split(jax.random.fold_in(self.stream("validation"), index))
             fixed = self._start(for_games, for_steps, index + 1)
-            total += float(self.collect(self.backbone, adapter, fixed)[-1])
-        return total / self.stage.validation_batches
+            total += float(self.collect(self.backbone, adapter, fixed, *self._given("validation", index))[-1])
+        return {"validation/reward": (mean := total / self.stage.validation_batches)}, mean
+
+    def note(self, metrics: dict[str, float]) -> str:
+        kl = f"KL {metrics['kl']:.3f}  " if self.stage.beta else ""
+        return f"reward {metrics['reward']:.2f}  {kl}{metrics['decisions'] / metrics['seconds']:.1f} decisions/s"
+
+    def samples(self, batch: Batch) -> Iterator[dict[str, Any]]:
+        """The first group of each wave, as text: one situation's replies, or a group of games turn by turn."""
+        speaker, batch = self.rollouts.speaker, jax.device_get(batch)
+        for wave, row in np.argwhere(batch.live[:, 0]).tolist():
+            prompt = wave, row // batch.trees.replies.shape[2]
+            yield {
+                "turn": wave,
+                "sample": row,
+                "prompt": speaker.vocabulary.decode(batch.trees.prompts[prompt][: batch.trees.prompt_lengths[prompt]]),
+                "reply": speaker.text(batch.samples.tokens[wave, row], batch.samples.lengths[wave, row]),
+                "rewards": {name: float(term[wave, 0, row]) for name, term in batch.terms.items()},
+            }
+
+    def _given(self, split: Split, index: Array | int) -> tuple[Position, ...]:
+        return (self.feed.batch(split, int(index), self.stage.groups),) if self.feed else ()
 
     def _start(self, for_games: Array, for_steps: Array, delay: int) -> Progress:
         progress = self._begin(self.reference, for_games, for_steps, delay)
         return jax.device_put(progress, self.backbone.replicated)
 
     def _beginning(self, adapter: Adapter, for_games: Array, for_steps: Array, delay: Array) -> Progress:
-        games, zero = self.rollouts.first_games(for_games, delay), jnp.int32(0)
+        games, zero = None if self.feed else self.rollouts.first_games(for_games, delay), jnp.int32(0)
         opponent, key = jnp.int32(self._bots.index(self.rollouts.opponent)), jax.random.key_data(for_steps)
-        return Progress(zero, key, games, opponent, self.optimiser.init(adapter), zero, zero, zero)
+        return Progress(zero, key, games, opponent, self.descent.begin(adapter), zero)
+
+    def _own_memory(self, step: Array) -> Array:
+        start, end = self.stage.own_memory_start, self.stage.own_memory_end
+        return start + (end - start) * step / max(self.stage.steps - 1, 1)
 
     def _collect(
-        self, backbone: Backbone, adapter: Adapter, progress: Progress
-    ) -> tuple[Batch, Seated, Store | None, Array]:
-        rollouts = replace(self.rollouts, opponent=partial(jax.lax.switch, progress.opponent, self._bots))
-        collect = rollouts.fork if self.stage.grouping == "fork" else rollouts.episode
-        key = jax.random.fold_in(jax.random.wrap_key_data(progress.key), progress.step)
-        batch, games, sampled = collect(backbone, adapter, progress.games, key)
-        return batch, games, sampled, _mean(self._rewards(batch)[0], batch.live[0])
+        self, backbone: Backbone, adapter: Adapter, progress: Progress, given: Position | None = None
+    ) -> tuple[Batch, Seated | None, Store | None, Array]:
+        stage, opponent = self.stage, partial(jax.lax.switch, progress.opponent, self._bots)
+        rollouts = replace(self.rollouts, opponent=opponent, own_memory=self._own_memory(progress.step))
+        collect = rollouts.fork if stage.grouping == "fork" else rollouts.episode
+        key, games = jax.random.fold_in(jax.random.wrap_key_data(progress.key), progress.step), progress.games
+        if given is not None:
+            key, for_memory = jax.random.split(key)
+            games = rollouts.seat_at(
+                backbone, adapter, given, for_memory, stage.own_memory_start + stage.own_memory_end > 0
+            )
+        batch, games, sampled = collect(backbone, adapter, games, key, given)
+        return batch, games if given is None else None, sampled, self._describe(batch)["reward"]
 
     def _update(
         self, backbone: Backbone, adapter: Adapter, reference: Adapter, progress: Progress, batch: Batch, sampled: Any
@@ -95,58 +134,44 @@ class Learner:
         targets = self.objective.targets(backbone, reference, batch, compared)
         exploration = stage.exploration * jnp.maximum(1 - progress.step / stage.exploration_steps, 0)
 
-        def descend(carry: tuple[Adapter, Progress], sampled: Store | None) -> tuple[Any, dict[str, Array]]:
+        def descend(carry: tuple[Adapter, Descended], sampled: Store | None) -> tuple[Any, dict[str, Array]]:
             gradient, metrics = self.objective.gradient(backbone, carry[0], batch, targets, exploration, sampled)
-            return self._apply(*carry, gradient), metrics | {"grad_norm": optax.tree.norm(gradient)}
+            return self.descent.apply(*carry, gradient), metrics | {"grad_norm": optax.tree.norm(gradient)}
 
-        carry, metrics = descend((adapter, progress), sampled)
+        carry, metrics = descend((adapter, progress.descent), sampled)
         if stage.updates > 1:
             carry, later = jax.lax.scan(descend, carry, length=stage.updates - 1)
             metrics = jax.tree.map(lambda first, rest: (first + rest.sum()) / stage.updates, metrics, later)
-        dropped, (adapter, progress) = carry[1].skipped > progress.skipped, carry
+        descended, described = self.descent.close_step(progress.step, progress.descent, carry[1])
 
         flat = _mean(flat_groups(rewards, live), live.any(-1))
-        metrics |= self._describe(batch) | {"frac_reward_zero_std": flat, "skipped_updates": progress.skipped}
-        metrics["learning_rate"] = self.schedule(progress.step - progress.skipped // stage.updates)
-        progress = progress._replace(
-            step=progress.step + 1,
-            skipped_in_a_row=(progress.skipped_in_a_row + 1) * dropped,
-            flat_in_a_row=(progress.flat_in_a_row + 1) * (flat >= NEARLY_ALL),
+        metrics |= self._describe(batch) | described | {"frac_reward_zero_std": flat}
+        if not stage.beta:
+            metrics["kl"] = jnp.float32(jnp.nan)  # there was no reference pass to measure it
+        if self.rollouts.speaker.game.remembers:
+            metrics["own_memory"] = self._own_memory(progress.step)
+        flat_in_a_row = (progress.flat_in_a_row + 1) * (flat >= NEARLY_ALL)
+        return (
+            carry[0],
+            progress._replace(step=progress.step + 1, descent=descended, flat_in_a_row=flat_in_a_row),
+            metrics,
         )
-        return adapter, progress, metrics
-
-    def _apply(self, adapter: Adapter, progress: Progress, gradient: Adapter) -> tuple[Adapter, Progress]:
-        finite = jnp.isfinite(optax.tree.norm(gradient))
-        changes, optimiser = self.optimiser.update(gradient, progress.optimiser, adapter)
-        changed = optax.apply_updates(adapter, changes), optimiser
-        adapter, optimiser = optax.tree.where(finite, changed, (adapter, progress.optimiser))
-        return adapter, progress._replace(optimiser=optimiser, skipped=progress.skipped + ~finite)
 
     def _rewards(self, batch: Batch) -> Array:
         return jnp.stack([weight * batch.terms[name] for name, weight in sorted(self.stage.rewards.items())]).sum(0)
 
     def _describe(self, batch: Batch) -> dict[str, Array]:
         cut_off = _mean(batch.samples.cut_off.ravel(), batch.live.ravel())
+        waves = {name: 0 if name in REWARD_TERMS else slice(None) for name in self.stage.rewards}
+        means = {name: _mean(batch.terms[name][wave], batch.live[wave]) for name, wave in waves.items()}
         return {
-            "reward": _mean(self._rewards(batch)[0], batch.live[0]),
-            **{f"rewards/{name}": _mean(batch.terms[name][0], batch.live[0]) for name in self.stage.rewards},
+            "reward": jnp.stack([weight * means[name] for name, weight in self.stage.rewards.items()]).sum(),
+            **{f"rewards/{name}": mean for name, mean in means.items()},
             "completion_length": _mean(batch.samples.lengths.ravel(), batch.live.ravel()),
             "valid_replies": _mean(batch.valid, batch.live),
             "decisions": batch.live.sum(),
             **({"thinking_cut_off": cut_off} if self.stage.thinking_tokens else {}),
         }
-
-
-def learning_rates(stage: Stage) -> optax.Schedule:
-    """The learning rate at each step, counted from 0. Neither the first step nor the last gets a rate of 0."""
-    peak, warmup = stage.learning_rate, stage.warmup_steps
-    remaining = max(stage.steps - warmup, 1)
-    decay = {
-        "constant": optax.constant_schedule(peak),
-        "linear": optax.linear_schedule(peak, 0, remaining),
-        "cosine": optax.cosine_decay_schedule(peak, remaining),
-    }[stage.schedule]
-    return optax.join_schedules([optax.linear_schedule(peak / (warmup + 1), peak, warmup), decay], [warmup])
 
 
 def _mean(values: Array, where: Array) -> Array:

@@ -21,6 +21,7 @@ class Boardroom:
 
     num_players = SEATS
     default_bot = "heuristic"
+    cooperative = False
 
     def __post_init__(self) -> None:
         if not 1 <= self.turns <= MOST_TURNS:

@@ -7,9 +7,10 @@ from typing import Any
 import envs_jax
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.boardroom import BoardroomText
+from jaxrl_games.games.hanabi import HanabiText
 from jaxrl_games.games.protocol import TextGame
 
-TEXTS: dict[str, Any] = {"boardroom": BoardroomText}
+TEXTS: dict[str, Any] = {"boardroom": BoardroomText, "hanabi": HanabiText}
 
 
 def make(name: str, /, system_prompt: str | None = None, **options: Any) -> TextGame:
@@ -23,9 +24,21 @@ def configure(name: str, options: Mapping[str, Any], system_prompt: str | None) 
     for key, value in options.items():
         if key not in known:
             raise UsageError(f"{name} has no option {key!r}. Choose from: {', '.join(known)}.")
-        if key in limits and (type(value) is not int or value not in limits[key]):
-            raise UsageError(f"The option {key} must be from {limits[key][0]} to {limits[key][-1]}, not {value!r}.")
+        if (allowed := limits.get(key)) and (type(value) is not type(allowed[0]) or value not in allowed):
+            ranged = isinstance(allowed, range)
+            wanted = f"from {allowed[0]} to {allowed[-1]}" if ranged else " or ".join(map(str, allowed)).lower()
+            raise UsageError(f"The option {key} must be {wanted}, not {value!r}.")
     rules = envs_jax.make(name, **{key: value for key, value in options.items() if key not in limits})
     game = TEXTS[name](rules, **{key: value for key, value in options.items() if key in limits})
     game.system_prompt = system_prompt or game.system_prompt
     return game
+
+
+def with_players(name: str, options: Mapping[str, Any], players: int | None) -> dict[str, Any]:
+    """The options, for a table of `players` if that is given."""
+    rules = envs_jax.make(name)
+    if players is not None and hasattr(rules, "players"):
+        return {**options, "players": players}
+    if players not in (None, rules.num_players):
+        raise UsageError(f"This game is for exactly {rules.num_players} players. Leave out --players.")
+    return dict(options)

@@ -52,6 +52,7 @@ Reply in JSON:
 
 class BoardroomText(TextGame):
     limits: ClassVar = {"emails": range(3), "message_tokens": range(1, 257)}
+    relays = True
     rules: Boardroom
 
     def __init__(self, rules: Boardroom, emails: int = 2, message_tokens: int = 16) -> None:
@@ -98,6 +99,12 @@ class BoardroomText(TextGame):
             "target": (*COMPANIES, None)[action.target],
             "release": {"truthful": bool(action.truthful), "names": names} if action.release else None,
         }
+
+    def answer(self, observation: Observation, action: Action, appraisal: None) -> dict[str, Any]:
+        move = self.describe(action)
+        if release := move["release"]:
+            release = {"claim": ", ".join(release["names"]) or "News", "marked_truthful": release["truthful"]}
+        return dict(zip(self.form.fields, [[], release, move["type"], move["target"]], strict=True))
 
     def _company(self, observation: Observation, said: Reply, seat: int) -> list[Part]:
         figures = [

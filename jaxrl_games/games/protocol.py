@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 import envs_jax
 from jaxrl_games import forms, parsing, templates
 from jaxrl_games.errors import UsageError
 from jaxrl_games.forms import Record, Reply
+from jaxrl_games.records.protocol import Records
 from jaxrl_games.vocabulary import Chat
 
 
@@ -22,7 +23,14 @@ class TextGame(ABC):
     remembers what it wrote; `prompt` must show only what the observer is entitled to.
     """
 
-    limits: ClassVar[Mapping[str, range]]  # this layer's integer options, and their ranges
+    limits: ClassVar[Mapping[str, Sequence[Any]]]  # this layer's options, and the values that each may take
+    relays: ClassVar[bool]  # whether a prompt shows what other seats wrote
+    records: ClassVar[Records | None] = None
+
+    remembers = False  # whether a prompt shows the seat's own last reply in place of something that the engine knows
+    reply_terms: tuple[str, ...] = ()  # the rewards of `judge_reply`
+    move_terms: tuple[str, ...] = ()  # the rewards of `judge_move`
+    answers_need_appraisal = False
 
     def __init__(self, rules: envs_jax.Game, form: Record, system_prompt: str) -> None:
         self.rules, self.form, self.system_prompt = rules, form, system_prompt
@@ -43,6 +51,33 @@ class TextGame(ABC):
     def describe(self, action: Any) -> dict[str, Any]:
         """An action of the rules, in words that can be saved as JSON."""
 
+    @abstractmethod
+    def answer(self, observation: Any, action: Any, appraisal: Any) -> dict[str, Any]:
+        """On the host: a reply to imitate, which takes `action`. It gets an appraisal if `answers_need_appraisal`."""
+
+    def recall(self, observation: Any, reply: Reply) -> Reply:
+        """The observer's last reply, with whatever it `remembers` put right by the engine."""
+        return reply
+
+    def judge_reply(self, observation: Any, reply: Reply) -> dict[str, Array]:
+        """Rewards for what a reply says, as opposed to what it does."""
+        return {}
+
+    def idle_replies(self, observation: Any) -> dict[str, Reply]:
+        """Replies that take no thought, by name: the baselines of `judge_reply`."""
+        return {}
+
+    def appraise(self, observation: Any, key: PRNGKeyArray, playouts: int) -> Any:
+        """What each move is worth. It is costly, so it is done once for all the replies to a position."""
+        return None
+
+    def judge_move(self, appraisal: Any, action: Any) -> dict[str, Array]:
+        return {}
+
+    def move_baselines(self, appraisal: Any) -> dict[str, dict[str, Array]]:
+        """Reference points for `judge_move`, by name."""
+        return {}
+
     def is_valid(self, observation: Any, reply: Reply) -> Array:
         """Whether the reply is readable and every choice in it is legal."""
         valid = reply.readable
@@ -51,7 +86,8 @@ class TextGame(ABC):
         return valid
 
     def messages(self, state: Any, seat: int, replies: Sequence[str | None] | None = None) -> Chat:
-        """The chat that `seat` is shown. `replies` holds each seat's last reply, for messages to relay."""
+        """The chat that `seat` is shown. `replies` holds each seat's last reply, for messages to relay and
+        for the seat's own memory; where that is None, the engine remembers for it."""
         replies = [None] * self.rules.num_players if replies is None else replies
         if len(replies) != self.rules.num_players or not 0 <= seat < self.rules.num_players:
             raise ValueError(f"Give a seat below {self.rules.num_players}, and one reply or None per seat.")
@@ -63,8 +99,11 @@ class TextGame(ABC):
             return [len(relayed) - 1]
 
         read = [parsing.to_reply(self.form, self.parse(reply or ""), intern) for reply in replies]
+        observation = self.rules.observe(state, seat)
+        if replies[seat] is None:
+            read[seat] = self.recall(observation, read[seat])
         said = jax.tree.map(lambda *values: np.stack(values), *read)
-        parts = self.prompt(self.rules.observe(state, seat), said, rivals_write=True)
+        parts = self.prompt(observation, said, rivals_write=True)
         return self.chat(templates.to_text(parts, lambda ids: "".join(relayed[id_] for id_ in ids)))
 
     def parse(self, text: str) -> dict[str, Any] | None:

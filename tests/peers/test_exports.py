@@ -86,7 +86,7 @@ def test_the_drift_that_is_reported_is_the_drift_in_transformers(tmp_path, keys,
     base, out = families.write(tmp_path / "base", "llama", torch.bfloat16), tmp_path / "export"
     policy = runs.fake(tmp_path / "run", base, **keys)
     done = exporting.export(str(tmp_path / "run"), out, merge, None, 0, None)
-    ids = policy.vocabulary.chat_ids(jaxrl_games.make("boardroom", done.card.system_prompt).chat(done.example))
+    ids = policy.vocabulary.chat_ids(jaxrl_games.make("boardroom", done.card.setting.system_prompt).chat(done.example))
     model = (AutoModelForCausalLM if merge else AutoPeftModelForCausalLM).from_pretrained(out, dtype=torch.float32)
     drift = np.abs(their_logits(model, ids) - ours(policy, ids))[-16:].max()
     assert done.drift.size == pytest.approx(drift, rel=0.01) and done.drift.notable

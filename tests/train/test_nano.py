@@ -38,7 +38,7 @@ def test_the_best_checkpoint_goes_up_and_a_failed_upload_only_warns(trained, tmp
         (tmp_path / name).write_bytes(content)
     uploaded, own = load_policy(str(tmp_path)), load_policy(str(out))
     assert all((uploaded.backbone.frozen[path] == value).all() for path, value in own.adapter.items())
-    assert uploaded.card.thinking_tokens == 3
+    assert uploaded.card.setting.thinking_tokens == 3
 
     hub.refuse_commits = True
     for key, value in hub.env.items():

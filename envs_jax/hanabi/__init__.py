@@ -1,0 +1,64 @@
+"""Hanabi: two to five players build five fireworks together, and none sees its own cards."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from envs_jax.hanabi import bots, cards, rules
+from envs_jax.hanabi.state import Observation, State, deal, mover, observe
+from envs_jax.protocol import Bot, GameError
+
+PLAYERS = range(2, 6)
+
+
+@dataclass(frozen=True)
+class Hanabi:
+    """An action is a move's id. Every seat is paid each change in the score."""
+
+    players: int = 2
+
+    default_bot = "piers"
+    cooperative = True
+
+    def __post_init__(self) -> None:
+        if self.players not in PLAYERS:
+            raise GameError(f"Hanabi is for {PLAYERS[0]} to {PLAYERS[-1]} players, not {self.players}.")
+
+    @property
+    def num_players(self) -> int:
+        return self.players
+
+    @property
+    def max_decisions(self) -> int:
+        return math.ceil(rules.most_moves(self.players) / self.players)
+
+    @property
+    def bots(self) -> Mapping[str, Bot]:
+        return {"random": bots.random, "piers": bots.piers}
+
+    def init(self, key: PRNGKeyArray) -> State:
+        return deal(jax.random.permutation(key, cards.DECK), self.players)
+
+    def step(self, state: State, actions: Array, key: PRNGKeyArray) -> tuple[State, Array]:
+        after = rules.attempt(state, jnp.asarray(actions)[mover(state)])
+        return after, jnp.full(self.players, rules.score(after.table) - rules.score(state.table), jnp.float32)
+
+    def observe(self, state: State, seat: Array | int) -> Observation:
+        return observe(state, seat)
+
+    def acting(self, state: State) -> Array:
+        return (jnp.arange(self.players) == mover(state)) & ~self.done(state)
+
+    def legal(self, observation: Observation) -> Array:
+        return rules.legal(observation)
+
+    def done(self, state: State) -> Array:
+        return rules.is_over(state.table)
+
+    def outcome(self, state: State) -> dict[str, Array]:
+        results = {"score": rules.score(state.table), "fireworks": rules.fireworks(state.table)}
+        return {name: jnp.full(self.players, value) for name, value in results.items()}

@@ -1,0 +1,85 @@
+"""Scoring replies to single positions by the game's own reward terms."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from eval.players import ModelPlayer, Moves, Player, batch_size
+from jaxrl_games import matchplay, positions, seeds
+from jaxrl_games.data.feeds import Feed
+from jaxrl_games.data.reading import Split
+from jaxrl_games.errors import UsageError
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.records.protocol import Position
+
+PLAYOUTS = 256  # for each move of a position whose source does not rate it
+TOTAL = "total"
+Scores = dict[str, np.ndarray]
+"""By term, a value for each position."""
+
+
+def check(game: TextGame) -> None:
+    if not game.reply_terms + game.move_terms:
+        raise UsageError("This game has no rewards that judge a single reply, so positions cannot be scored. Give 0.")
+
+
+class Examiner:
+    """The same positions, appraised once, for every player."""
+
+    def __init__(self, game: TextGame, feed: Feed, split: Split, count: int) -> None:
+        check(game)
+        self.game, self.count, self.size = game, count, batch_size(count, ModelPlayer.rows)
+        appraise = jax.jit(lambda batch, keys: positions.appraised(game, batch, keys, PLAYOUTS))
+        self.batches = []
+        for index in range(-(-count // self.size)):
+            keys = seeds.keys(feed.key(split, index), 3, self.size)
+            self.batches.append((appraise(feed.batch(split, index, self.size), keys[0]), keys[1:]))
+        self._seat, self._remember = (
+            jax.jit(jax.vmap(partial(matchplay.joined, game))),
+            jax.jit(jax.vmap(self._remembering)),
+        )
+        self._judge = jax.jit(jax.vmap(self._judged))
+
+    def score(self, player: Player, on_progress: Callable[[float], None] = lambda count: None) -> Scores:
+        """A model that goes by its own memory first answers the seat's previous turn, given the engine's."""
+        writes, scores = isinstance(player, ModelPlayer), []
+        for index, (batch, (for_before, for_now)) in enumerate(self.batches):
+            matches = self._seat(batch.state, batch.seat)
+            if isinstance(player, ModelPlayer) and player.own_memory and self.game.remembers:
+                before, _ = player(self._seat(batch.earlier, batch.seat), batch.seat, for_before)
+                matches = self._remember(matches, batch, before)
+            scores.append(self._judge(batch, player(matches, batch.seat, for_now)[0]))
+            on_progress(min(self.size, self.count - index * self.size))
+        joined = self._joined(scores)
+        if not writes:
+            return {term: joined[term] for term in self.game.move_terms}
+        return joined | ({TOTAL: np.sum(list(joined.values()), 0)} if len(joined) > 1 else {})
+
+    def baselines(self) -> dict[str, Scores]:
+        """Replies that take no thought, reference points for moves, and the moves that the source made."""
+        game = self.game
+
+        def measured(at: Position) -> dict[str, dict[str, Array]]:
+            observation = game.rules.observe(at.state, at.seat)
+            idle = {
+                name: game.judge_reply(observation, reply) for name, reply in game.idle_replies(observation).items()
+            }
+            return idle | game.move_baselines(at.appraisal) | {"as played": game.judge_move(at.appraisal, at.action)}
+
+        measure = jax.jit(jax.vmap(measured))
+        return {
+            name: scores for name, scores in self._joined([measure(at) for at, _ in self.batches]).items() if scores
+        }
+
+    def _joined(self, batches: list) -> dict:
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *batches)
+
+    def _remembering(self, match: matchplay.Match, at: Position, before: Moves) -> matchplay.Match:
+        return match._replace(said=matchplay.heard(match.said, at.seat, before.replies, at.has_earlier))
+
+    def _judged(self, at: Position, moves: Moves) -> dict[str, Array]:
+        said = self.game.judge_reply(self.game.rules.observe(at.state, at.seat), moves.replies)
+        return said | self.game.judge_move(at.appraisal, moves.actions)

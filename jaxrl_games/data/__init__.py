@@ -1,0 +1,1 @@
+"""Data sets: building them, and feeding their positions or chats to training."""

@@ -1,0 +1,57 @@
+"""Build a data set, for `python -m train --data` and `python -m eval --data`."""
+
+import dataclasses
+from pathlib import Path
+
+from jaxrl_games import cli, files, platforms
+from jaxrl_games.errors import UsageError
+
+POSITIONS, PLAYOUTS = 1000, 256
+
+
+def _parser() -> cli.Parser:
+    parser = cli.Parser("python -m jaxrl_games.data", __doc__)
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="SOURCE", help="bot:NAME, or files and folders of game records or of chats")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    add("--game", help="needed for all but chats")
+    add("--players", type=int, metavar="N", help="the number of seats; records of other numbers are skipped")
+    group = parser.add_argument_group("for a bot").add_argument
+    group("--positions", type=cli.ranged(int, 1), metavar="N", help=f"each from its own game (default: {POSITIONS})")
+    group("--playouts", type=cli.ranged(int, 0), metavar="N", help=f"to rate each move, or 0 (default: {PLAYOUTS})")
+    group("--slips", type=cli.ranged(float, 0, 1), metavar="X", help="the share of random moves before (default: 0)")
+    group("--seed", type=cli.ranged(int, 0, cli.MOST_SEED), metavar="N", help="default: 0")
+    parser.add_platform()
+    return parser
+
+
+def _build() -> None:
+    args = _parser().parse_args()
+    files.check_new(args.out, "--out")
+    platforms.start(args.platform)
+    from jaxrl_games import games, seeds
+    from jaxrl_games.data import building, sources
+    from jaxrl_games.policies import BotPolicy
+
+    game = games.configure(args.game, games.with_players(args.game, {}, args.players), None) if args.game else None
+    source: sources.Source
+    if any(name.startswith("bot:") for name in args.sources):
+        if game is None or len(args.sources) > 1:
+            raise UsageError("A bot needs --game, and must be the only source.")
+        bot, key = BotPolicy(args.sources[0]).script(game.rules), seeds.stream(args.seed or 0, "data")
+        playouts = PLAYOUTS if args.playouts is None else args.playouts
+        source = sources.Generated(game, bot, args.positions or POSITIONS, args.slips or 0, playouts, key)
+    elif given := [flag for flag in ("positions", "playouts", "slips", "seed") if getattr(args, flag) is not None]:
+        raise UsageError(f"--{given[0]} is for a bot's games. Leave it out: every record is used as it is.")
+    else:
+        source = sources.Recorded(game, list(map(Path, args.sources)))
+    options = dataclasses.asdict(game.rules) if game else {}  # type: ignore[call-overload]
+    print(cli.printable(f"{args.out}: {building.build(source, args.out, args.game, options).summary}"))
+
+
+def main() -> None:
+    cli.run(_build)
+
+
+if __name__ == "__main__":
+    main()

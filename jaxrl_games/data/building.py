@@ -1,0 +1,88 @@
+"""Building a data set with tensorflow-datasets, in ArrayRecord files, split by game."""
+
+import hashlib
+import io
+import pickle
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from typing import IO, Any, get_args
+
+import numpy as np
+
+from jaxrl_games.data.reading import SUMMARY, DataSet, Split, Summary, tfds
+from jaxrl_games.data.sources import Source
+from jaxrl_games.errors import UsageError
+from jaxrl_games.records.protocol import Example
+
+HELD_OUT = 0.05  # of the games, for validation and again for test
+
+
+class JaxrlGames(tfds().core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[misc,call-arg]
+    """Its config is named after the source. The examples wait in one file per split."""
+
+    VERSION = tfds().core.Version("1.0.0")
+
+    def __init__(self, source: str, like: Example, waiting: dict[str, tuple[IO[bytes], int]], folder: Path) -> None:
+        self._like, self._waiting = like, waiting
+        config = tfds().core.BuilderConfig(name=source)
+        super().__init__(data_dir=folder, config=config, file_format="array_record")
+
+    def _info(self) -> Any:
+        def feature(value: Any) -> Any:
+            kinds = tfds().features
+            return kinds.Text() if isinstance(value, str) else kinds.Tensor(shape=value.shape, dtype=value.dtype)
+
+        features = tfds().features.FeaturesDict({key: feature(value) for key, value in self._like.items()})
+        return tfds().core.DatasetInfo(builder=self, description="Built by jaxrl-games.", features=features)
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+        return {split: self._generate_examples(*spool) for split, spool in self._waiting.items()}
+
+    def _generate_examples(self, file: IO[bytes], count: int) -> Iterator[tuple[int, Example]]:
+        file.seek(0)
+        return ((number, pickle.load(file)) for number in range(count))
+
+
+def split_of(identity: bytes) -> Split:
+    """From the game alone, so that a copy of it, or a larger data set, puts it in the same split."""
+    share = int.from_bytes(hashlib.sha256(identity).digest()[:8]) / 2**64
+    return "test" if share < HELD_OUT else "validation" if share < 2 * HELD_OUT else "train"
+
+
+def build(source: Source, out: Path, game: str | None, options: dict[str, Any]) -> DataSet:
+    """`out` appears only once it is whole. The source is read once, as a stream."""
+    counts: Counter[str] = Counter()
+    digest, records, like = hashlib.sha256(), 0, None
+    with ExitStack() as stack:
+        try:
+            out.absolute().parent.mkdir(parents=True, exist_ok=True)
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".data-")))
+            spools = {split: stack.enter_context((scratch / split).open("w+b")) for split in get_args(Split)}
+            for identity, examples in source:
+                split, records, like = split_of(identity), records + 1, examples[0]
+                counts[split] += len(examples)
+                for example in examples:
+                    pickle.dump(example, spools[split])
+                    digest.update(
+                        b"".join(np.asarray(example[key]).tobytes() for key in sorted(example.keys() - {"origin"}))
+                    )
+            if like is None:
+                raise UsageError(f"All {source.skipped.total()} records were skipped. Mend them, or give other data.")
+            waiting = {split: (spools[split], counts[split]) for split in spools if counts[split]}
+            if "train" not in waiting:  # too few games to hold any out
+                waiting["train"] = waiting.pop(next(iter(waiting)))
+            with redirect_stdout(io.StringIO()):
+                builder = JaxrlGames(source.name, like, waiting, scratch / "built")
+                builder.download_and_prepare(download_config=tfds().download.DownloadConfig(try_download_gcs=False))
+            sizes = {split: count for split, (_, count) in waiting.items()}
+            about = (None, {}) if source.chats else (game, options)
+            Summary(*about, sizes, records, dict(source.skipped), digest.hexdigest()).write(Path(builder.data_dir))
+            out.mkdir(exist_ok=True)
+            for path in sorted(Path(builder.data_dir).iterdir(), key=lambda path: path.name == SUMMARY):
+                path.rename(out / path.name)
+        except OSError as error:
+            raise UsageError(f"Cannot write the data set {out}: {error.strerror}. Give another --out.") from None
+    return DataSet(out)

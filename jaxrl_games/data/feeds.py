@@ -1,0 +1,70 @@
+"""Batches of positions. A batch depends on its split and its number alone, so a step count is all that resumes it."""
+
+from functools import partial
+from typing import Protocol
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from envs_jax.protocol import Bot
+from jaxrl_games import positions, seeds
+from jaxrl_games.data.reading import DataSet, Split
+from jaxrl_games.data.sources import records_of
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.records.protocol import Position
+
+STREAMS: dict[Split, seeds.Purpose] = {"train": "games", "validation": "validation", "test": "positions"}
+
+
+class Feed(Protocol):
+    def key(self, split: Split, index: int) -> PRNGKeyArray:
+        """For whatever else is random about this batch."""
+
+    def batch(self, split: Split, index: int, size: int) -> Position: ...
+
+    def at_most(self, split: Split, count: int) -> int:
+        """`count`, or fewer if so many would repeat a position."""
+
+
+class _Seeded:
+    def __init__(self, seed: int, stage: int) -> None:
+        self.seed, self.stage = seed, stage
+
+    def key(self, split: Split, index: int) -> PRNGKeyArray:
+        return jax.random.fold_in(self._stream(split, 1), index)
+
+    def _stream(self, split: Split, use: int) -> PRNGKeyArray:
+        return jax.random.fold_in(seeds.stream(self.seed, STREAMS[split], self.stage), 2**31 + use)
+
+
+class Played(_Seeded):
+    """Each position comes from a game of its own."""
+
+    def __init__(self, game: TextGame, bot: Bot, slips: float, seed: int, stage: int = 0) -> None:
+        super().__init__(seed, stage)
+
+        def draw(stream: PRNGKeyArray, number: int) -> Position:
+            return positions.played(game.rules, bot, slips, jax.random.fold_in(stream, number))[0]
+
+        self._draw = jax.jit(jax.vmap(draw, (None, 0)))
+
+    def batch(self, split: Split, index: int, size: int) -> Position:
+        return self._draw(self._stream(split, 0), index * size + np.arange(size))
+
+    def at_most(self, split: Split, count: int) -> int:
+        return count
+
+
+class Stored(_Seeded):
+    def __init__(self, game: TextGame, data: DataSet, seed: int, stage: int = 0) -> None:
+        super().__init__(seed, stage)
+        self.data, self._restore = data, jax.jit(jax.vmap(partial(records_of(game).restore, game.rules)))
+
+    def batch(self, split: Split, index: int, size: int) -> Position:
+        rows = self.data.batch(split, index, size, self.seed + self.stage)
+        return self._restore(jax.tree.map(lambda *values: np.stack(values), *rows))
+
+    def at_most(self, split: Split, count: int) -> int:
+        sizes = self.data.summary.examples
+        return min(count, sizes.get(split, sizes["train"]))

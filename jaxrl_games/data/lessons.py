@@ -1,0 +1,110 @@
+"""Batches for SFT, as trees of token ids with one reply under each prompt."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from jinja2 import TemplateError
+
+from jaxrl_games import matchplay, positions, seeds
+from jaxrl_games.data.feeds import Feed
+from jaxrl_games.data.reading import DataSet, Split
+from jaxrl_games.errors import UsageError
+from jaxrl_games.prefix_tree import Tree
+from jaxrl_games.records.protocol import Position
+from jaxrl_games.speaker import Speaker
+from jaxrl_games.vocabulary import Vocabulary
+
+
+class Lessons(Protocol):
+    vocabulary: Vocabulary
+
+    def batch(self, split: Split, index: int) -> Tree: ...
+
+
+class Moves:
+    """The game's own prompts, with the engine's memory, and replies that make the moves of a bot or a record."""
+
+    def __init__(self, speaker: Speaker, feed: Feed, size: int, playouts: int) -> None:
+        self.speaker, self.vocabulary, self.feed = speaker, speaker.vocabulary, feed
+        self.size, self.playouts = size, playouts
+        self._width = speaker.automaton.tables.longest
+        self._look = jax.jit(self._looked)
+
+    def batch(self, split: Split, index: int) -> Tree:
+        prompts, seen = self._look(self.feed.batch(split, index, self.size), self.feed.key(split, index))
+        seen = jax.device_get(seen)
+        answers = (self.speaker.game.answer(*matchplay.unstack(seen, row)) for row in range(self.size))
+        replies = [_reply(self.vocabulary, json.dumps(answer, ensure_ascii=False)) for answer in answers]
+        self._width = max(self._width, *map(len, replies))  # a text may outrun its budget in the form
+        return _tree(self.speaker.prompter.rules, prompts, _padded(replies, self._width))
+
+    def _looked(self, batch: Position, key: PRNGKeyArray) -> tuple[Any, Any]:
+        game = self.speaker.game
+        if game.answers_need_appraisal:
+            batch = positions.appraised(game, batch, seeds.keys(key, self.size), self.playouts)
+        observations = jax.vmap(game.rules.observe)(batch.state, batch.seat)
+        matches = jax.vmap(partial(matchplay.joined, game))(batch.state, batch.seat)
+        appraisal = batch.appraisal if game.answers_need_appraisal else None
+        return jax.vmap(self.speaker.prompter.tokens)(observations, matches.said), (
+            observations,
+            batch.action,
+            appraisal,
+        )
+
+
+class Chats:
+    """A user's chats under the model's own template. The opening that all of them share is computed once a batch."""
+
+    def __init__(self, vocabulary: Vocabulary, data: DataSet, size: int, seed: int, thinking: bool, context: int):
+        self.vocabulary, self.data, self.size, self.seed, self.thinking = vocabulary, data, size, seed, thinking
+        self._opening: list[int] = []
+        self._room = self._width = 0
+        for number, example in enumerate(data.every()):
+            prompt, reply = self._tokens(example)
+            if mark := vocabulary.special_in(message["content"] for message in json.loads(example["messages"])):
+                raise UsageError(
+                    f"{example['origin']} holds {mark}, which this model would read as a control token, not as text.\n"
+                    "Take it out: the chat template adds those."
+                )
+            if len(prompt) + len(reply) > context:
+                raise UsageError(
+                    f"{example['origin']} takes {len(prompt) + len(reply)} tokens, but the model reads {context}.\n"
+                    "Shorten it or take it out."
+                )
+            shared = next(
+                (at for at, (a, b) in enumerate(zip(self._opening, prompt[:-1], strict=False)) if a != b), None
+            )
+            self._opening = self._opening[: len(prompt) - 1 if shared is None else shared] if number else prompt[:-1]
+            self._room, self._width = max(self._room, len(prompt)), max(self._width, len(reply))
+
+    def batch(self, split: Split, index: int) -> Tree:
+        prompts, replies = zip(*map(self._tokens, self.data.batch(split, index, self.size, self.seed)), strict=True)
+        shared = len(self._opening)
+        rest = _padded([prompt[shared:] for prompt in prompts], self._room - shared)
+        return _tree(self._opening, rest, _padded(replies, self._width))
+
+    def _tokens(self, example: dict[str, Any]) -> tuple[list[int], Sequence[int]]:
+        *before, last = json.loads(example["messages"])
+        try:
+            return self.vocabulary.chat_ids(before, self.thinking), _reply(self.vocabulary, last["content"])
+        except TemplateError as error:
+            raise UsageError(f"This model's chat template refuses {example['origin']}: {error}") from None
+
+
+def _reply(vocabulary: Vocabulary, text: str) -> Sequence[int]:
+    return *vocabulary.continuation(text), vocabulary.end_of_turn
+
+
+def _padded(rows: Sequence[Sequence[int]], width: int) -> tuple[np.ndarray, np.ndarray]:
+    tokens = np.array([[*row, *[0] * (width - len(row))] for row in rows], np.int32)
+    return tokens, np.array([len(row) for row in rows], np.int32)
+
+
+def _tree(opening: Any, prompts: tuple[Any, Any], replies: tuple[Any, Any]) -> Tree:
+    return Tree(jnp.asarray(opening, jnp.int32), *prompts, *(part[:, None] for part in replies))

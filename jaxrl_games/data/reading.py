@@ -1,0 +1,125 @@
+"""A prepared data set: a tensorflow-datasets folder, read through grain.
+
+Both libraries are imported only when a data set is opened, so that nothing else needs them.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import jax
+
+from jaxrl_games.errors import UsageError
+from jaxrl_games.files import write_whole
+from jaxrl_games.records.protocol import Example
+from models.sources import read_json
+
+FORMAT = 1
+SUMMARY = "jaxrl_games.json"
+Split = Literal["train", "validation", "test"]
+
+
+@dataclass(frozen=True)
+class Summary:
+    game: str | None  # None for chats
+    options: dict[str, Any]  # of the game's rules
+    examples: dict[str, int]  # by split; an empty one is left out
+    records: int  # that were used
+    skipped: dict[str, int]  # records, by status
+    digest: str  # of the examples
+
+    def write(self, folder: Path) -> None:
+        write_whole(folder / SUMMARY, json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Summary":
+        fields = read_json(folder / SUMMARY)
+        if (version := fields.pop("format", None)) != FORMAT:
+            raise UsageError(f"{folder} has format {version}, and this release reads {FORMAT}. Upgrade jaxrl-games.")
+        try:
+            return cls(**fields)
+        except TypeError:
+            raise UsageError(f"{folder / SUMMARY} has been changed and cannot be read. Restore it.") from None
+
+    def __str__(self) -> str:
+        splits = ", ".join(f"{count} {split}" for split, count in self.examples.items())
+        causes = ", ".join(f"{count} {status}" for status, count in self.skipped.items())
+        skipped = f"{sum(self.skipped.values())} skipped" + f" ({causes})" * bool(causes)
+        return f"{'positions' if self.game else 'replies'}: {splits}; records: {self.records} used, {skipped}"
+
+
+def is_data_set(path: Path) -> bool:
+    return (path / SUMMARY).is_file()
+
+
+class DataSet:
+    def __init__(self, folder: Path) -> None:
+        if not is_data_set(folder):
+            raise UsageError(f"{folder} is not a data set. Build one with `python -m jaxrl_games.data`.")
+        self.folder, self.summary = folder, Summary.read(folder)
+        self._sources: dict[str, Any] = {}
+
+    def check_game(self, name: str, rules: Any) -> None:
+        """Refuse chats, and positions of another game or of other rules."""
+        held = self.summary
+        if held.game is None:
+            raise UsageError("The data is chats, and only SFT can use those. Give positions of the game.")
+        if (held.game, held.options) != (name, asdict(rules)):
+            raise UsageError(
+                f"{self.folder} holds {held.game} with {held.options}, not {name} with {asdict(rules)}.\n"
+                "Give the same game and options, or build another data set."
+            )
+
+    def moved(self, folder: Path) -> None:
+        self.folder, self._sources = folder, {}
+
+    def batch(
+        self, split: Split, index: int, size: int, seed: int, host: tuple[int, int] | None = None
+    ) -> list[Example]:
+        """One host's share of batch `index`, where `host` is its number and the count of hosts.
+
+        The examples form one endless sequence, shuffled anew for each epoch, so a batch holds the same ones however
+        many hosts read it. A missing split reads as `train`.
+        """
+        import grain
+
+        number, hosts = host or (jax.process_index(), jax.process_count())
+        if size % hosts:
+            raise UsageError(f"A batch of {size} cannot be shared among {hosts} hosts. Give a multiple of {hosts}.")
+        source = self._source(split if split in self.summary.examples else "train")
+        endless = grain.MapDataset.source(source).shuffle(seed % 2**32).repeat()
+        start = index * size + number * (size // hosts)
+        return [self._read(endless, place) for place in range(start, start + size // hosts)]
+
+    def every(self) -> Iterator[Example]:
+        for split, count in self.summary.examples.items():
+            yield from (self._read(self._source(split), place) for place in range(count))
+
+    def _source(self, split: str) -> Any:
+        if split not in self._sources:
+            try:
+                self._sources[split] = tfds().builder_from_directory(self.folder.absolute()).as_data_source(split)
+            except Exception as error:  # the readers raise many kinds
+                raise self._damaged(error) from None
+        return self._sources[split]
+
+    def _read(self, source: Any, place: int) -> Example:
+        try:
+            return {key: value.decode() if isinstance(value, bytes) else value for key, value in source[place].items()}
+        except Exception as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> UsageError:
+        return UsageError(f"Cannot read the data set {self.folder} ({type(error).__name__}). Restore or rebuild it.")
+
+
+def tfds() -> Any:
+    """tensorflow-datasets, kept quiet and from asking its public bucket about our data sets."""
+    import tensorflow_datasets
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    gcs_utils._is_gcs_disabled = True
+    tensorflow_datasets.disable_progress_bar()
+    return tensorflow_datasets

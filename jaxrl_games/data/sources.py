@@ -1,0 +1,112 @@
+"""What a data set is built from: a bot's games, records of real ones, or chats."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from envs_jax.protocol import Bot
+from jaxrl_games import cli, matchplay, positions, seeds, terminal
+from jaxrl_games.errors import UsageError
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.records import chats, documents
+from jaxrl_games.records.protocol import BadRecord, Example, Records
+
+BATCH = 64
+
+
+class Item(NamedTuple):
+    """One game or chat."""
+
+    identity: bytes
+    examples: list[Example]
+
+
+class Source:
+    name: str
+    chats = False
+
+    def __init__(self) -> None:
+        self.skipped: Counter[str] = Counter()
+
+    def __iter__(self) -> Iterator[Item]:
+        raise NotImplementedError
+
+
+def records_of(game: TextGame) -> Records:
+    if game.records is None:
+        raise UsageError("This game has no format for stored positions. Train on bot:NAME directly, or on chats.")
+    return game.records
+
+
+class Generated(Source):
+    """One position from each of `count` games. With `playouts`, their moves are rated."""
+
+    name = "generated"
+
+    def __init__(self, game: TextGame, bot: Bot, count: int, slips: float, playouts: int, key: PRNGKeyArray) -> None:
+        super().__init__()
+        self.game, self.records, self.bot, self.count = game, records_of(game), bot, count
+        self.slips, self.playouts, self.key = slips, playouts, key
+
+    def __iter__(self) -> Iterator[Item]:
+        size, draw = min(BATCH, self.count), jax.jit(self._draw)
+        with terminal.progress("Positions", self.count) as advance:
+            for start in range(0, self.count, size):
+                batch = jax.device_get(draw(start + np.arange(size)))
+                for row in range(wanted := min(size, self.count - start)):
+                    example = matchplay.unstack(batch, row)
+                    yield Item(self.records.identity(example).tobytes(), [example])
+                advance(wanted)
+
+    def _draw(self, numbers: Array) -> Example:
+        rules, keys = (
+            self.game.rules,
+            jax.vmap(lambda number: seeds.keys(jax.random.fold_in(self.key, number), 2))(numbers),
+        )
+        drawn, histories = jax.vmap(lambda key: positions.played(rules, self.bot, self.slips, key))(keys[:, 0])
+        if self.playouts:
+            drawn = positions.appraised(self.game, drawn, keys[:, 1], self.playouts)
+        return jax.vmap(lambda *each: self.records.example(rules, *each))(drawn, histories)
+
+
+class Recorded(Source):
+    """The first record that is recognised decides between chats and games. A bad record is reported and skipped."""
+
+    def __init__(self, game: TextGame | None, paths: Sequence[Path]) -> None:
+        super().__init__()
+        self.game, self.paths = game, paths
+        records = game.records if game else None
+        contents = (document.content for document in documents.documents(paths))
+        first = next(
+            (each for each in contents if chats.recognises(each) or (records and records.recognises(each))), None
+        )
+        self._records = None if chats.recognises(first) else records
+        self.chats = self._records is None
+        self.name = self._records.name if self._records else "chats"
+
+    def __iter__(self) -> Iterator[Item]:
+        for document in documents.documents(self.paths):
+            try:
+                yield self._item(document.decoded(), document.origin)
+            except BadRecord as error:
+                self.skipped[error.status] += 1
+                cli.log(f"warning: skipped {document.origin}: {error}.")
+
+    def _item(self, record: Any, origin: str) -> Item:
+        if self._records and self.game:
+            if not self._records.recognises(record):
+                raise BadRecord("invalid", f"not a {self.name} record")
+            if not (examples := list(self._records.examples(self.game.rules, record))):
+                raise BadRecord("invalid", "it has no moves")
+            return Item(self._records.identity(examples[0]).tobytes(), examples)
+        if not chats.recognises(record):
+            raise BadRecord("invalid", "not a chat, which has messages, or a prompt and a completion")
+        texts = [json.dumps(chat) for chat in chats.examples(record)]
+        printable = origin.encode(errors="replace").decode()
+        return Item(texts[0].encode(), [{"messages": text, "origin": printable} for text in texts])

@@ -1,0 +1,95 @@
+"""What a Hanabi player reads: the rules, and the table under each scaffold."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from envs_jax.hanabi import cards
+from envs_jax.hanabi.state import ILLEGAL, NO_MOVE, TOLD_COLOUR, TOLD_RANK, Observation, hand_size
+from jaxrl_games.games.hanabi import spelling
+from jaxrl_games.games.hanabi.beliefs import Belief
+from jaxrl_games.games.hanabi.spelling import CARDS, COLOUR_SETS, COLOURS, PLAYERS, RANK_SETS
+from jaxrl_games.templates import OneOf, Part, When, number
+
+RULES = """\
+You play Hanabi as m. The turn order is {order}. Together, build five fireworks, R Y G W B, each from 1 to 5. \
+A colour has three 1s, two each of 2 to 4, and one 5. You see every hand but your own.
+Slot m0 holds your oldest card. When a card leaves a hand, later ones move down and a new one goes last.
+Moves:
+play m0: extends its firework, or costs a life. A 5 returns a hint token.
+discard m0: returns a hint token, unless there are 8.
+hint n R, or hint n #1: costs a token, and shows n all its cards of that colour or rank, at least one.
+Losing the last life scores 0. After the last draw everyone moves once more.
+A belief lists each slot with the colours and ranks that hints still allow, without counting cards, as in \
+m0 any #any m1 RY #3. An empty slot is none #none.
+{scaffold}
+Reply in JSON:
+{{{fields}}}"""
+SCAFFOLDS = {
+    "watson": "You are shown the hints that touched each card.",
+    "sherlock": "You are shown the hints that touched each card, and the belief.",
+    "mycroft": "You are shown the belief as your last turn began, and the moves since.",
+}
+FIELDS = {
+    "deduction": '"<the belief now>"',
+    "move_ratings": '[{"move": "<each legal move>", "rating": <-1.0 to 1.0>}]',
+    "reason": '"..."',
+    "action": '"<move>"',
+}
+
+
+def system_prompt(players: int, scaffold: str, fields: Collection[str]) -> str:
+    shown = ", ".join(f'"{field}": {FIELDS[field]}' for field in fields)
+    return RULES.format(order=" ".join(PLAYERS[:players]), scaffold=SCAFFOLDS[scaffold], fields=shown)
+
+
+def table(observation: Observation) -> Iterator[Part]:
+    seen, size = observation.table, observation.hands.shape[1]
+    yield from ["Lives", *number(seen.lives, 1), ", hints", *number(seen.tokens, 1), ", deck", *number(seen.undrawn, 2)]
+    yield from ["\n", "Discards"]
+    for card, name in enumerate(CARDS):
+        yield OneOf(tuple(f" {name}" * count for count in range(cards.COPIES[card] + 1)), seen.discards[card])
+    yield from ["\n", "Fireworks"]
+    for index, colour in enumerate(COLOURS):
+        yield _word((f"{colour}{height}" for height in range(cards.RANKS + 1)), seen.fireworks[index])
+    yield from ["\n", "Cards"]
+    for label, card in list(zip(spelling.slots(len(seen.beliefs)), observation.hands.ravel(), strict=True))[size:]:
+        yield OneOf((*(f" {label} {name}" for name in CARDS), ""), card)
+
+
+def direct_hints(observation: Observation) -> Iterator[Part]:
+    told, known = observation.table.told.ravel(), Belief.of(observation.table.beliefs.ravel())
+    yield from ["\n", "Hints"]
+    for index, label in enumerate(spelling.slots(len(observation.hands))):
+        yield When(told[index] > 0, [f" {label}"])
+        yield When(told[index] & TOLD_COLOUR > 0, [_word(COLOUR_SETS, known.colours[index])])
+        yield When(told[index] & TOLD_RANK > 0, [_word(RANK_SETS, known.ranks[index])])
+
+
+def recent_moves(observation: Observation) -> Iterator[Part]:
+    recent, players = observation.table.recent, len(observation.hands)
+    size, labels = hand_size(players), np.reshape(spelling.slots(players), (players, -1))
+    for mover in range(players):
+        move = jnp.int32(recent.move[mover])
+        hearer = (mover + (move - 2 * size) // cards.RANKS % (players - 1) + 1) % players
+        touched = [
+            When(recent.touched[mover] >> slot & 1 > 0, [_word(labels[:, slot], hearer)]) for slot in range(size)
+        ]
+        names = (*spelling.moves(players, mover), "made no legal move")
+        what = _word(names, jnp.where(move == ILLEGAL, len(names) - 1, move))
+        card = OneOf((*(f" {name}" for name in CARDS), ""), recent.card[mover])
+        failed = When(recent.misplayed[mover], [" fails"])
+        yield When(move != NO_MOVE, ["\n", PLAYERS[mover], what, card, failed, *touched])
+
+
+def belief(title: str, shown: Belief) -> Iterator[Part]:
+    yield from ["\n", title]
+    colours, ranks = shown.colours.ravel(), shown.ranks.ravel()
+    for index, label in enumerate(spelling.slots(len(shown.colours))):
+        yield from [f" {label}", _word(COLOUR_SETS, colours[index]), _word(RANK_SETS, ranks[index])]
+
+
+def _word(words: Iterable[str], which: Any) -> OneOf:
+    return OneOf(tuple(f" {word}" for word in words), which)

@@ -1,0 +1,75 @@
+"""What a game provides so that its records can be replayed, and its positions stored in data sets."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+Status = Literal["ok", "mismatch", "unsupported", "invalid"]
+Example = dict[str, Any]
+"""A stored position: named arrays that do not depend on the layout of the engine's state."""
+
+
+class BadRecord(Exception):
+    """The message says where in the record, and why."""
+
+    def __init__(self, status: Status, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class Replayed(NamedTuple):
+    status: Status
+    steps: int
+    final: dict[str, Any]  # what our engine computed, as far as it got
+    detail: str = ""
+
+
+class Position(NamedTuple):
+    """A seat that is due, and what was played there."""
+
+    state: Any
+    seat: Int[Array, ""]
+    action: Any
+    earlier: Any  # the state at this seat's previous decision, if it `has_earlier`
+    has_earlier: Bool[Array, ""]
+    appraisal: Any  # None if the source never has one
+    appraised: Bool[Array, ""]
+
+
+class History(NamedTuple):
+    """How a position came about."""
+
+    opening: Any
+    actions: Any  # [steps, players], to the end of the game and beyond
+    steps: Int[Array, ""]  # how many of them led to the position
+
+
+class Records(ABC):
+    name: ClassVar[str]  # of the format
+
+    @abstractmethod
+    def recognises(self, record: Any) -> bool:
+        """Whether a decoded record is meant to be in this format, sound or not."""
+
+    @abstractmethod
+    def replay(self, record: Any) -> Replayed:
+        """Play the record through the engine. Raises `BadRecord` if it cannot even begin."""
+
+    @abstractmethod
+    def examples(self, rules: Any, record: Any) -> Iterator[Example]:
+        """Each decision in the record. Raises `BadRecord`, before the first, unless it replays under `rules`."""
+
+    @abstractmethod
+    def example(self, rules: Any, position: Position, history: History) -> Example:
+        """Store a position that was played here. Traceable."""
+
+    @abstractmethod
+    def restore(self, rules: Any, example: Example) -> Position:
+        """Traceable."""
+
+    @abstractmethod
+    def identity(self, example: Example) -> np.ndarray:
+        """What all the examples of one game share. It decides their split, so that no game is in two."""

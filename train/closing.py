@@ -1,0 +1,33 @@
+"""The closing evaluation: each stage's best checkpoint, on games that neither training nor validation met."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from eval import evaluation
+from jaxrl_games import files, games
+from train import folder
+from train.recipe import Recipe
+
+
+def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
+    """A game with a memory is played with the engine's and with the model's own. Reports are kept in the run folder."""
+    reports = []
+    for number, stage in enumerate(recipe.stages):
+        game = games.configure(stage.game, stage.game_options, None)
+        memories: list[Literal["own", "engine"]] = ["engine", "own"] if game.remembers else ["own"]
+        for memory in memories:
+            request = evaluation.Request(
+                f"{out}@stage{number}" if len(recipe.stages) > 1 else str(out),
+                opponents=stage.opponents,
+                seat=stage.seat,
+                episodes=recipe.eval_episodes,
+                positions=recipe.eval_positions if game.reply_terms + game.move_terms else 0,
+                seed=recipe.seed,
+                memory=memory,
+            )
+            if request.episodes or request.positions:
+                reports.append({"stage": number} | evaluation.evaluate(request))
+                files.write_whole(out / folder.REPORTS, json.dumps(reports, indent=1) + "\n")
+                yield reports[-1]

@@ -1,0 +1,88 @@
+"""An SFT step: the cross-entropy of the replies' tokens, and of nothing in their prompts."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Int
+
+from jaxrl_games import logprobs, prefix_tree
+from jaxrl_games.data.lessons import Lessons
+from jaxrl_games.prefix_tree import Store, Tree
+from models.backbone import Adapter, Backbone
+from train.descent import Descended, Descent
+from train.recipe import Stage
+
+SAMPLES = 4  # examples of a batch that are logged as text
+
+
+class Progress(NamedTuple):
+    step: Int[Array, ""]  # within the stage; it is also the place in the data
+    descent: Descended
+
+
+class Imitator:
+    """`reference` is where it starts."""
+
+    def __init__(self, stage: Stage, lessons: Lessons, backbone: Backbone, start: Adapter) -> None:
+        self.stage, self.lessons, self.backbone, self.reference = stage, lessons, backbone, start
+        self.descent = Descent(stage)
+        self.update, self._measure = jax.jit(self._update), jax.jit(self._measured)
+
+    def begin(self) -> tuple[Adapter, Progress]:
+        progress = jax.jit(lambda adapter: Progress(jnp.int32(0), self.descent.begin(adapter)))(self.reference)
+        return self.reference, jax.device_put(progress, self.backbone.replicated)
+
+    def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Tree]:
+        tree = self.lessons.batch("train", int(progress.step))
+        return *self.update(self.backbone, adapter, progress, tree), tree
+
+    def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
+        """The loss on held-out examples, and a merit that rises as it falls."""
+        trees = (self.lessons.batch("validation", index) for index in range(self.stage.validation_batches))
+        loss = sum(float(self._measure(self.backbone, adapter, tree)) for tree in trees) / self.stage.validation_batches
+        return {"validation/loss": loss}, -loss
+
+    def note(self, metrics: dict[str, float]) -> str:
+        return f"loss {metrics['loss']:.3f}  {metrics['decisions'] / metrics['seconds']:.1f} examples/s"
+
+    def samples(self, tree: Tree) -> Iterator[dict[str, Any]]:
+        decode, tree = self.lessons.vocabulary.decode, jax.device_get(tree)
+        for row in range(min(SAMPLES, len(tree.prompts))):
+            prompt, reply = tree.prompts[row, : tree.prompt_lengths[row]], tree.replies[row, 0]
+            yield {"sample": row, "prompt": decode(prompt), "reply": decode(reply[: tree.reply_lengths[row, 0] - 1])}
+
+    def gradient(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> tuple[Adapter, dict[str, Array]]:
+        store = self._forward(backbone, adapter, tree)
+        (to_head, to_hidden), metrics = jax.grad(_loss, (1, 2), True)(backbone, adapter, store.hidden, tree)
+        cotangents = Store(to_hidden, jax.tree.map(jnp.zeros_like, store.kv))
+        gradient, _ = prefix_tree.backward(backbone, adapter, tree, store, cotangents, self.stage.micro_batch_tokens)
+        return jax.tree.map(jnp.add, gradient, to_head), metrics
+
+    def _update(
+        self, backbone: Backbone, adapter: Adapter, progress: Progress, tree: Tree
+    ) -> tuple[Adapter, Progress, dict[str, Array]]:
+        gradient, metrics = self.gradient(backbone, adapter, tree)
+        adapter, descended = self.descent.apply(adapter, progress.descent, gradient)
+        descended, described = self.descent.close_step(progress.step, progress.descent, descended)
+        metrics |= {"grad_norm": optax.tree.norm(gradient), "completion_length": tree.reply_lengths.mean()}
+        metrics["decisions"] = jnp.int32(len(tree.prompts))
+        return adapter, Progress(progress.step + 1, descended), metrics | described
+
+    def _forward(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> Store:
+        empty = prefix_tree.empty_store(backbone.config, tree.slots)
+        return prefix_tree.forward(backbone, adapter, tree, empty, self.stage.micro_batch_tokens)
+
+    def _measured(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> Array:
+        return _loss(backbone, adapter, self._forward(backbone, adapter, tree).hidden, tree)[0]
+
+
+def _loss(backbone: Backbone, adapter: Adapter, hidden: Array, tree: Tree) -> tuple[Array, dict[str, Array]]:
+    """The mean over all the batch's reply tokens, the stop token among them."""
+    tokens = tree.replies[:, 0]
+    live = jnp.arange(tokens.shape[-1]) < tree.reply_lengths
+    each = logprobs.likelihoods(backbone.bind(adapter), tree.predictors(hidden), tokens, live)
+    likelihood, accuracy = each.sum((1, 2)) / live.sum()
+    return -likelihood, {"loss": -likelihood, "mean_token_accuracy": accuracy}
