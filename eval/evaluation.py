@@ -18,7 +18,7 @@ from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.policies import BotPolicy, ModelPolicy, Policy, load_policy, read_card
+from jaxrl_games.policies import BotPolicy, ModelPolicy, Policy, load_for, read_card
 from jaxrl_games.runs import Setting
 from jaxrl_games.speaker import Speaker
 
@@ -64,10 +64,10 @@ def evaluate(request: Request) -> dict[str, Any]:
     _check(game, name, request)
 
     rivals = request.opponents or usual_opponents(game)
-    opponent = None if rivals == SELF else load_policy(rivals)
+    opponent = None if rivals == SELF else load_for(rivals, [name])
     if isinstance(opponent, BotPolicy):
         opponent.script(game.rules)  # refuse a wrong name before a model is loaded
-    policy = opponent if opponent and request.policy == rivals else load_policy(request.policy)
+    policy = opponent if opponent and request.policy == rivals else load_for(request.policy, [name])
     if game.relays and _tokenizers_differ(policy, opponent or policy):
         raise UsageError("The policy and its opponents must share a tokenizer, since messages travel as tokens.")
     rivals_write = game.relays and isinstance(opponent or policy, ModelPolicy)

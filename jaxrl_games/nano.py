@@ -44,8 +44,11 @@ STATES = 32  # per game, whose prompts the tokenizer learns from
 
 
 @cache
-def tokenizer() -> Any:
-    """Byte-level BPE. Any model with made-up weights and no tokenizer of its own uses it."""
+def tokenizer(played: frozenset[str] = frozenset()) -> Any:
+    """Byte-level BPE, for any model with made-up weights and no tokenizer of its own.
+
+    It is learnt from the games to be `played` alone, so that a result does not depend on which other games exist.
+    """
     from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
     from transformers import PreTrainedTokenizerFast
 
@@ -59,15 +62,15 @@ def tokenizer() -> Any:
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
     )
-    core.train_from_iterator(_corpus(), trainer)
+    core.train_from_iterator(_corpus(sorted(played or games.TEXTS)), trainer)
     return PreTrainedTokenizerFast(
         tokenizer_object=core, pad_token="<pad>", bos_token="<bos>", eos_token="<turn|>", chat_template=TEMPLATE
     )
 
 
-def _corpus() -> Iterator[str]:
+def _corpus(names: list[str]) -> Iterator[str]:
     yield "system\nuser\nmodel\nthought"
-    for game in map(games.make, games.TEXTS):
+    for game in map(games.make, names):
         yield game.system_prompt
         choices = forms.choices(game.form)
         yield from dict.fromkeys(key for path in choices for key in path.split("."))

@@ -1,5 +1,6 @@
 """Loading whatever a user names as a policy."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -54,11 +55,18 @@ Policy = BotPolicy | ModelPolicy
 def load_policy(name: str) -> Policy:
     """Load `bot:NAME`, a run folder (`RUN` or `RUN@best|latest|stageN|STEP`), a PEFT adapter, a Hugging Face model,
     or random weights: `nano`, or a `config.json` file."""
-    return BotPolicy(name) if name.startswith("bot:") else load_model_policy(name)
+    return load_for(name, ())
 
 
-def load_model_policy(name: str, **changes: Any) -> ModelPolicy:
-    """In the number types that it was trained in, but for `changes` to the fields of `Numerics`."""
+def load_for(name: str, played: Iterable[str]) -> Policy:
+    return BotPolicy(name) if name.startswith("bot:") else load_model_policy(name, played)
+
+
+def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> ModelPolicy:
+    """In the number types that it was trained in, but for `changes` to the fields of `Numerics`.
+
+    A model without a tokenizer gets one for the games to be `played`, or for all.
+    """
     (folder, which), card = split(name), read_card(name)
 
     def numerics(trained: Numerics) -> Numerics:
@@ -72,7 +80,7 @@ def load_model_policy(name: str, **changes: Any) -> ModelPolicy:
         _check_base(base, card, folder)
         return replace(base, name=name, adapter=peft.read(folder, base.backbone), card=card)
     if card is None or (folder / sources.CONFIG).exists():
-        model = load_model(name, UNADAPTED, numerics(Numerics(card.dtype if card else "auto")))
+        model = load_model(name, UNADAPTED, numerics(Numerics(card.dtype if card else "auto")), played=played)
         if card is None and model.source.folder and (model.source.folder / runs.POLICY).exists():
             cli.log(f"warning: {name} is used as a plain model. For its prompt, options and lineage, {hub.DOWNLOAD}.")
         return replace(model, card=card)
@@ -93,11 +101,15 @@ def read_card(name: str) -> PolicyCard | None:
 
 
 def load_model(
-    model: str | Source, lora: LoraConfig, numerics: Numerics | None = None, tokenizer: Path | None = None
+    model: str | Source,
+    lora: LoraConfig,
+    numerics: Numerics | None = None,
+    tokenizer: Path | None = None,
+    played: Iterable[str] = (),
 ) -> ModelPolicy:
     """A base model, with an adapter that changes nothing."""
     source = _open(model) if isinstance(model, str) else model
-    vocabulary = _vocabulary(source, tokenizer)
+    vocabulary = _vocabulary(source, tokenizer, frozenset(played))
     backbone, fingerprint = loading.load(source, lora, numerics)
     return ModelPolicy(source.name, source, fingerprint, backbone, backbone.new_adapter(jax.random.key(0)), vocabulary)
 
@@ -151,11 +163,11 @@ def _open_base(model: str, named_in: Path) -> Source:
         ) from error
 
 
-def _vocabulary(source: Source, folder: Path | None) -> Vocabulary:
+def _vocabulary(source: Source, folder: Path | None, played: frozenset[str]) -> Vocabulary:
     folder = folder or source.folder
     if folder is None and source.name != nano.NAME and Path(source.name).with_name(TOKENIZER_CONFIG).exists():
         folder = Path(source.name).parent
-    tokenizer = load_tokenizer(folder) if folder else nano.tokenizer()
+    tokenizer = load_tokenizer(folder) if folder else nano.tokenizer(played)
     # A made-up model's config may speak of another tokenizer, in which its stop ids are ordinary words.
     stop_ids = [id_ for id_ in source.stop_ids if source.folder or id_ in tokenizer.added_tokens_decoder]
     return Vocabulary(tokenizer, source.config.vocab_size, stop_ids, source.config.media_tokens)

@@ -36,7 +36,8 @@ def begin(recipe: Recipe) -> ModelPolicy:
         raise UsageError("Quantised weights cannot be trained. Use --tuning lora, or --quantize none.")
     asked = {"dtype": recipe.dtype, "quantize": "none" if whole else recipe.quantize}
     changes = {key: value for key, value in asked.items() if value != "auto"}
-    policy = policies.load_model_policy(name, masters=whole, remat=recipe.remat == "layers", **changes)
+    played = [stage.game for stage in recipe.stages]
+    policy = policies.load_model_policy(name, played, masters=whole, remat=recipe.remat == "layers", **changes)
     if policy.backbone.lora is None:
         return policy
     if whole:

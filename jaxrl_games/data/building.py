@@ -12,6 +12,7 @@ from typing import IO, Any, get_args
 
 import numpy as np
 
+from jaxrl_games import games
 from jaxrl_games.data.reading import SUMMARY, DataSet, Split, Summary, tfds
 from jaxrl_games.data.sources import Source
 from jaxrl_games.errors import UsageError
@@ -24,11 +25,14 @@ class JaxrlGames(tfds().core.GeneratorBasedBuilder, skip_registration=True):  # 
     """Its config is named after the source. The examples wait in one file per split."""
 
     VERSION = tfds().core.Version("1.0.0")
+    BUILDER_CONFIGS = tuple(
+        tfds().core.BuilderConfig(name=name)
+        for name in ["generated", "chats", *(text.records.name for text in games.TEXTS.values() if text.records)]
+    )
 
     def __init__(self, source: str, like: Example, waiting: dict[str, tuple[IO[bytes], int]], folder: Path) -> None:
         self._like, self._waiting = like, waiting
-        config = tfds().core.BuilderConfig(name=source)
-        super().__init__(data_dir=folder, config=config, file_format="array_record")
+        super().__init__(data_dir=folder, config=source, file_format="array_record")
 
     def _info(self) -> Any:
         def feature(value: Any) -> Any:

@@ -56,7 +56,7 @@ def test_unreadable_free_replies_are_holds_with_a_fine(model_folder):
 @pytest.mark.parametrize(
     ("changes", "named"),
     [({"game": None}, "--game"), ({"policy": "bot:nobody"}, "bot:promoter"), ({"seat": 7}, "no seat 7"),
-     ({"players": 4}, "exactly 7")],
+     ({"players": 4}, "exactly 7"), ({"episodes": 0}, "--positions"), ({"positions": 9}, "cannot be scored")],
 )  # fmt: skip
 def test_a_mistake_is_named(changes, named):
     with pytest.raises(jaxrl_games.UsageError, match=named):
@@ -64,7 +64,7 @@ def test_a_mistake_is_named(changes, named):
 
 
 def test_a_wrong_flag_gets_a_short_error():
-    refuse("eval", "--policy", "bot:hold", "--episodes", 0, naming=["--episodes", "at least 1"])
+    refuse("eval", "--policy", "bot:hold", "--episodes", -1, naming=["--episodes", "at least 0"])
     refuse("eval.bench", "train", "--peers", "--peer-python", "absent", naming=["absent", "trl"])
 
 

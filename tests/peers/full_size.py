@@ -65,7 +65,7 @@ def step(folder, quantize):
     policy = report("load", start.begin(recipe))
     backbone = policy.backbone
     print(f"weights: {sum(x.nbytes for x in jax.tree.leaves(backbone)) / 1e9:.2f} GB", flush=True)
-    learner = setup.learner(recipe.stages[0], policy, recipe.seed)
+    learner = setup.course(recipe.stages[0], policy, recipe.seed).learner
     adapter, progress = report("set up", learner.begin())
     collect = report("compile collect", learner.collect.lower(backbone, adapter, progress).compile())
     batch, _, sampled, _ = report("collect", collect(backbone, adapter, progress))

@@ -9,6 +9,7 @@ import jaxrl_games
 from envs_jax.boardroom.state import opening
 from jaxrl_games import grammar
 from jaxrl_games.vocabulary import Vocabulary
+from tests.jaxrl_games import test_hanabi_text
 from tests.jaxrl_games.test_forms import Driver, check_random_replies, check_replies_are_canonical
 from tests.jaxrl_games.test_prompts import check_prompts_equal_the_tokenizers
 from tests.peers.vocabularies import FAMILIES, real_tokenizer
@@ -28,6 +29,13 @@ def test_prompts_and_forms_are_spelt_as_the_tokenizer_spells_them(real):
     driver = Driver(GAME.form, GAME.legal, vocabulary, end=FAMILIES[family][3][0])
     assert len(check_replies_are_canonical(driver, GAME.rules.observe(opening(), 3), 60)) > 30
     check_random_replies(GAME, driver, 150)
+
+
+def test_hanabi_is_spelt_as_the_tokenizer_spells_it(real):
+    family, vocabulary = real
+    for scaffold in ("sherlock", "mycroft"):
+        test_hanabi_text.check_prompts(jaxrl_games.make("hanabi", scaffold=scaffold), vocabulary, 12)
+    test_hanabi_text.check_replies(test_hanabi_text.GAME, vocabulary, 4, end=FAMILIES[family][3][0])
 
 
 def test_control_and_media_tokens_and_spare_rows_are_never_written(real):

@@ -23,6 +23,7 @@ def flags(model_folder, tmp_path_factory):
     prompt = tmp_path_factory.mktemp("prompt") / "prompt.txt"
     prompt.write_bytes((PROMPT + "\n").replace("\n", "\r\n").encode("utf-8-sig"))
     return ["--model", model_folder, "--steps=2", "--group-size", 2, "--playouts", 2, "--eval-episodes", 2,
+            "--validation-games", 0,
             "--system-prompt", prompt, "--game-options", "turns=3", "message_tokens=3"]  # fmt: skip
 
 
@@ -122,12 +123,13 @@ def test_dry_run_prints_the_resolved_recipe(tmp_path):
 def test_console_scripts_ignore_modules_in_the_working_folder(tmp_path):
     for name in ("models.py", "train.py", "eval.py"):
         (tmp_path / name).write_text("raise SystemExit(9)")
-    for script, *args in [("train", "--dry-run"), ("export", "--help"), ("eval", "--help"), ("bench", "--help")]:
+    helped = [(script, "--help") for script in ("export", "eval", "bench", "replay", "data")]
+    for script, *args in [("train", "--dry-run"), *helped]:
         command = [Path(sys.executable).with_name(f"jaxrl-{script}"), *args]
         assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=False).returncode == 0
 
 
 def test_help_does_not_wait_for_jax():
-    for module in ("train", "train.export", "eval", "eval.bench"):
+    for module in ("train", "train.export", "eval", "eval.bench", "eval.replay", "jaxrl_games.data"):
         imported = succeed(module, "--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
         assert "argparse" in imported and "jax" not in imported

@@ -15,7 +15,8 @@ def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("nano")
     with hub_stand_in.serve(tmp_path_factory.mktemp("home")) as hub:
         flags = ["--model", "nano", "--steps", 2, "--group-size", 2, "--playouts", 2, "--thinking-tokens", 3]
-        flags += ["--eval-episodes", 0, "--game-options", "turns=2", "--hub-model-id", "me/nano"]
+        flags += ["--eval-episodes", 0, "--validation-games", 0, "--game-options", "turns=2"]
+        flags += ["--hub-model-id", "me/nano"]
         succeed("train", *flags, "--out", out, env=hub.env)
         yield out, hub
 

@@ -22,7 +22,7 @@ EXPLORATION = 0.2
 
 @pytest.fixture(scope="module", params=["fork", "episode"])
 def collected(request, base):
-    learner = setup.learner(replace(STAGE, grouping=request.param), base, seed=0)
+    learner = setup.course(replace(STAGE, grouping=request.param), base, seed=0).learner
     adapter, progress = tiny.trained(learner.reference, scale=0.05), learner.begin()[1]
     batch, _, sampled, _ = learner.collect(base.backbone, adapter, progress)
     return learner, adapter, batch, sampled, jax.random.normal(jax.random.key(0), batch.live.shape)

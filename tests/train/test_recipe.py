@@ -1,5 +1,6 @@
 import pytest
 
+from envs_jax import GameError
 from jaxrl_games import UsageError
 from train import recipe as recipes
 from train import setup
@@ -43,14 +44,23 @@ def test_a_resolved_recipe_reads_back_equal_however_it_was_saved(tmp_path, encod
         ("[[stages]]\ngame_options = {emails = 3}", "emails must be from 0 to 2"),
         ("[[stages]]\ngame_options = {colour = 3}", "message_tokens"),
         ("[[stages]]\nopponents = 'bot:nobody'", "bot:heuristic"),
-        ("[[stages]]\n[[stages]]", "exactly one"),
+        ("stages = []", "one or more"),
+        ("[[stages]]\nkind = 'sft'", "needs data"),
+        ("[[stages]]\ndata_positions = 9", "Set data"),
+        ("[[stages]]\ndata = 'bot:nobody'", "bot:heuristic"),
+        ("[[stages]]\nbest_by = 'fireworks'", "win_rate"),
+        ("[[stages]]\nvalidation_positions = 9", "positions cannot be scored"),
+        ("[[stages]]\ngame = 'hanabi'\ngame_options = {players = 6}", "2 to 5"),
+        ("[[stages]]\ngame = 'hanabi'\ngame_options = {scaffold = 'holmes'}", "watson or sherlock or mycroft"),
+        ("[[stages]]\ngame = 'hanabi'\ngame_options = {deduction = false}\nrewards = {deduction_score = 1}",
+         "no reward term 'deduction_score'"),
         ("[[stages]]\nsystem_prompt = 'prompt.txt'", "--system-prompt prompt.txt"),
         ("seed = ", "not valid TOML"),
         ("# no keys", "is empty"),
     ],
-)
+)  # fmt: skip
 def test_a_mistake_is_named(tmp_path, text, named):
-    with pytest.raises(UsageError, match=named):
+    with pytest.raises((UsageError, GameError), match=named):
         setup.arena(recipes.load(written(tmp_path, text), {}).stages[0])
 
 

@@ -12,16 +12,22 @@ import pytest
 from jaxrl_games import UsageError
 from jaxrl_games.runs import Checkpoints
 from train import loop, setup
+from train.descent import learning_rates
 from train.recipe import Stage
-from train.step import learning_rates
 
 STAGE = Stage(game_options={"message_tokens": 4}, steps=6, group_size=4, playouts=8, save_every=2, validation_batches=1,
-              learning_rate=1e-2, updates=2, schedule="cosine", rewards={"game": 1.0, "length": 0.01})  # fmt: skip
+              learning_rate=1e-2, updates=2, schedule="cosine", validation_games=0,
+              rewards={"game": 1.0, "length": 0.01})  # fmt: skip
 
 
 @pytest.fixture(scope="module")
-def learner(base):
-    return setup.learner(STAGE, base, seed=0)
+def course(base):
+    return setup.course(STAGE, base, seed=0)
+
+
+@pytest.fixture(scope="module")
+def learner(course):
+    return course.learner
 
 
 def metrics(run):
@@ -45,14 +51,14 @@ def altered(monkeypatch, learner, change):
     monkeypatch.setattr(learner, "collect", changed)
 
 
-def test_a_resumed_run_is_bit_identical_and_compiles_nothing_new(learner, tmp_path):
+def test_a_resumed_run_is_bit_identical_and_compiles_nothing_new(course, learner, tmp_path):
     """Pitfalls 13 and 24. The broken run also loses a step and half a line after its checkpoint."""
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    assert loop.run_steps(learner, whole, 6) == 6
-    assert loop.run_steps(learner, broken, 3) == 3
+    assert loop.run_stages([course], whole, 6) == 6
+    assert loop.run_stages([course], broken, 3) == 3
     with (broken / "metrics.jsonl").open("a") as file:
         file.write('{"stage": 0, "step": 4, "loss": 0}\n{"stage": 0, "st')
-    loop.run_steps(learner, broken, 6)
+    loop.run_stages([course], broken, 6)
 
     chex.assert_trees_all_equal(saved(learner, broken, 6), saved(learner, whole, 6))
     rows = metrics(whole)
@@ -60,7 +66,7 @@ def test_a_resumed_run_is_bit_identical_and_compiles_nothing_new(learner, tmp_pa
     assert (broken / "samples.jsonl").read_text() == (whole / "samples.jsonl").read_text()
     assert learner.collect._cache_size() == learner.update._cache_size() == 1
 
-    _, best = max((row["validation_reward"], row["step"]) for row in rows[1::2])  # a tie goes to the later step
+    _, best = max((row["validation/reward"], row["step"]) for row in rows[1::2])  # a tie goes to the later step
     assert Checkpoints(whole).find("best") == Checkpoints(broken).find("best") == best
     assert {int(path.name) for path in (whole / "checkpoints").iterdir()} == {best, 6}
     for row in rows:
@@ -77,10 +83,10 @@ def test_a_new_opponent_changes_the_rewards_and_compiles_nothing(learner):
     assert len(rewards) == 3 and learner.collect._cache_size() == learner.update._cache_size() == 1
 
 
-def test_logs_are_not_wiped_when_the_checkpoints_are_missing(learner, tmp_path):
+def test_logs_are_not_wiped_when_the_checkpoints_are_missing(course, tmp_path):
     (tmp_path / "metrics.jsonl").write_text(log := '{"step": 5}\n')
     with pytest.raises(UsageError, match="checkpoints are gone"):
-        loop.run_steps(learner, tmp_path, 6)
+        loop.run_stages([course], tmp_path, 6)
     assert (tmp_path / "metrics.jsonl").read_text() == log
 
 
@@ -113,9 +119,8 @@ def test_the_same_programs_lower_for_a_gpu_and_a_tpu(learner):
 
 
 def test_free_decoding_is_parsed_by_a_host_callback_and_fined(base):
-    free = setup.learner(
-        replace(STAGE, decoding="free", free_tokens=12, updates=1, rewards={"format": 1.0}), base, seed=0
-    )
+    stage = replace(STAGE, decoding="free", free_tokens=12, updates=1, rewards={"format": 1.0})
+    free = setup.course(stage, base, seed=0).learner
     adapter, progress = free.begin()
     assert "callback" in free.collect.lower(base.backbone, adapter, progress).as_text()
     row = free.step(adapter, progress)[2]
@@ -135,26 +140,27 @@ def test_the_same_prompt_gets_new_random_numbers_in_each_step_and_row(learner):
     assert (one.replies != two.replies).any() and (one.replies[0, 0] != one.replies[0, 1]).any()
 
 
-def test_a_nan_gradient_is_skipped_and_counted_and_repeated_stops_the_run(learner, tmp_path, monkeypatch):
+def test_a_nan_gradient_is_skipped_and_counted_and_repeated_stops_the_run(course, learner, tmp_path, monkeypatch):
     """Pitfall 27."""
-    loop.run_steps(learner, tmp_path, 2)
+    loop.run_stages([course], tmp_path, 2)
     before = saved(learner, tmp_path, 2)
     altered(monkeypatch, learner, lambda batch: batch._replace(terms=jax.tree.map(lambda x: x * jnp.nan, batch.terms)))
     adapter, progress, row, _ = learner.step(before["adapter"], before["training"])
-    chex.assert_trees_all_equal((adapter, progress.optimiser), (before["adapter"], before["training"].optimiser))
+    chex.assert_trees_all_equal(adapter, before["adapter"])
+    chex.assert_trees_all_equal(progress.descent.optimiser, before["training"].descent.optimiser)
     assert row["skipped_updates"] == STAGE.updates
     with pytest.raises(loop.Diverged, match="not finite"):
-        loop.run_steps(learner, tmp_path, 6)
+        loop.run_stages([course], tmp_path, 6)
     assert [row["grad_norm"] is None for row in metrics(tmp_path)] == [False, False, True, True, True]
     chex.assert_trees_all_equal(saved(learner, tmp_path, Checkpoints(tmp_path).latest)["adapter"], before["adapter"])
 
 
-def test_equal_rewards_are_logged_and_warned_of(learner, tmp_path, monkeypatch, capsys):
+def test_equal_rewards_are_logged_and_warned_of(course, learner, tmp_path, monkeypatch, capsys):
     """Pitfall 2."""
     altered(monkeypatch, learner, lambda batch: batch._replace(terms=jax.tree.map(lambda x: x * 0 + 0.35, batch.terms)))
-    loop.run_steps(learner, tmp_path, 4)
+    loop.run_stages([course], tmp_path, 4)
     assert "warning" not in capsys.readouterr().err
-    loop.run_steps(learner, tmp_path, 6)
+    loop.run_stages([course], tmp_path, 6)
     assert "rewards were equal" in capsys.readouterr().err
     assert all(row["frac_reward_zero_std"] == 1 for row in metrics(tmp_path))
 
@@ -163,7 +169,7 @@ def test_a_reward_teaches_what_it_pays_for(base):
     """Paid for brevity alone, and then for length alone, the same start moves in opposite directions."""
     stage = replace(STAGE, steps=25, group_size=8, updates=1, exploration=0.0, form_weight=0.0, beta=0.0, playouts=1,
                     rewards={"length": 1.0}, schedule="constant")  # fmt: skip
-    learner, lengths = setup.learner(stage, base, seed=0), []
+    learner, lengths = setup.course(stage, base, seed=0).learner, []
     for sign in (1, -1):
         adapter, progress = learner.begin()
         for _ in range(stage.steps):
