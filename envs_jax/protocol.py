@@ -35,6 +35,10 @@ class Game(Protocol):
     def cooperative(self) -> bool:
         """Whether all seats share one result. A policy is then judged with copies of itself, not with that bot."""
 
+    @property
+    def duplicate(self) -> bool:
+        """Whether the deal matters so much that a policy is judged on each deal from every seat."""
+
     def init(self, key: PRNGKeyArray) -> Any: ...
 
     def step(self, state: Any, actions: Any, key: PRNGKeyArray) -> tuple[Any, Float[Array, "players"]]:
@@ -44,7 +48,7 @@ class Game(Protocol):
         """
 
     def observe(self, state: Any, seat: Array | int) -> Any:
-        """What `seat` may know. Prompts, legal masks and bots are given nothing else."""
+        """What `seat` may know. Prompts, legal masks and bots are given nothing else. It has the field `seat`."""
 
     def acting(self, state: Any) -> Bool[Array, "players"]:
         """The seats that must act now: none once the game is over."""

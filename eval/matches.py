@@ -117,7 +117,8 @@ class Referee:
         game = self.game
         acting, observation = game.rules.acting(match.state), game.rules.observe(match.state, seat)
         replies = {PLAYER: moves[0].replies} | game.idle_replies(observation)
-        judged = {name: game.judge_reply(observation, reply) for name, reply in replies.items()}
+        truth = game.truth(match.state, seat)
+        judged = {name: game.judge_reply(observation, truth, reply) for name, reply in replies.items()}
         for offset, move in enumerate(moves):
             at = (seat + offset) % len(moves)
             if offset and apart is not None:

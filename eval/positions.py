@@ -63,10 +63,8 @@ class Examiner:
         game = self.game
 
         def measured(at: Position) -> dict[str, dict[str, Array]]:
-            observation = game.rules.observe(at.state, at.seat)
-            idle = {
-                name: game.judge_reply(observation, reply) for name, reply in game.idle_replies(observation).items()
-            }
+            known = game.rules.observe(at.state, at.seat), game.truth(at.state, at.seat)
+            idle = {name: game.judge_reply(*known, reply) for name, reply in game.idle_replies(known[0]).items()}
             return idle | game.move_baselines(at.appraisal) | {"as played": game.judge_move(at.appraisal, at.action)}
 
         measure = jax.jit(jax.vmap(measured))
@@ -81,5 +79,6 @@ class Examiner:
         return match._replace(said=matchplay.heard(match.said, at.seat, before.replies, at.has_earlier))
 
     def _judged(self, at: Position, moves: Moves) -> dict[str, Array]:
-        said = self.game.judge_reply(self.game.rules.observe(at.state, at.seat), moves.replies)
+        known = self.game.rules.observe(at.state, at.seat), self.game.truth(at.state, at.seat)
+        said = self.game.judge_reply(*known, moves.replies)
         return said | self.game.judge_move(at.appraisal, moves.actions)

@@ -165,7 +165,8 @@ class Rollouts:
         """The game's own terms, for a row of replies to each game."""
         game = self.speaker.game
         observations = jax.vmap(game.rules.observe)(games.match.state, games.seat)
-        terms = jax.vmap(jax.vmap(game.judge_reply, (None, 0)))(observations, replies)
+        truths = jax.vmap(game.truth)(games.match.state, games.seat)
+        terms = jax.vmap(jax.vmap(game.judge_reply, (None, None, 0)))(observations, truths, replies)
         if set(game.move_terms).isdisjoint(self.terms):
             return terms
         if given is None:

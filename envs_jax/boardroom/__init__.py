@@ -22,6 +22,7 @@ class Boardroom:
     num_players = SEATS
     default_bot = "heuristic"
     cooperative = False
+    duplicate = False
 
     def __post_init__(self) -> None:
         if not 1 <= self.turns <= MOST_TURNS:

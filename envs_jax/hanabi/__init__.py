@@ -23,6 +23,7 @@ class Hanabi:
 
     default_bot = "piers"
     cooperative = True
+    duplicate = False
 
     def __post_init__(self) -> None:
         if self.players not in PLAYERS:

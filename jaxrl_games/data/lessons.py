@@ -51,11 +51,8 @@ class Moves:
         observations = jax.vmap(game.rules.observe)(batch.state, batch.seat)
         matches = jax.vmap(partial(matchplay.joined, game))(batch.state, batch.seat)
         appraisal = batch.appraisal if game.answers_need_appraisal else None
-        return jax.vmap(self.speaker.prompter.tokens)(observations, matches.said), (
-            observations,
-            batch.action,
-            appraisal,
-        )
+        seen = observations, jax.vmap(game.truth)(batch.state, batch.seat), batch.action, appraisal
+        return jax.vmap(self.speaker.prompter.tokens)(observations, matches.said), seen
 
 
 class Chats:

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 import envs_jax
 from jaxrl_games import forms, parsing, templates
@@ -14,6 +14,14 @@ from jaxrl_games.errors import UsageError
 from jaxrl_games.forms import Record, Reply
 from jaxrl_games.records.protocol import Records
 from jaxrl_games.vocabulary import Chat
+
+
+class Forecast(NamedTuple):
+    """A probability that a reply gave, and how things really stood."""
+
+    counts: Bool[Array, ""]  # one was asked for, and the truth is known
+    chance: Float[Array, ""]
+    outcome: Bool[Array, ""]
 
 
 class TextGame(ABC):
@@ -26,6 +34,7 @@ class TextGame(ABC):
     limits: ClassVar[Mapping[str, Sequence[Any]]]  # this layer's options, and the values that each may take
     relays: ClassVar[bool]  # whether a prompt shows what other seats wrote
     records: ClassVar[Records | None] = None
+    temperature: ClassVar[float] = 0.7  # of evaluation; 1 where a policy must mix its moves as it learnt to
 
     remembers = False  # whether a prompt shows the seat's own last reply in place of something that the engine knows
     reply_terms: tuple[str, ...] = ()  # the rewards of `judge_reply`
@@ -52,15 +61,22 @@ class TextGame(ABC):
         """An action of the rules, in words that can be saved as JSON."""
 
     @abstractmethod
-    def answer(self, observation: Any, action: Any, appraisal: Any) -> dict[str, Any]:
+    def answer(self, observation: Any, truth: Any, action: Any, appraisal: Any) -> dict[str, Any]:
         """On the host: a reply to imitate, which takes `action`. It gets an appraisal if `answers_need_appraisal`."""
 
     def recall(self, observation: Any, reply: Reply) -> Reply:
         """The observer's last reply, with whatever it `remembers` put right by the engine."""
         return reply
 
-    def judge_reply(self, observation: Any, reply: Reply) -> dict[str, Array]:
-        """Rewards for what a reply says, as opposed to what it does."""
+    def truth(self, state: Any, seat: Array) -> Any:
+        """What a judge or a teacher of `seat`'s reply must know, and the seat may not."""
+        return None
+
+    def judge_reply(self, observation: Any, truth: Any, reply: Reply) -> dict[str, Array]:
+        """Rewards for what a reply says, as opposed to what it does. NaN where there was nothing to say."""
+        return {}
+
+    def forecasts(self, truth: Any, reply: Reply) -> dict[str, Forecast]:
         return {}
 
     def idle_replies(self, observation: Any) -> dict[str, Reply]:

@@ -66,11 +66,11 @@ def check_replies(game, vocabulary, count, end=None):
         chex.assert_trees_all_equal(reply.picks, read(game, value).picks)
 
         answer = game.answer(
-            jax.device_get(view), moves[at], np.where(allowed, rng.uniform(-1, 1, len(allowed)), np.nan)
+            jax.device_get(view), None, moves[at], np.where(allowed, rng.uniform(-1, 1, len(allowed)), np.nan)
         )
         script = iter([*vocabulary.continuation(json.dumps(answer | {"reason": "a"})), driver.end])
         _, _, reply = driver.write(view, lambda *_, script=script: next(script))
-        assert game.to_action(reply) == moves[at] and game.judge_reply(view, reply)["deduction_score"] == 1
+        assert game.to_action(reply) == moves[at] and game.judge_reply(view, None, reply)["deduction_score"] == 1
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_hidden_cards_change_neither_prompt_nor_mask(scaffold):
 )  # fmt: skip
 def test_deduction_weighs_the_six_slots_that_changed_ten_times_as_much(written, score):
     view = GAME.rules.observe(after(TOP, *MOVES), 0)
-    judged = GAME.judge_reply(view, read(GAME, {"deduction": written, "action": "play m0"}))
+    judged = GAME.judge_reply(view, None, read(GAME, {"deduction": written, "action": "play m0"}))
     assert judged["deduction_score"] == pytest.approx(score)
 
 
@@ -162,7 +162,7 @@ def test_a_freely_written_belief_may_list_members_in_any_order():
     view = GAME.rules.observe(after(TOP, *MOVES), 0)
     loose = NOW.replace("YGWB", "bwgy").replace("#any", "#54321").replace("#2345", "2345").replace("n0 R", "n0 red")
     reply = read(GAME, {"deduction": loose, "action": "play m0"})
-    assert GAME.judge_reply(view, reply)["deduction_score"] == 1 and GAME.is_valid(view, reply)
+    assert GAME.judge_reply(view, None, reply)["deduction_score"] == 1 and GAME.is_valid(view, reply)
     assert not GAME.is_valid(
         replace(view, table=replace(view.table, tokens=np.int8(0))), read(GAME, {"action": "hint n R"})
     )

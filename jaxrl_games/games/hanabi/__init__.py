@@ -95,7 +95,7 @@ class HanabiText(TextGame):
     def describe(self, action: Array) -> dict[str, Any]:
         return {"move": self.moves[action], "id": int(action)} if action >= 0 else {"move": None, "id": None}
 
-    def answer(self, observation: Observation, action: Array, appraisal: Array | None) -> dict[str, Any]:
+    def answer(self, observation: Observation, truth: None, action: Array, appraisal: Array | None) -> dict[str, Any]:
         colours, ranks = (masks.ravel() for masks in Belief.of(observation.table.beliefs))
         words = zip(self.slots, np.take(spelling.COLOUR_SETS, colours), np.take(spelling.RANK_SETS, ranks), strict=True)
         reply: dict[str, Any] = {"deduction": " ".join(map(" ".join, words)), "action": self.moves[action]}
@@ -110,7 +110,7 @@ class HanabiText(TextGame):
     def recall(self, observation: Observation, reply: Reply) -> Reply:
         return self._believing(observation.recalled, reply) if self.remembers else reply
 
-    def judge_reply(self, observation: Observation, reply: Reply) -> dict[str, Array]:
+    def judge_reply(self, observation: Observation, truth: None, reply: Reply) -> dict[str, Array]:
         if not self.reply_terms:
             return {}
         true, previous = Belief.of(observation.table.beliefs), Belief.of(observation.recalled)
