@@ -5,11 +5,13 @@ from typing import Any
 
 from envs_jax.boardroom import Boardroom
 from envs_jax.hanabi import Hanabi
+from envs_jax.kuhn import Kuhn
+from envs_jax.poker import Poker
 from envs_jax.protocol import Game, GameError
 
 __all__ = ["GAMES", "Game", "GameError", "make"]
 
-GAMES: dict[str, Any] = {"boardroom": Boardroom, "hanabi": Hanabi}
+GAMES: dict[str, Any] = {"boardroom": Boardroom, "hanabi": Hanabi, "poker": Poker, "kuhn": Kuhn}
 
 
 def make(name: str, /, **options: Any) -> Game:
@@ -20,6 +22,8 @@ def make(name: str, /, **options: Any) -> Game:
     for key, value in options.items():
         if key not in defaults:
             raise GameError(f"{name} has no option {key!r}. Choose from: {', '.join(defaults)}.")
-        if type(value) is not type(defaults[key]):
+        if type(value) is int and type(defaults[key]) is float and abs(value) < 2**53:
+            options[key] = float(value)
+        elif type(value) is not type(defaults[key]):
             raise GameError(f"The option {key} takes a value like {defaults[key]!r}, not {value!r}.")
     return GAMES[name](**options)

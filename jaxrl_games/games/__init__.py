@@ -8,9 +8,11 @@ import envs_jax
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.boardroom import BoardroomText
 from jaxrl_games.games.hanabi import HanabiText
+from jaxrl_games.games.kuhn import KuhnText
+from jaxrl_games.games.poker import PokerText
 from jaxrl_games.games.protocol import TextGame
 
-TEXTS: dict[str, Any] = {"boardroom": BoardroomText, "hanabi": HanabiText}
+TEXTS: dict[str, Any] = {"boardroom": BoardroomText, "hanabi": HanabiText, "poker": PokerText, "kuhn": KuhnText}
 
 
 def make(name: str, /, system_prompt: str | None = None, **options: Any) -> TextGame:

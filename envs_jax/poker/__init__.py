@@ -1,0 +1,91 @@
+"""Texas hold'em, no-limit or fixed-limit. One game is one hand."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from envs_jax.poker import betting, bots, cards, rules
+from envs_jax.poker.state import NO_CAP, Action, Observation, Stakes, State, observe
+from envs_jax.protocol import Bot, GameError
+
+PLAYERS, STACKS, CAPS = range(2, 7), range(2, 1000), range(100)
+BIG_BLIND = 10  # chips
+LIMIT_BETS, LIMIT_CAP = (1, 1, 2, 2), 4
+
+
+@dataclass(frozen=True)
+class Poker:
+    """The last seat has the button. Each seat is paid its net chips, in big blinds, when the hand ends."""
+
+    players: int = 2
+    limit: bool = False
+    stack: int = 100  # big blinds
+    ante: float = 0.0  # big blinds, from every seat
+    cap: int = 0  # the most bets and raises in a street; 0 is the usual rule: four in limit, and else any number
+
+    default_bot = "bluffer"
+    cooperative = False
+    duplicate = True
+
+    def __post_init__(self) -> None:
+        for name, allowed in {"players": PLAYERS, "stack": STACKS, "cap": CAPS}.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise GameError(f"Poker's option {name} must be from {allowed[0]} to {allowed[-1]}, not {value}.")
+        if self.ante not in [chips / BIG_BLIND for chips in range(BIG_BLIND + 1)]:
+            raise GameError(f"Poker's option ante must be from 0 to 1 big blind, in tenths, not {self.ante}.")
+
+    @property
+    def num_players(self) -> int:
+        return self.players
+
+    @property
+    def max_decisions(self) -> int:
+        return rules.most_decisions(self.players, self.stack, int(self.stakes.cap))
+
+    @property
+    def bots(self) -> Mapping[str, Bot]:
+        simple: dict[str, Bot] = {"random": bots.random, "call": bots.call, "fold": bots.fold}
+        return simple | {"tight": bots.tight, "loose": bots.loose, "bluffer": bots.bluffer}
+
+    @property
+    def stakes(self) -> Stakes:
+        blinds = [BIG_BLIND // 2, BIG_BLIND] + [0] * (self.players - 2)
+        return Stakes.of(
+            stacks=[self.stack * BIG_BLIND] * self.players,
+            blinds=blinds[::-1] if self.players == 2 else blinds,  # heads-up, the button posts the small blind
+            antes=[round(self.ante * BIG_BLIND)] * self.players,
+            dead_antes=False,
+            bet_sizes=[BIG_BLIND * (size if self.limit else 1) for size in LIMIT_BETS],
+            limit=self.limit,
+            cap=self.cap or (LIMIT_CAP if self.limit else NO_CAP),
+        )
+
+    def init(self, key: PRNGKeyArray) -> State:
+        board, holes, _ = jnp.split(
+            jax.random.permutation(key, cards.DECK), np.cumsum([cards.BOARD, cards.HOLE * self.players])
+        )
+        return rules.deal(self.stakes, holes.reshape(self.players, cards.HOLE), board)
+
+    def step(self, state: State, actions: Action, key: PRNGKeyArray) -> tuple[State, Array]:
+        action = Action(*(jnp.asarray(field)[state.table.mover] for field in actions))
+        table = rules.act(state.table, action, state.strengths)
+        return replace(state, table=table), jnp.where(state.table.over, 0, rules.net(table))
+
+    def observe(self, state: State, seat: Array | int) -> Observation:
+        return observe(state, seat)
+
+    def acting(self, state: State) -> Array:
+        return state.table.waiting & (np.arange(self.players) == state.table.mover)
+
+    def legal(self, observation: Observation) -> Array:
+        return betting.offered(observation.table, observation.seat)
+
+    def done(self, state: State) -> Array:
+        return state.table.over
+
+    def outcome(self, state: State) -> dict[str, Array]:
+        return {"mbb": 1000 * rules.net(state.table), "fold_rate": ~state.table.live}
