@@ -1,7 +1,7 @@
 """What every game provides. All methods are pure and handle one game: batch them with `jax.vmap`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
@@ -60,3 +60,15 @@ class Game(Protocol):
 
     def outcome(self, state: Any) -> dict[str, Array]:
         """Named results of a finished game, per seat. Boolean ones are reported as rates."""
+
+
+@runtime_checkable
+class Solvable(Game, Protocol):
+    """A game small enough to solve: one seat acts at a time, by action 0 or 1, and the deal is its only chance."""
+
+    @property
+    def strategies(self) -> Mapping[str, Callable[[Any], Float[Array, ""]]]:
+        """For each bot, the chance of action 1 given an observation."""
+
+    def openings(self) -> Any:
+        """Every first state, stacked. They are equally likely."""

@@ -16,14 +16,19 @@ def _parser() -> cli.Parser:
     )
     add("--game", help="default: the game that the policy was trained on")
     add("--opponents", metavar="POLICY|self", help="in the other seats (default: self if cooperative, else a bot)")
-    add("--seat", type=cli.seat, metavar="N|all", help="counted from 0; all takes the seats in turn (default: 0)")
+    add(
+        "--seat",
+        type=cli.seat,
+        metavar="N|all",
+        help="counted from 0; all takes the seats in turn (default: all in poker, else 0)",
+    )
     add("--players", type=int, metavar="N", help="the number of seats")
     add("--episodes", type=cli.ranged(int, 0), metavar="N", help="games in all (default: 100)")
     add("--positions", type=cli.ranged(int, 0), metavar="N", help="single positions to score as well (default: 0)")
     add("--data", type=Path, metavar="DIR", help="take those from a data set's test split, not from a bot's games")
     add("--memory", choices=["own", "engine"], help="whose last belief a prompt shows (default: own)")
     add("--seed", type=cli.ranged(int, 0, cli.MOST_SEED), metavar="N", help="default: 0")
-    add("--temperature", type=cli.ranged(float, 0), metavar="T", help="0 is greedy (default: 0.7)")
+    add("--temperature", type=cli.ranged(float, 0), metavar="T", help="0 is greedy (default: 1 in poker, else 0.7)")
     add("--decoding", choices=["form", "free"], help="default: as trained, else form")
     add("--thinking-tokens", type=cli.ranged(int, 0), metavar="N", help="default: as trained, else 0")
     add("--system-prompt", type=cli.file_text, metavar="FILE", help="default: as trained, else the game's own")

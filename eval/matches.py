@@ -1,4 +1,4 @@
-"""Playing whole games. A game's chance depends on the seed and its number alone, whoever plays it."""
+"""Playing whole games. A game's chance depends on the seed and the number of its deal alone, whoever plays it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from eval.players import Moves, Player, batch_size
 from jaxrl_games import matchplay, seeds
 from jaxrl_games.forms import Reply
-from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.games.protocol import Forecast, TextGame
 from jaxrl_games.matchplay import Match
 
 PLAYER = ""  # the name under which the player's own replies are judged
@@ -19,10 +19,13 @@ PLAYER = ""  # the name under which the player's own replies are judged
 
 class Results(NamedTuple):
     seats: np.ndarray  # per game
+    deals: np.ndarray
     scores: dict[str, np.ndarray]  # per game, for that seat: the reward and the game's outcomes
     judged: dict[str, dict[str, np.ndarray]]  # for PLAYER and each idle reply, by term: the mean over a game's turns
     valid: np.ndarray  # per decision
     cut_off: np.ndarray
+    forecasts: dict[str, Forecast]
+    dealt: np.ndarray  # the deal in which each decision was made
     turns: list[list[dict[str, Any]]]  # per game, if it was recorded
 
 
@@ -40,17 +43,20 @@ class Referee:
         player: Player,
         seats: np.ndarray,
         seed: int,
-        record: bool = False,
+        deals: np.ndarray | None = None,
         on_progress: Callable[[float], None] = lambda games: None,
+        record: bool = False,
     ) -> Results:
-        """One game for each of `seats`, in equal batches so that everything compiles once."""
-        count = len(seats)
+        """One game for each of `seats`, by default each on its own deal, in equal batches that compile once."""
+        count, deals = len(seats), np.arange(len(seats)) if deals is None else deals
         size = batch_size(count, min(player.rows, (self.opponent or player).rows))
         batches = []
         for start in range(0, count, size):
-            numbers, wanted = np.arange(start, start + size), min(size, count - start)
-            begun = self._begin(seeds.stream(seed, self.purpose), numbers)
-            batches.append(self._play_batch(player, begun, seats[numbers % count], wanted, record, on_progress))
+            numbers, wanted = np.arange(start, start + size) % count, min(size, count - start)
+            begun = self._begin(seeds.stream(seed, self.purpose), deals[numbers])
+            batches.append(
+                self._play_batch(player, begun, seats[numbers], deals[numbers][:wanted], record, on_progress)
+            )
         joined = jax.tree.map(lambda *parts: np.concatenate(parts), *(batch._replace(turns=[]) for batch in batches))
         scores = {name: joined.scores[name] for name in batches[0].scores}  # in the game's order
         return joined._replace(scores=scores, turns=[turns for batch in batches for turns in batch.turns])
@@ -60,10 +66,11 @@ class Referee:
         player: Player,
         begun: tuple[Match, Reply | None, PRNGKeyArray],
         seats: np.ndarray,
-        wanted: int,
+        deals: np.ndarray,
         record: bool,
         on_progress: Callable[[float], None],
     ) -> Results:
+        wanted = len(deals)  # the other rows only fill the batch
         rules, kept, (matches, apart, keys) = self.game.rules, (np.arange(wanted), seats[:wanted]), begun
         turns: list[list[dict[str, Any]]] = [[] for _ in range(wanted)]
         moves: list[Any] = [None] * rules.num_players
@@ -81,7 +88,8 @@ class Referee:
                         transcript = written
             before, acted = matches, acting[kept]
             matches, apart, judged = self._step(matches, apart, seats, moves, for_chance)
-            decisions.append((acted, jax.tree.map(lambda x: np.asarray(x)[:wanted], (judged, *moves[0][2:]))))
+            noted = *judged, moves[0].valid, moves[0].cut_off
+            decisions.append((acted, jax.tree.map(lambda x: np.asarray(x)[:wanted], noted)))
             if record:
                 gained = (np.asarray(matches.earned) - np.asarray(before.earned))[kept]
                 actions = jax.device_get(moves[0].actions)
@@ -95,10 +103,14 @@ class Referee:
             on_progress(advance)
         on_progress(wanted - shown)
         scores = {name: np.asarray(values)[kept] for name, values in {"reward": matches.earned, **outcome}.items()}
-        acted, (judged, valid, cut_off) = jax.tree.map(lambda *steps: np.stack(steps), *decisions)
-        count = np.where(acted.any(0), acted.sum(0), np.nan)  # a game may end before a seat's first turn
-        means = jax.tree.map(lambda values: values.sum(0, where=acted) / count, judged)
-        return Results(kept[1], scores, means, valid[acted], cut_off[acted], turns)
+        acted, (judged, forecasts, valid, cut_off) = jax.tree.map(lambda *steps: np.stack(steps), *decisions)
+
+        def mean(values: np.ndarray) -> np.ndarray:  # NaN for a game that asked the seat nothing
+            asked = acted & ~np.isnan(values)
+            return values.sum(0, where=asked) / np.where(asked.any(0), asked.sum(0), np.nan)
+
+        each = jax.tree.map(lambda x: x[acted], (valid, cut_off, forecasts, np.broadcast_to(deals, acted.shape)))
+        return Results(kept[1], deals, scores, jax.tree.map(mean, judged), *each, turns=turns)
 
     def _beginning(self, stream: PRNGKeyArray, number: Array) -> tuple[Match, Reply | None, PRNGKeyArray]:
         for_start, for_play = jax.random.split(jax.random.fold_in(stream, number))
@@ -113,7 +125,7 @@ class Referee:
 
     def _stepped(
         self, match: Match, apart: Reply | None, seat: Array, moves: list[Moves], key: PRNGKeyArray
-    ) -> tuple[Match, Reply | None, dict[str, dict[str, Array]]]:
+    ) -> tuple[Match, Reply | None, Any]:
         game = self.game
         acting, observation = game.rules.acting(match.state), game.rules.observe(match.state, seat)
         replies = {PLAYER: moves[0].replies} | game.idle_replies(observation)
@@ -126,4 +138,4 @@ class Referee:
             else:
                 match = match._replace(said=matchplay.heard(match.said, at, move.replies, acting[at]))
         actions = jax.tree.map(lambda *values: jnp.roll(jnp.stack(values), seat, 0), *(move.actions for move in moves))
-        return matchplay.step(game.rules, match, actions, key), apart, judged
+        return matchplay.step(game.rules, match, actions, key), apart, (judged, game.forecasts(truth, moves[0].replies))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxrl_games import forms, matchplay
 from jaxrl_games.forms import Reply
@@ -26,6 +26,7 @@ class Moves(NamedTuple):
     replies: Reply
     valid: Bool[Array, "B"]  # readable and legal
     cut_off: Bool[Array, "B"]  # the thinking ran into its budget
+    logprob: Float[Array, "B"]  # of a model's whole reply
 
 
 Transcript = Callable[[int], dict[str, Any]]
@@ -48,11 +49,11 @@ class BotPlayer:
     rows = 4096
 
     def __init__(self, game: TextGame, policy: BotPolicy) -> None:
-        self.game, script = game, policy.script(game.rules)
+        self.game, self.name, script = game, policy.name.removeprefix("bot:"), policy.script(game.rules)
 
         def move(match: Match, seat: Array, key: Array) -> Moves:
             action = script(game.rules.observe(match.state, seat), key)
-            return Moves(action, forms.silence(game.form), jnp.array(True), jnp.array(False))
+            return Moves(action, forms.silence(game.form), jnp.array(True), jnp.array(False), jnp.float32(jnp.nan))
 
         self._move = jax.jit(jax.vmap(move))
 
@@ -106,6 +107,7 @@ class ModelPlayer:
         spoken = self.speaker.speak(
             backbone, adapter, observations, matches.said, active, keys[:, None], temperature, rules, rules_ready
         )
-        moves = Moves(jax.vmap(game.to_action)(spoken.replies), spoken.replies, spoken.valid, spoken.samples.cut_off)
+        actions, logprob = jax.vmap(game.to_action)(spoken.replies), spoken.samples.logprobs.sum(-1)
+        moves = Moves(actions, spoken.replies, spoken.valid, spoken.samples.cut_off, logprob)
         record = observations, matches.said, spoken.samples.tokens, spoken.samples.lengths
         return moves, self.speaker.rules_of(spoken.store), record

@@ -1,5 +1,6 @@
 """95% intervals."""
 
+import math
 from typing import TypedDict
 
 import numpy as np
@@ -14,13 +15,26 @@ class Estimate(TypedDict):
     high: float | None
 
 
-def estimate(values: np.ndarray) -> Estimate:
-    """Wilson's interval for booleans, which holds up near 0% and 100%, and Student's for numbers."""
-    count, mean = len(values), float(np.mean(values, dtype=np.float64))
-    if values.dtype == bool:
-        low, high = stats.binomtest(int(values.sum()), count).proportion_ci(CONFIDENCE, method="wilson")
-        return Estimate(mean=mean, low=float(low), high=float(high))
+def estimate(values: np.ndarray, deals: np.ndarray | None = None) -> Estimate:
+    """Wilson's interval for booleans, which holds up near 0% and 100%, and Student's for numbers. NaNs are left out.
+
+    Values of the same deal are not independent, so the interval counts deals.
+    """
+    given = ~np.isnan(values)
+    values, deals = values[given], (np.arange(len(values)) if deals is None else deals)[given]
+    _, members, sizes = np.unique(deals, return_inverse=True, return_counts=True)
+    count, mean = len(sizes), float(np.mean(values, dtype=np.float64))
+    if values.dtype == bool:  # as if a deal's values always agreed, which can only widen it
+        pull = float(stats.norm.ppf((1 + CONFIDENCE) / 2) ** 2 / count)
+        centre, margin = (mean + pull / 2) / (1 + pull), math.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+        return Estimate(mean=mean, low=centre - margin if mean else 0.0, high=centre + margin if mean < 1 else 1.0)
     if count < 2:
         return Estimate(mean=mean, low=None, high=None)
-    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, count - 1) * stats.sem(values.astype(np.float64)))
+    residues = np.bincount(members, values.astype(np.float64) - mean)
+    error = math.sqrt((residues**2).sum() * count / (count - 1)) / len(values)
+    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, count - 1) * error)
     return Estimate(mean=mean, low=mean - margin, high=mean + margin)
+
+
+def exact(value: float) -> Estimate:
+    return Estimate(mean=value, low=value, high=value)

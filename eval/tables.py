@@ -22,6 +22,17 @@ def to_text(report: dict[str, Any]) -> str:
     return "\n".join(lines).rstrip()
 
 
+def tournament(report: dict[str, Any]) -> str:
+    ranked = sorted(report["ratings"], key=lambda name: -report["ratings"][name]["mean"])
+    cells = [["policy", "rating", *(f"among {name}" for name in ranked)]]
+    for name in ranked:
+        row = [report["ratings"][name], *(report["cross_play"][name][other] for other in ranked)]
+        cells.append([name, *(_cell(value, rate=False) for value in row)])
+    title = f"{report['game']}: {report['episodes']} games a pair over all {report['players']} seats"
+    note = "A rating is the policy's mean reward over its row, less the mean of the whole table."
+    return "\n".join([f"{title}, seed {report['seed']}, with 95% intervals", "", *_aligned(cells), "", note])
+
+
 def _games(report: dict[str, Any]) -> list[str]:
     others = "in self-play" if report["opponents"] == "self" else f"beside {report['opponents']}"
     lines = [
@@ -32,6 +43,10 @@ def _games(report: dict[str, Any]) -> list[str]:
         "",
         f"Lowest reward {report['lowest_reward']:.2f}, highest {report['highest_reward']:.2f}.",
     ]
+    if report["deals"] < report["episodes"]:
+        lines.append(f"Each of {report['deals']} deals was played from every seat.")
+    for what, summary in report.get("forecasts", {}).items():
+        lines += _forecasts(what, summary)
     if valid := report["metrics"].get("valid_replies"):
         setting = f"{report['decoding']} decoding at temperature {report['temperature']}"
         lines.append(f"Valid replies {_cell(valid, rate=True)}, with {setting}.")
@@ -40,17 +55,36 @@ def _games(report: dict[str, Any]) -> list[str]:
     return lines
 
 
+def _forecasts(what: str, summary: dict[str, Any]) -> list[str]:
+    def cell(name: str) -> str:
+        return _cell(summary[name], rate="brier" not in name)
+
+    bins = (f"{b['frequency']:.0%} of {b['count']} at {b['forecast']:.0%}" for b in summary["calibration"])
+    return [
+        f"{summary['count']} {what} judgements, with a base rate of {cell('base_rate')}:",
+        f"  Brier score {cell('brier')}; the base rate's is {cell('base_rate_brier')}; gain {cell('brier_gain')}.",
+        f"  Accuracy {cell('accuracy')}; the base rate's is {cell('base_rate_accuracy')}.",
+        f"  Came true, by the chance given: {', '.join(bins)}.",
+    ]
+
+
 def _table(report: dict[str, Any], part: dict[str, Any]) -> list[str]:
     names, rates = [name for name in part["metrics"] if name not in OF_REPLIES], report.get("rates", [])
     cells = [["policy", *names]]
     for who, row in ({report["policy"]: part["metrics"]} | part["baselines"] | part.get("reply_baselines", {})).items():
         if row.keys() & set(names):
             cells.append([who, *(_cell(row[name], name in rates) if name in row else "" for name in names)])
+    return _aligned(cells)
+
+
+def _aligned(cells: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def _cell(value: Estimate, rate: bool) -> str:
     form = "{:.1%}" if rate else "{:.3f}" if abs(value["mean"]) < 2 else "{:.2f}"
-    interval = "" if value["low"] is None else f" ({form.format(value['low'])} to {form.format(value['high'])})"
+    interval = (
+        "" if value["low"] == value["high"] else f" ({form.format(value['low'])} to {form.format(value['high'])})"
+    )
     return form.format(value["mean"]) + interval

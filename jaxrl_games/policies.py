@@ -55,11 +55,7 @@ Policy = BotPolicy | ModelPolicy
 def load_policy(name: str) -> Policy:
     """Load `bot:NAME`, a run folder (`RUN` or `RUN@best|latest|stageN|STEP`), a PEFT adapter, a Hugging Face model,
     or random weights: `nano`, or a `config.json` file."""
-    return load_for(name, ())
-
-
-def load_for(name: str, played: Iterable[str]) -> Policy:
-    return BotPolicy(name) if name.startswith("bot:") else load_model_policy(name, played)
+    return BotPolicy(name) if name.startswith("bot:") else load_model_policy(name)
 
 
 def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> ModelPolicy:

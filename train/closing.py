@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from eval import evaluation
 from jaxrl_games import files, games
 from train import folder
 from train.recipe import Recipe
+from train.validation import yardsticks
 
 
 def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
@@ -17,10 +19,10 @@ def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
     for number, stage in enumerate(recipe.stages):
         game = games.configure(stage.game, stage.game_options, None)
         memories: list[Literal["own", "engine"]] = ["engine", "own"] if game.remembers else ["own"]
-        for memory in memories:
+        for opponents, memory in product(yardsticks(stage, game), memories):
             request = evaluation.Request(
                 f"{out}@stage{number}" if len(recipe.stages) > 1 else str(out),
-                opponents=stage.opponents,
+                opponents=opponents,
                 seat=stage.seat,
                 episodes=recipe.eval_episodes,
                 positions=recipe.eval_positions if game.reply_terms + game.move_terms else 0,

@@ -18,6 +18,7 @@ from train import folder
 from train import recipe as recipes
 from train.model_card import SCHEMA, SYSTEM_PROMPT, ModelCard
 from train.recipe import Recipe
+from train.validation import yardsticks
 from train.verification import Probe, Spoilt
 
 
@@ -88,7 +89,7 @@ def _evaluations(staged: Path, card: PolicyCard, recipe: Recipe, episodes: int) 
     """The exported files at play: as they were trained, and without masks."""
     stage = recipe.stages[len(card.stages) - 1]
     setting: dict[str, Any] = {
-        "opponents": stage.opponents,
+        "opponents": yardsticks(stage, games.configure(stage.game, stage.game_options, None))[0],
         "seat": stage.seat,
         "episodes": episodes,
         "seed": recipe.seed,

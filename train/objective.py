@@ -10,12 +10,15 @@ from jaxtyping import Array, Bool, Float
 
 from jaxrl_games import logprobs, prefix_tree
 from jaxrl_games.logprobs import Scores
+from jaxrl_games.matchplay import unstack
 from jaxrl_games.prefix_tree import Store, Tree
 from jaxrl_games.rollouts import Batch
 from jaxrl_games.sampler import Samples
 from models.backbone import Adapter, Backbone
 from train import losses
 from train.recipe import Stage
+
+METRICS = ("loss", "form_loss", "kl", "entropy", "clip_ratio")
 
 
 class Targets(NamedTuple):
@@ -46,15 +49,17 @@ class Objective:
         )
 
     def logprobs(self, backbone: Backbone, adapter: Adapter, batch: Batch) -> Float[Array, "W R L"]:
-        def wave(store: Store, inputs: tuple[Array, Tree, Samples]) -> tuple[Store, Array]:
-            index, tree, samples = inputs
+        def wave(index: Array, carry: tuple[Store, Array]) -> tuple[Store, Array]:
+            tree, samples = unstack((batch.trees, batch.samples), index)
             skip = len(tree.rules) * (index > 0)
-            store = prefix_tree.forward(backbone, adapter, tree, store, self.stage.micro_batch_tokens, skip)
+            store = prefix_tree.forward(backbone, adapter, tree, carry[0], self.stage.micro_batch_tokens, skip)
             nobody = jnp.zeros(len(samples.lengths), bool)
-            return store, self._score(backbone, adapter, tree, store.hidden, samples, nobody).logprob
+            return store, carry[1].at[index].set(
+                self._score(backbone, adapter, tree, store.hidden, samples, nobody).logprob
+            )
 
-        waves = jnp.arange(len(batch.live)), batch.trees, batch.samples
-        return jax.lax.scan(wave, _empty_store(backbone, batch), waves)[1]
+        start = _empty_store(backbone, batch), jnp.zeros_like(batch.samples.logprobs)
+        return jax.lax.fori_loop(0, _waves(batch), wave, start)[1]
 
     def gradient(
         self,
@@ -66,7 +71,7 @@ class Objective:
         sampled: Store | None = None,
     ) -> tuple[Adapter, dict[str, Array]]:
         """`sampled` is the sampler's store for a batch of one wave, if `adapter` has not changed since."""
-        stage, count = self.stage, len(batch.live)
+        stage, count = self.stage, _waves(batch)
         replies, tokens = jnp.maximum(batch.live.sum(), 1), jnp.maximum(batch.samples.chosen.sum(), 1)
         taught = jnp.maximum(targets.taught.sum(), 1)
         # The two extra terms are sums per reply; this puts them on the scale of the chosen reduction.
@@ -85,23 +90,24 @@ class Objective:
             means = {name: (value * samples.chosen).sum() / tokens for name, value in means.items()}
             return total, {"loss": total, "form_loss": form, **means}
 
-        def wave(carry: tuple[Adapter, Store, Store], inputs: Any) -> tuple[Any, dict[str, Array]]:
-            (total, store, cotangents), (index, tree, samples, targets) = carry, inputs
+        def wave(index: Array, carry: tuple[Adapter, dict[str, Array], Store, Store]) -> Any:
+            total, sums, store, cotangents = carry
+            tree, samples, own = unstack((batch.trees, batch.samples, targets), index)
             rules, size = len(tree.rules), stage.micro_batch_tokens
             if sampled is None:
                 store = prefix_tree.forward(backbone, adapter, tree, store, size, rules * (index > 0))
-            (to_head, to_hidden), metrics = jax.grad(loss, (0, 1), True)(adapter, store.hidden, tree, samples, targets)
+            (to_head, to_hidden), metrics = jax.grad(loss, (0, 1), True)(adapter, store.hidden, tree, samples, own)
             # The rules' cotangents build up over the waves, and only the last wave pulls them back.
             in_rules = jnp.arange(tree.slots)[:, None, None, None] < rules * (index > 0)
             cotangents = Store(to_hidden, jax.tree.map(lambda x: jnp.where(in_rules, x, 0), cotangents.kv))
             skip = rules * (index < count - 1)
             gradient, cotangents = prefix_tree.backward(backbone, adapter, tree, store, cotangents, size, skip)
-            return (jax.tree.map(lambda a, b, c: a + b + c, total, gradient, to_head), store, cotangents), metrics
+            total = jax.tree.map(lambda a, b, c: a + b + c, total, gradient, to_head)
+            return total, jax.tree.map(jnp.add, sums, metrics), store, cotangents
 
-        empty = _empty_store(backbone, batch)
-        start = jax.tree.map(jnp.zeros_like, adapter), empty if sampled is None else sampled, empty
-        (gradient, _, _), metrics = jax.lax.scan(wave, start, (jnp.arange(count), batch.trees, batch.samples, targets))
-        return gradient, jax.tree.map(jnp.sum, metrics)
+        empty, zeros = _empty_store(backbone, batch), dict.fromkeys(METRICS, jnp.float32(0))
+        start = jax.tree.map(jnp.zeros_like, adapter), zeros, empty if sampled is None else sampled, empty
+        return jax.lax.fori_loop(0, count, wave, start)[:2]
 
     def _score(
         self, backbone: Backbone, adapter: Adapter, tree: Tree, hidden: Array, samples: Samples, taught: Array
@@ -112,3 +118,9 @@ class Objective:
 
 def _empty_store(backbone: Backbone, batch: Batch) -> Store:
     return prefix_tree.empty_store(backbone.config, batch.trees.slots // len(batch.live))
+
+
+def _waves(batch: Batch) -> Array | int:
+    """How many there are, without the empty ones after the last game has ended."""
+    most = len(batch.live)
+    return 1 if most == 1 else jnp.where(batch.live.any((1, 2)), jnp.arange(most) + 1, 0).max()

@@ -33,7 +33,13 @@ class Stage:
     game: str = _key("boardroom", "the game")
     game_options: dict = _key({}, "options of the game's rules and text")
     system_prompt: str = _key("", "a system prompt in place of the game's own")
-    opponents: str = _key("", "the bot in the other seats, as bot:NAME; empty for the game's default")
+    opponents: str = _key(
+        "",
+        "each other seat draws its player from this list of bot:NAME, self and pool, with commas; empty for the usual bot",
+    )
+    lineup: dict = _key({}, "such lists for single seats, as SEAT=LIST")
+    pool_size: int = _key(4, "earlier copies of the policy that the pool keeps", 1)
+    pool_every: int = _key(10, "steps between those copies", 1)
     seat: int | Literal["all"] = _key(0, "the learner's seat, or all to draw one for each game")
     steps: int = _key(40, "training steps", 1)
 
@@ -85,7 +91,9 @@ class Stage:
     validation_batches: int = _key(2, "fixed batches whose mean reward or loss is validated", 1)
     validation_positions: int = _key(0, "fixed positions on which the game's own reward terms are validated")
     validation_games: int = _key(16, "whole games, which pick the best checkpoint; with 0, the batches do")
-    best_by: str = _key("reward", "the result of those games that counts: reward, or one that eval reports")
+    best_by: str = _key(
+        "reward", "the result of those games that counts: reward, another that eval reports, or exploitability"
+    )
 
     @property
     def reads_files(self) -> bool:

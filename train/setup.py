@@ -5,10 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
-from envs_jax.protocol import Bot
+from envs_jax.protocol import Bot, Solvable
 from eval import positions
-from jaxrl_games import games, seeds
+from jaxrl_games import casting, games, seeds
 from jaxrl_games.data import feeds, lessons, sources
 from jaxrl_games.data.reading import DataSet
 from jaxrl_games.errors import UsageError
@@ -20,12 +21,13 @@ from models import adapters
 from train.imitation import Imitator
 from train.recipe import Stage
 from train.step import Learner
-from train.validation import Validator
+from train.validation import EXPLOITABILITY, Validator
 
 
 class Arena(NamedTuple):
     game: TextGame
-    opponent: Bot
+    odds: np.ndarray
+    model_seats: int  # the most that one game can have
     playout_bot: Bot
 
 
@@ -44,27 +46,37 @@ def arena(stage: Stage) -> Arena:
     _check_rewards(stage, game)
     _check_data(stage, game)
     results = ["reward", *jax.eval_shape(lambda: game.rules.outcome(game.rules.init(jax.random.key(0))))]
+    results += [EXPLOITABILITY] * (
+        isinstance(game.rules, Solvable) and stage.decoding == "form" and not stage.thinking_tokens
+    )
     if stage.best_by not in results:
         raise UsageError(f"best_by must be one of {', '.join(results)}, not {stage.best_by!r}.")
     if stage.validation_positions:
         positions.check(game)
-    for name in (stage.opponents, stage.playout_bot):
-        if name and not name.startswith("bot:"):
-            raise UsageError(f"Training is against bots, and {name!r} is not one. Give bot:NAME.")
-    names = (name or f"bot:{game.rules.default_bot}" for name in (stage.opponents, stage.playout_bot))
-    return Arena(game, *(BotPolicy(name).script(game.rules) for name in names))
+    if stage.playout_bot and not stage.playout_bot.startswith("bot:"):
+        raise UsageError(f"Playouts are scripted, and {stage.playout_bot!r} is no bot. Give bot:NAME.")
+    odds = casting.odds(game.rules, stage.opponents, stage.lineup)
+    models = odds[:, : casting.FIRST_BOT].any(1)
+    learners = range(len(models)) if stage.seat == "all" else [stage.seat]
+    model_seats = max(1 + int(np.delete(models, seat).sum()) for seat in learners)
+    if model_seats > 1 and stage.kind == "grpo" and stage.grouping == "fork":
+        raise UsageError(
+            "Forks are valued by scripted playouts, so self and pool need whole games. Set grouping to episode."
+        )
+    return Arena(game, odds, model_seats, BotPolicy(stage.playout_bot or game.rules.default_bot).script(game.rules))
 
 
 def course(
     stage: Stage, base: ModelPolicy, seed: int, data: DataSet | None = None, number: int = 0, steps_before: int = 0
 ) -> Course:
-    game, opponent, playout_bot = arena(stage)
+    game, odds, model_seats, playout_bot = arena(stage)
     speaker = Speaker(
         game,
         base.vocabulary,
         stage.decoding,
         stage.free_tokens,
         stage.micro_batch_tokens,
+        rivals_write=game.relays and model_seats > 1,
         thinking_tokens=stage.thinking_tokens,
     )
     speaker.check_fits(base.backbone)
@@ -83,7 +95,8 @@ def course(
     if stage.kind == "grpo":
         rollouts = Rollouts(
             speaker=speaker,
-            opponent=opponent,
+            odds=odds,  # type: ignore[arg-type]
+            model_seats=model_seats,
             seat=None if stage.seat == "all" else stage.seat,
             groups=stage.groups,
             group_size=stage.group_size,

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,14 +10,15 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int
 
-from jaxrl_games import seeds
+from jaxrl_games import episodes, seeds
+from jaxrl_games.casting import POOL, Odds
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import Split
 from jaxrl_games.prefix_tree import Store
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.rollouts import REWARD_TERMS, Batch, Rollouts, Seated
 from models.backbone import Adapter, Backbone
-from train.advantages import advantages, flat_groups
+from train import advantages, pool
 from train.descent import Descended, Descent
 from train.objective import Objective
 from train.recipe import Stage
@@ -29,8 +29,8 @@ class Progress(NamedTuple):
 
     step: Int[Array, ""]
     key: Array  # as raw data; each step folds its number into it
-    games: Any  # the live ones; None if positions come from data, in which `step` is the place
-    opponent: Int[Array, ""]  # which of the game's bots; as data, so that another one needs no compiling
+    games: Any  # the live ones; None for episodes, and for positions from data, in which `step` is the place
+    pool: Adapter | None
     descent: Descended
     flat_in_a_row: Int[Array, ""]  # steps in which nearly every group's rewards were equal
 
@@ -54,7 +54,7 @@ class Learner:
         self.reference = start
         self.objective = Objective(stage, rollouts.speaker.automaton.tables.writable)
         self.descent = Descent(stage, stage.updates)
-        self._bots = list(rollouts.speaker.game.rules.bots.values())
+        self.odds, self._pooled = jax.device_put(rollouts.odds, backbone.replicated), rollouts.odds[:, POOL].any()
         self.collect, self.update = jax.jit(self._collect), jax.jit(self._update)
         self._begin = jax.jit(self._beginning)
 
@@ -63,7 +63,7 @@ class Learner:
 
     def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Batch]:
         given = self._given("train", progress.step)
-        batch, games, sampled, _ = self.collect(self.backbone, adapter, progress, *given)
+        batch, games, sampled, _ = self.collect(self.backbone, adapter, progress, self.odds, *given)
         progress = progress._replace(games=games)
         return *self.update(self.backbone, adapter, self.reference, progress, batch, sampled), batch
 
@@ -73,7 +73,8 @@ class Learner:
         for index in range(self.stage.validation_batches):
             for_games, for_steps = jax.random.split(jax.random.fold_in(self.stream("validation"), index))
             fixed = self._start(for_games, for_steps, index + 1)
-            total += float(self.collect(self.backbone, adapter, fixed, *self._given("validation", index))[-1])
+            given = self._given("validation", index)
+            total += float(self.collect(self.backbone, adapter, fixed, self.odds, *given)[-1])
         return {"validation/reward": (mean := total / self.stage.validation_batches)}, mean
 
     def note(self, metrics: dict[str, float]) -> str:
@@ -86,7 +87,8 @@ class Learner:
         for wave, row in np.argwhere(batch.live[:, 0]).tolist():
             prompt = wave, row // batch.trees.replies.shape[2]
             yield {
-                "turn": wave,
+                "turn": int(batch.turns[wave, 0, row]),
+                "seat": int(batch.seats[wave, 0, row]),
                 "sample": row,
                 "prompt": speaker.vocabulary.decode(batch.trees.prompts[prompt][: batch.trees.prompt_lengths[prompt]]),
                 "reply": speaker.text(batch.samples.tokens[wave, row], batch.samples.lengths[wave, row]),
@@ -97,40 +99,46 @@ class Learner:
         return (self.feed.batch(split, int(index), self.stage.groups),) if self.feed else ()
 
     def _start(self, for_games: Array, for_steps: Array, delay: int) -> Progress:
-        progress = self._begin(self.reference, for_games, for_steps, delay)
+        progress = self._begin(self.reference, self.odds, for_games, for_steps, delay)
         return jax.device_put(progress, self.backbone.replicated)
 
-    def _beginning(self, adapter: Adapter, for_games: Array, for_steps: Array, delay: Array) -> Progress:
-        games, zero = None if self.feed else self.rollouts.first_games(for_games, delay), jnp.int32(0)
-        opponent, key = jnp.int32(self._bots.index(self.rollouts.opponent)), jax.random.key_data(for_steps)
-        return Progress(zero, key, games, opponent, self.descent.begin(adapter), zero)
+    def _beginning(self, adapter: Adapter, odds: Odds, for_games: Array, for_steps: Array, delay: Array) -> Progress:
+        games, zero = None, jnp.int32(0)
+        if self.stage.grouping == "fork" and not self.feed:
+            games = replace(self.rollouts, odds=odds).first_games(for_games, delay)
+        copies = pool.begin(self.stage, adapter) if self._pooled else None
+        return Progress(zero, jax.random.key_data(for_steps), games, copies, self.descent.begin(adapter), zero)
 
     def _own_memory(self, step: Array) -> Array:
         start, end = self.stage.own_memory_start, self.stage.own_memory_end
         return start + (end - start) * step / max(self.stage.steps - 1, 1)
 
     def _collect(
-        self, backbone: Backbone, adapter: Adapter, progress: Progress, given: Position | None = None
+        self, backbone: Backbone, adapter: Adapter, progress: Progress, odds: Odds, given: Position | None = None
     ) -> tuple[Batch, Seated | None, Store | None, Array]:
-        stage, opponent = self.stage, partial(jax.lax.switch, progress.opponent, self._bots)
-        rollouts = replace(self.rollouts, opponent=opponent, own_memory=self._own_memory(progress.step))
-        collect = rollouts.fork if stage.grouping == "fork" else rollouts.episode
+        stage, rollouts = self.stage, replace(self.rollouts, odds=odds, own_memory=self._own_memory(progress.step))
         key, games = jax.random.fold_in(jax.random.wrap_key_data(progress.key), progress.step), progress.games
         if given is not None:
             key, for_memory = jax.random.split(key)
             games = rollouts.seat_at(
                 backbone, adapter, given, for_memory, stage.own_memory_start + stage.own_memory_end > 0
             )
-        batch, games, sampled = collect(backbone, adapter, games, key, given)
-        return batch, games if given is None else None, sampled, self._describe(batch)["reward"]
+        if stage.grouping == "fork":
+            batch, games, sampled = rollouts.fork(backbone, adapter, games, key, given)
+            return batch, games if given is None else None, sampled, self._describe(batch)["reward"]
+        key, for_pool = jax.random.split(key)
+        frozen = progress.pool and pool.drawn(stage, progress.pool, progress.step, for_pool)
+        batch = episodes.play(rollouts, backbone, adapter, key, games, frozen)
+        return batch, None, None, self._describe(batch)["reward"]
 
     def _update(
         self, backbone: Backbone, adapter: Adapter, reference: Adapter, progress: Progress, batch: Batch, sampled: Any
     ) -> tuple[Adapter, Progress, dict[str, Array]]:
         stage = self.stage
-        rewards, live = (x.reshape(-1, stage.group_size) for x in (self._rewards(batch), batch.live))
+        players = self.rollouts.speaker.game.rules.num_players
         automatic = "stakes" if stage.loss == "stakes" else "group"
-        compared = advantages(rewards, live, automatic if stage.advantage == "auto" else stage.advantage)  # type: ignore[arg-type]
+        method = automatic if stage.advantage == "auto" else stage.advantage
+        compared, flat = advantages.by_seat(batch, self._rewards(batch), players, method)  # type: ignore[arg-type]
         targets = self.objective.targets(backbone, reference, batch, compared)
         exploration = stage.exploration * jnp.maximum(1 - progress.step / stage.exploration_steps, 0)
 
@@ -144,26 +152,26 @@ class Learner:
             metrics = jax.tree.map(lambda first, rest: (first + rest.sum()) / stage.updates, metrics, later)
         descended, described = self.descent.close_step(progress.step, progress.descent, carry[1])
 
-        flat = _mean(flat_groups(rewards, live), live.any(-1))
         metrics |= self._describe(batch) | described | {"frac_reward_zero_std": flat}
         if not stage.beta:
             metrics["kl"] = jnp.float32(jnp.nan)  # there was no reference pass to measure it
         if self.rollouts.speaker.game.remembers:
             metrics["own_memory"] = self._own_memory(progress.step)
         flat_in_a_row = (progress.flat_in_a_row + 1) * (flat >= NEARLY_ALL)
-        return (
-            carry[0],
-            progress._replace(step=progress.step + 1, descent=descended, flat_in_a_row=flat_in_a_row),
-            metrics,
-        )
+        progress = progress._replace(step=progress.step + 1, descent=descended, flat_in_a_row=flat_in_a_row)
+        copies = progress.pool and pool.updated(stage, progress.pool, progress.step, carry[0])
+        return carry[0], progress._replace(pool=copies), metrics
 
     def _rewards(self, batch: Batch) -> Array:
         return jnp.stack([weight * batch.terms[name] for name, weight in sorted(self.stage.rewards.items())]).sum(0)
 
     def _describe(self, batch: Batch) -> dict[str, Array]:
         cut_off = _mean(batch.samples.cut_off.ravel(), batch.live.ravel())
-        waves = {name: 0 if name in REWARD_TERMS else slice(None) for name in self.stage.rewards}
-        means = {name: _mean(batch.terms[name][wave], batch.live[wave]) for name, wave in waves.items()}
+        firsts = batch.live & (batch.turns == 0)  # to which the whole game's terms have been credited
+        means = {
+            name: _mean(batch.terms[name], firsts if name in REWARD_TERMS else batch.live)
+            for name in self.stage.rewards
+        }
         return {
             "reward": jnp.stack([weight * means[name] for name, weight in self.stage.rewards.items()]).sum(),
             **{f"rewards/{name}": mean for name, mean in means.items()},

@@ -4,15 +4,27 @@ from functools import cached_property
 
 import numpy as np
 
+from envs_jax.protocol import Solvable
 from eval import evaluation
+from eval.exploitability import GameTree
 from eval.matches import PLAYER, Referee
 from eval.players import BotPlayer, ModelPlayer
 from eval.positions import Examiner
+from jaxrl_games import casting
 from jaxrl_games.data.feeds import Feed
+from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.speaker import Speaker
 from models.backbone import Adapter
 from train.recipe import Stage
+
+EXPLOITABILITY = "exploitability"
+
+
+def yardsticks(stage: Stage, game: TextGame) -> list[str]:
+    """Whom a stage is judged against: the bots that it names, or else the game's usual opponents."""
+    named = casting.listed(game.rules, stage.opponents) if stage.opponents else []
+    return [name for name in dict.fromkeys(named) if name.startswith("bot:")] or [evaluation.usual_opponents(game)]
 
 
 class Validator:
@@ -20,10 +32,11 @@ class Validator:
 
     def __init__(self, stage: Stage, speaker: Speaker, policy: ModelPolicy, feed: Feed, seed: int) -> None:
         self.stage, self.game, self.feed, self.seed = stage, speaker.game, feed, seed
-        self.player = ModelPlayer(speaker, policy, evaluation.Request.temperature)
-        others = stage.opponents or evaluation.usual_opponents(self.game)
-        opponent = None if others == evaluation.SELF else BotPlayer(self.game, BotPolicy(others))
-        self.referee = Referee(self.game, opponent, "validation games")
+        self.player = ModelPlayer(speaker, policy, self.game.temperature)
+        others = yardsticks(stage, self.game)
+        opponents = (None if name == evaluation.SELF else BotPlayer(self.game, BotPolicy(name)) for name in others)
+        self.referees = [Referee(self.game, opponent, "validation games") for opponent in opponents]
+        self.tree = GameTree(self.game.rules) if isinstance(self.game.rules, Solvable) else None
 
     def __call__(self, adapter: Adapter, merit: float) -> tuple[dict[str, float], float]:
         """Figures to log, and the merit that picks the best checkpoint: the one given, unless games are played."""
@@ -32,11 +45,14 @@ class Validator:
         if stage.validation_positions:
             figures |= {f"positions/{name}": values for name, values in self._examiner.score(self.player).items()}
         if stage.validation_games:
-            turn_about = np.arange(stage.validation_games, dtype=np.int32) % self.game.rules.num_players
-            seats = turn_about if stage.seat == "all" else np.full_like(turn_about, stage.seat)
-            results = self.referee.play(self.player, seats, self.seed)
-            figures |= {f"games/{name}": values for name, values in (results.scores | results.judged[PLAYER]).items()}
-            merit = float(results.scores[stage.best_by].mean())
+            seats, deals = evaluation.schedule(self.game, stage.seat, stage.validation_games)
+            played = [referee.play(self.player, seats, self.seed, deals) for referee in self.referees]
+            each = [results.scores | results.judged[PLAYER] for results in played]
+            figures |= {f"games/{name}": np.concatenate([scores[name] for scores in each]) for name in each[0]}
+            merit = float(np.mean(figures.get(f"games/{stage.best_by}", merit)))
+        if self.tree and (strategy := self.tree.strategy(self.game, self.player)) is not None:
+            figures[EXPLOITABILITY] = np.array(self.tree.exploitability(strategy))
+            merit = -float(figures[EXPLOITABILITY]) if stage.best_by == EXPLOITABILITY else merit
         return {f"validation/{name}": float(np.nanmean(values)) for name, values in figures.items()}, merit
 
     @cached_property

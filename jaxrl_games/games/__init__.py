@@ -44,3 +44,10 @@ def with_players(name: str, options: Mapping[str, Any], players: int | None) -> 
     if players not in (None, rules.num_players):
         raise UsageError(f"This game is for exactly {rules.num_players} players. Leave out --players.")
     return dict(options)
+
+
+def game_of(record: Any) -> str | None:
+    """The game whose format a decoded record is in."""
+    # Last to first, since hanab.live's test is the loosest: other formats have `players` and `actions` too.
+    formats = reversed([(name, text.records) for name, text in TEXTS.items() if text.records])
+    return next((name for name, records in formats if records.recognises(record)), None)

@@ -1,50 +1,20 @@
 """Forks and episodes, with a script in place of the model, against the bots' reference figures."""
 
-import json
-
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxrl_games
-from jaxrl_games import parsing
-from jaxrl_games.rollouts import Rollouts
-from jaxrl_games.sampler import Samples
-from jaxrl_games.speaker import Spoken
+from jaxrl_games import episodes
+from tests.scripts import Script, rollouts
 
 GAME = jaxrl_games.make("boardroom")
 PROMOTE = {"action_type": "EARNINGS_CALL", "press_release": {"claim": "Vermillion Capital", "marked_truthful": True}}
 
 
-class Script:
-    """A speaker whose rows give these replies in turn."""
-
-    game = GAME
-
-    def __init__(self, *replies):
-        read = [parsing.to_reply(GAME.form, GAME.parse(json.dumps(reply)), lambda _: [5]) for reply in replies]
-        self.replies = jax.tree.map(lambda *x: jnp.stack(x), *read)
-
-    def no_rules(self, _):
-        return None
-
-    rules_of = no_rules
-
-    def speak(self, backbone, adapter, observations, said, active, keys, *_):
-        replies = jax.tree.map(lambda x: x[jnp.arange(keys.size) % len(x)], self.replies)
-        lengths = jnp.repeat(active, keys.shape[1]).astype(jnp.int32)
-        return Spoken(None, Samples(None, lengths, None, None), replies, replies.readable, None)
-
-
-def rollouts(script, groups, size, playouts=1, own="heuristic", seat=0):
-    bots = GAME.rules.bots
-    return Rollouts(script, bots["heuristic"], seat, groups, size, 1.0, bots[own], playouts)
-
-
 def test_a_forks_value_is_the_expected_game_reward_with_luck_shared_in_the_group():
     hold = {"action_type": "HOLD"}
-    made = rollouts(Script(PROMOTE, PROMOTE, hold, {}), groups=1, size=4, playouts=4000, own="promoter")
+    made = rollouts(Script(GAME, PROMOTE, PROMOTE, hold, {}), groups=1, size=4, playouts=4000, own="promoter")
     batch, games, _ = jax.jit(lambda key: made.fork(None, None, made.first_games(key), key))(jax.random.key(0))
     promote, again, held, unreadable = batch.terms["game"][0, 0]
     assert promote == pytest.approx(12.15, abs=0.1) and again == promote
@@ -54,7 +24,7 @@ def test_a_forks_value_is_the_expected_game_reward_with_luck_shared_in_the_group
 
 
 def test_a_finished_game_is_replaced_and_seats_are_drawn():
-    made = rollouts(Script(PROMOTE), groups=60, size=2, seat=None)
+    made = rollouts(Script(GAME, PROMOTE), groups=60, size=2, seat=None)
 
     @jax.jit
     def advance(key):
@@ -68,8 +38,8 @@ def test_a_finished_game_is_replaced_and_seats_are_drawn():
 
 
 def test_an_episodes_replies_earn_their_return_to_go():
-    made = rollouts(Script(PROMOTE), groups=1000, size=2)
-    batch, _, _ = jax.jit(lambda key: made.episode(None, None, None, key))(jax.random.key(0))
+    made = rollouts(Script(GAME, PROMOTE), groups=1000, size=2)
+    batch = jax.jit(lambda key: episodes.play(made, None, None, key))(jax.random.key(0))
     returns = np.asarray(batch.terms["game"])
     assert returns[0].mean() == pytest.approx(12.15, abs=0.2)
     np.testing.assert_array_equal(returns[..., 0], returns[..., 1])

@@ -24,7 +24,7 @@ EXPLORATION = 0.2
 def collected(request, base):
     learner = setup.course(replace(STAGE, grouping=request.param), base, seed=0).learner
     adapter, progress = tiny.trained(learner.reference, scale=0.05), learner.begin()[1]
-    batch, _, sampled, _ = learner.collect(base.backbone, adapter, progress)
+    batch, _, sampled, _ = learner.collect(base.backbone, adapter, progress, learner.odds)
     return learner, adapter, batch, sampled, jax.random.normal(jax.random.key(0), batch.live.shape)
 
 

@@ -89,7 +89,8 @@ def test_grpo_shows_the_engines_memory_at_first_and_the_models_own_at_last(cours
     true = [game.messages(state, int(seat))[1]["content"] for state, seat in zip(states, given.seat, strict=True)]
     assert given.has_earlier.all()
     for step, engine in ((0, True), (3, False)):
-        trees = learner.collect(learner.backbone, adapter, progress._replace(step=progress.step + step), given)[0].trees
+        later = progress._replace(step=progress.step + step)
+        trees = learner.collect(learner.backbone, adapter, later, learner.odds, given)[0].trees
         for n, expected in enumerate(true):
             shown = learner.rollouts.speaker.vocabulary.decode(trees.prompts[0, n, : trees.prompt_lengths[0, n]])
             assert shown.startswith(expected.split("Last belief")[0]) and shown.startswith(expected) == engine

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_games import UsageError
+from jaxrl_games import UsageError, casting
 from jaxrl_games.runs import Checkpoints
 from train import loop, setup
 from train.descent import learning_rates
@@ -74,12 +74,13 @@ def test_a_resumed_run_is_bit_identical_and_compiles_nothing_new(course, learner
     assert rows[-1]["kl"] > 0 and rows[-1]["form_loss"] < rows[0]["form_loss"]
 
 
-def test_a_new_opponent_changes_the_rewards_and_compiles_nothing(learner):
+def test_a_new_opponent_changes_the_rewards_and_compiles_nothing(learner, game, monkeypatch):
     """Pitfall 24."""
-    adapter, progress = learner.begin()
-    rewards = {
-        float(learner.step(adapter, progress._replace(opponent=progress.opponent + n))[2]["reward"]) for n in range(3)
-    }
+    rewards = set()
+    for opponents in ("bot:hold", "bot:promoter", "bot:hold,bot:random"):
+        odds = casting.odds(game.rules, opponents, {})
+        monkeypatch.setattr(learner, "odds", jax.device_put(odds, learner.backbone.replicated))
+        rewards.add(float(learner.step(*learner.begin())[2]["reward"]))
     assert len(rewards) == 3 and learner.collect._cache_size() == learner.update._cache_size() == 1
 
 
@@ -96,7 +97,7 @@ def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(learner):
         jax.block_until_ready(learner.step(adapter, progress))
         with pytest.raises(Exception, match="Disallowed host-to-device"):
             learner.step(adapter, progress._replace(step=np.int32(1)))
-    inputs = learner.backbone, adapter, progress
+    inputs = learner.backbone, adapter, progress, learner.odds
     batch, _, sampled, _ = learner.collect(*inputs)
     update = learner.update.lower(learner.backbone, adapter, learner.reference, progress, batch, sampled)
     for program in (learner.collect.lower(*inputs).as_text(), update.as_text()):
@@ -108,7 +109,7 @@ def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(learner):
 
 def test_the_same_programs_lower_for_a_gpu_and_a_tpu(learner):
     adapter, progress = learner.begin()
-    inputs = learner.backbone, adapter, progress
+    inputs = learner.backbone, adapter, progress, learner.odds
     batch, _, sampled, _ = jax.eval_shape(learner._collect, *inputs)
     for program, given in [
         (learner._collect, inputs),
@@ -122,7 +123,7 @@ def test_free_decoding_is_parsed_by_a_host_callback_and_fined(base):
     stage = replace(STAGE, decoding="free", free_tokens=12, updates=1, rewards={"format": 1.0})
     free = setup.course(stage, base, seed=0).learner
     adapter, progress = free.begin()
-    assert "callback" in free.collect.lower(base.backbone, adapter, progress).as_text()
+    assert "callback" in free.collect.lower(base.backbone, adapter, progress, free.odds).as_text()
     row = free.step(adapter, progress)[2]
     assert (row["valid_replies"], row["reward"], row["frac_reward_zero_std"], row["form_loss"]) == (0, -1, 1, 0)
 
@@ -132,7 +133,9 @@ def test_the_same_prompt_gets_new_random_numbers_in_each_step_and_row(learner):
     adapter, progress = learner.begin()
     twins = jax.device_put(jax.tree.map(lambda x: jnp.stack([x[0], x[0]]), progress.games), learner.backbone.replicated)
     one, again, two = (
-        learner.collect(learner.backbone, adapter, progress._replace(games=twins, step=progress.step + n))[0].trees
+        learner.collect(
+            learner.backbone, adapter, progress._replace(games=twins, step=progress.step + n), learner.odds
+        )[0].trees
         for n in (0, 0, 1)
     )
     np.testing.assert_array_equal(one.prompts[0, 0], two.prompts[0, 1])
@@ -173,7 +176,7 @@ def test_a_reward_teaches_what_it_pays_for(base):
     for sign in (1, -1):
         adapter, progress = learner.begin()
         for _ in range(stage.steps):
-            batch, games, sampled, _ = learner.collect(base.backbone, adapter, progress)
+            batch, games, sampled, _ = learner.collect(base.backbone, adapter, progress, learner.odds)
             batch = batch._replace(terms=batch.terms | {"length": sign * batch.terms["length"]})
             adapter, progress, row = learner.update(
                 base.backbone, adapter, learner.reference, progress._replace(games=games), batch, sampled

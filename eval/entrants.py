@@ -1,0 +1,114 @@
+"""From a request and the names of policies to the game and its players."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from eval.players import BotPlayer, ModelPlayer, Player
+from jaxrl_games import games
+from jaxrl_games.errors import UsageError
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.policies import BotPolicy, ModelPolicy, load_model_policy, read_card
+from jaxrl_games.runs import Setting
+from jaxrl_games.speaker import Speaker
+
+
+@dataclass(frozen=True)
+class Request:
+    """Whatever is left as None comes from the run that trained the policy, or else from the game."""
+
+    policy: str
+    game: str | None = None
+    game_options: dict[str, Any] = field(default_factory=dict)
+    system_prompt: str | None = None
+    opponents: str | None = None
+    players: int | None = None
+    seat: int | Literal["all"] | None = None
+    episodes: int = 100
+    seed: int = 0
+    temperature: float | None = None
+    decoding: Literal["form", "free"] | None = None
+    thinking_tokens: int | None = None
+    memory: Literal["own", "engine"] = "own"
+    positions: int = 0
+    data: Path | None = None
+    save_episodes: Path | None = None
+
+
+@dataclass(frozen=True)
+class Venue:
+    """The game, as `host` reads it."""
+
+    request: Request
+    host: str
+    name: str
+    options: dict[str, Any]
+    game: TextGame
+
+    @classmethod
+    def of(cls, request: Request, policies: Sequence[str]) -> "Venue":
+        """The first of `policies` that was trained on the game supplies what the request leaves open."""
+        cards = filter(None, map(read_card, policies))
+        if (name := request.game or next((card.setting.game for card in cards), None)) is None:
+            raise UsageError(f"Name the game to play with --game: {', '.join(games.TEXTS)}.")
+        host = next((policy for policy in policies if _setting(policy, name)), policies[0])
+        trained = _setting(host, name)
+        asked = (trained.game_options if trained else {}) | request.game_options
+        options = games.with_players(name, asked, request.players)
+        prompt = request.system_prompt or _trained_prompt(trained, options)
+        return cls(request, host, name, options, games.configure(name, options, prompt))
+
+    @property
+    def temperature(self) -> float:
+        return self.game.temperature if self.request.temperature is None else self.request.temperature
+
+    def players(self, names: Sequence[str], meets_itself: bool = True) -> list[Player]:
+        """One for each name. Unless it `meets_itself`, the first never reads what a model of its own wrote."""
+        loaded: dict[str, Player] = {  # a wrong bot is refused before a model is loaded
+            name: BotPlayer(self.game, BotPolicy(name)) for name in names if name.startswith("bot:")
+        }
+        models = {name: load_model_policy(name, [self.name]) for name in dict.fromkeys(names) if name not in loaded}
+        if self.game.relays and len({tuple(model.vocabulary.texts) for model in models.values()}) > 1:
+            raise UsageError("The policies must share a tokenizer, since their messages travel as tokens.")
+        rivals_write = self.game.relays and any(name in models for name in names[not meets_itself :])
+        loaded |= {name: self._player(name, model, rivals_write) for name, model in models.items()}
+        return [loaded[name] for name in names]
+
+    def _player(self, name: str, policy: ModelPolicy, rivals_write: bool) -> Player:
+        request, trained = self.request, dict[str, Any](decoding="form")
+        if policy.card:
+            trained = {key: getattr(policy.card.setting, key) for key in ("decoding", "free_tokens", "thinking_tokens")}
+        trained["decoding"] = request.decoding or trained["decoding"]
+        if request.thinking_tokens is not None:
+            trained["thinking_tokens"] = request.thinking_tokens
+        speaker = Speaker(self._game_of(name), policy.vocabulary, rivals_write=rivals_write, **trained)
+        return ModelPlayer(speaker, policy, self.temperature, request.memory == "own")
+
+    def _game_of(self, policy: str) -> TextGame:
+        """A guest reads its own system prompt. Where no words pass between seats, it keeps its own form too."""
+        if policy == self.host:
+            return self.game
+        trained, options, limits = _setting(policy, self.name), self.options, self.game.limits
+        if trained and not self.game.relays:
+            own_text = {key: value for key, value in trained.game_options.items() if key in limits}
+            options = {key: value for key, value in options.items() if key not in limits} | own_text
+        return games.configure(self.name, options, _trained_prompt(trained, options))
+
+
+def for_every_seat(game: TextGame, episodes: int) -> int:
+    """So many games or a few more: equally many in each seat, since seats differ, and two, for an interval."""
+    return max(math.ceil(episodes / game.rules.num_players), 2) * game.rules.num_players
+
+
+def _setting(policy: str, game: str) -> Setting | None:
+    card = read_card(policy)
+    return card.setting if card and card.setting.game == game else None
+
+
+def _trained_prompt(trained: Setting | None, options: dict[str, Any]) -> str | None:
+    """The run's system prompt. The game's own text quotes its options, so it follows a change in them."""
+    if trained is None or (not trained.custom_prompt and options != trained.game_options):
+        return None
+    return trained.system_prompt

@@ -1,0 +1,76 @@
+"""Play every policy against every other, from each seat and on the same deals, and rate them."""
+
+import json
+from collections.abc import Sequence
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+from jaxrl_games import cli, platforms
+from jaxrl_games.errors import UsageError
+
+if TYPE_CHECKING:
+    from eval.entrants import Request
+
+
+def tournament(names: Sequence[str], request: "Request") -> dict[str, Any]:
+    """A cell is one policy's reward when another holds all the other seats. A rating is a row's mean, less the mean
+    of all the rows. Both are averaged over a deal's seats first, since deals are what is independent."""
+    import numpy as np
+
+    from eval import entrants
+    from eval.matches import Referee
+    from eval.statistics import estimate
+    from jaxrl_games import terminal
+
+    if len(names) < 2 or len(set(names)) < len(names):
+        raise UsageError("A tournament needs two or more different policies.")
+    venue = entrants.Venue.of(request, names)
+    players, seats_in_all = venue.players(names), venue.game.rules.num_players
+    deals, seats = np.divmod(np.arange(entrants.for_every_seat(venue.game, request.episodes)), seats_in_all)
+    rewards = np.zeros((len(names), len(names), len(seats)))
+    with terminal.progress("Playing", rewards.size) as advance:
+        for (row, player), (column, others) in product(enumerate(players), repeat=2):
+            results = Referee(player.game, others).play(player, np.int32(seats), request.seed, deals, advance)
+            rewards[row, column] = results.scores["reward"]
+    by_deal = rewards.reshape(len(names), len(names), -1, seats_in_all).mean(-1)
+    ratings = by_deal.mean(1) - by_deal.mean((0, 1))
+    report: dict[str, Any] = {"game": venue.name, "game_options": venue.options, "players": seats_in_all}
+    return report | {
+        "episodes": len(seats),
+        "seed": request.seed,
+        "temperature": venue.temperature,
+        "cross_play": {
+            name: dict(zip(names, map(estimate, row), strict=True)) for name, row in zip(names, by_deal, strict=True)
+        },
+        "ratings": dict(zip(names, map(estimate, ratings), strict=True)),
+    }
+
+
+def _tournament() -> None:
+    parser = cli.Parser("python -m eval.tournament", __doc__)
+    add = parser.add_argument
+    add("policies", nargs="+", metavar="POLICY", help="as for python -m eval")
+    add("--game", help="default: the game of the first policy that was trained on one")
+    add("--players", type=int, metavar="N", help="the number of seats")
+    add("--episodes", type=cli.ranged(int, 1), metavar="N", help="games for each pair (default: 100)")
+    add("--seed", type=cli.ranged(int, 0, cli.MOST_SEED), metavar="N", help="default: 0")
+    add("--temperature", type=cli.ranged(float, 0), metavar="T", help="0 is greedy (default: the game's)")
+    add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")
+    add("--json", action="store_true", help="print one JSON object")
+    parser.add_platform()
+    flags = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
+    as_json, names = flags.pop("json"), flags.pop("policies")
+    flags["game_options"] = dict(flags.get("game_options", []))
+    platforms.start(flags.pop("platform"))
+    from eval import entrants, tables
+
+    report = tournament(names, entrants.Request(names[0], **flags))
+    print(json.dumps(report) if as_json else cli.printable(tables.tournament(report)))
+
+
+def main() -> None:
+    cli.run(_tournament)
+
+
+if __name__ == "__main__":
+    main()

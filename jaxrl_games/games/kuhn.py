@@ -1,0 +1,48 @@
+"""Kuhn poker's prompt and reply."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from envs_jax.kuhn import BET, PASS, Kuhn, Observation
+from jaxrl_games.forms import Choice, Record, Reply
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.templates import OneOf, Part
+
+CARDS = (" jack", " queen", " king")
+SITUATIONS = (" You open", " They checked", " They bet", " You checked and they bet")
+WORDS = ("check", "bet", "fold", "call")  # PASS and BET, without a bet to face and with one
+
+RULES = """\
+You play Kuhn poker. The cards are a jack, a queen and a king, and you and your opponent get one each.
+Both ante 1. In turn, check or bet 1. Facing a bet, fold or call.
+After two checks or a call, the higher card takes the pot.
+Reply in JSON:
+{"action": "<check, bet, fold or call>"}"""
+
+
+class KuhnText(TextGame):
+    limits: ClassVar = {}
+    relays = False
+    temperature = 1.0
+
+    def __init__(self, rules: Kuhn) -> None:
+        super().__init__(rules, Record({"action": Choice(WORDS)}), RULES)
+
+    def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
+        return ["You hold the", OneOf(CARDS, observation.card), ".", OneOf(SITUATIONS, observation.situation)]
+
+    def legal(self, observation: Observation, picks: Mapping[str, Array]) -> Mapping[str, Array]:
+        return {"action": np.arange(len(WORDS)) // 2 == (observation.moves == BET).any()}
+
+    def to_action(self, reply: Reply) -> Array:
+        return jnp.where(reply.readable, reply.picks["action"] % 2, PASS)
+
+    def describe(self, action: Array) -> dict[str, Any]:
+        return {"move": "bet or call" if action == BET else "check or fold"}
+
+    def answer(self, observation: Observation, truth: None, action: Array, appraisal: None) -> dict[str, Any]:
+        return {"action": WORDS[2 * (observation.moves == BET).any() + action]}
