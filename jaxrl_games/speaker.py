@@ -34,7 +34,7 @@ class Speaker:
         game: TextGame,
         vocabulary: Vocabulary,
         decoding: Literal["form", "free"] = "form",
-        free_tokens: int = 160,
+        free_tokens: int = 0,
         micro_batch: int = 128,
         rivals_write: bool = False,
         thinking_tokens: int = 0,
@@ -43,7 +43,8 @@ class Speaker:
         self.free = decoding == "free"
         self.prompter = Prompter(game, vocabulary, rivals_write, thinking_tokens > 0)
         if self.free:
-            self.automaton = Automaton(grammar.free_tables(vocabulary, free_tokens, thinking_tokens), [], lambda *_: {})
+            tables = grammar.free_tables(vocabulary, max(free_tokens or game.free_tokens, 2), thinking_tokens)
+            self.automaton = Automaton(tables, [], lambda *_: {})
         else:
             tables = grammar.form_tables(game.form, vocabulary, thinking_tokens)
             self.automaton = Automaton(tables, list(forms.choices(game.form)), game.legal)

@@ -49,7 +49,7 @@ class Stage:
     own_memory_end: float = _key(1.0, "that share at the last step; the others are shown the engine's", 0, 1)
 
     decoding: Literal["form", "free"] = _key("form", "sample within the reply form, or freely and parse")
-    free_tokens: int = _key(160, "the longest reply under free decoding", 2)
+    free_tokens: int = _key(0, "the longest reply under free decoding; 0 for the game's own limit")
     thinking_tokens: int = _key(0, "the most tokens of the model's own thinking before each reply")
     temperature: float = _key(1.0, "sampling temperature", 0.01)
     grouping: Literal["fork", "episode"] = _key("fork", "compare replies to one state, or whole games")

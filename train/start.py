@@ -76,15 +76,16 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
 
 
 def _setting(stage: Stage, last_step: int) -> Setting:
+    game = games.configure(stage.game, stage.game_options, stage.system_prompt)
     return Setting(
         kind=stage.kind,
         last_step=last_step,
         game=stage.game,
         game_options=stage.game_options,
-        system_prompt=games.configure(stage.game, stage.game_options, stage.system_prompt).system_prompt,
+        system_prompt=game.system_prompt,
         custom_prompt=bool(stage.system_prompt),
         decoding=stage.decoding,
-        free_tokens=stage.free_tokens,
+        free_tokens=stage.free_tokens or game.free_tokens,
         thinking_tokens=stage.thinking_tokens,
     )
 

@@ -21,7 +21,7 @@ def measure(game: str, model: str | None, platform: str, repeats: int, peer: str
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch) / "run"
         flags = ["--game", game, "--platform", platform, "--out", str(run), "--stop-after", str(repeats + 1)]
-        flags += ["--eval-episodes", "0", *(["--model", model] if model else [])]
+        flags += ["--kind", "grpo", "--eval-episodes", "0", *(["--model", model] if model else [])]
         # An empty cache, so that the first step pays for compiling.
         _call([sys.executable, "-P", "-m", "train", *flags], JAX_COMPILATION_CACHE_DIR=f"{scratch}/cache")
         first, *steps = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
@@ -54,6 +54,7 @@ def _job(recipe: dict[str, Any], platform: str, steps: int) -> dict[str, Any]:
     game = games.configure(stage["game"], stage["game_options"], stage["system_prompt"])
     views = matchplay.random_views(game, seeds.stream(0, "benchmark"), steps * stage["groups"])
     chats = [game.chat(templates.to_text(game.prompt(*view, False), str)) for view in views]
+    stage["free_tokens"] = stage["free_tokens"] or game.free_tokens
     return {**recipe, **stage, "steps": steps, "chats": chats, "platform": platform}
 
 

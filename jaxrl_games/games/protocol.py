@@ -31,6 +31,7 @@ class TextGame(ABC):
     reply_terms: tuple[str, ...] = ()  # the rewards of `judge_reply`
     move_terms: tuple[str, ...] = ()  # the rewards of `judge_move`
     answers_need_appraisal = False
+    free_tokens = 160  # room for a whole reply that is written without the form
 
     def __init__(self, rules: envs_jax.Game, form: Record, system_prompt: str) -> None:
         self.rules, self.form, self.system_prompt = rules, form, system_prompt

@@ -94,7 +94,8 @@ def test_bad_records_are_reported_with_their_place_and_counted(tmp_path, capsys)
 
 def test_supplied_ratings_are_used_and_missing_ones_are_made(tmp_path, capsys):
     record = exported(stacked("R1 R2 Y1 G5 B3  R1 R1 R2 R3 R3"), [5, 5])
-    rated = {f"play m{slot}": slot / 10 for slot in range(5)} | {f"hint n {what}": -1 for what in ["R", "#1", "#2", "#3"]}
+    rated = {f"play m{slot}": slot / 10 for slot in range(5)}
+    rated |= {f"hint n {what}": -1 for what in ["R", "#1", "#2", "#3"]}
     record["actions"][0]["move_ratings"] = rated
     partly = json.loads(json.dumps(record).replace('"play m2": 0.2, ', ""))
     batch = feeds.Stored(GAME, built(tmp_path, [record, partly]), seed=0).batch("train", 0, 2)

@@ -122,8 +122,8 @@ def test_hidden_cards_change_neither_prompt_nor_mask(scaffold):
 
 @pytest.mark.parametrize(
     ("written", "score"),
-    [(NOW, 1), (BEFORE, 0.4 / 6.4), (NOW.replace("m1 any", "m1 R"), 5.4 / 6.4), (NOW.replace("n0 R", "n0 Y"), 6.3 / 6.4),
-     (NOW.split(" n0")[0], 4.1 / 6.4), ("", 0)],
+    [(NOW, 1), (BEFORE, 0.4 / 6.4), (NOW.replace("m1 any", "m1 R"), 5.4 / 6.4),
+     (NOW.replace("n0 R", "n0 Y"), 6.3 / 6.4), (NOW.split(" n0")[0], 4.1 / 6.4), ("", 0)],
 )  # fmt: skip
 def test_deduction_weighs_the_six_slots_that_changed_ten_times_as_much(written, score):
     view = GAME.rules.observe(after(TOP, *MOVES), 0)
@@ -151,8 +151,8 @@ def test_the_move_reward_is_the_chosen_rating_clipped_and_nothing_for_an_illegal
 
 @pytest.mark.parametrize(
     ("written", "move"),
-    [("play m4", 9), ("Hint n red", 10), ("hint n 3", 17), ("HINT N #1", 15), ("play m5", ILLEGAL), ("hint m R", ILLEGAL),
-     (7, ILLEGAL), (None, ILLEGAL)],
+    [("play m4", 9), ("Hint n red", 10), ("hint n 3", 17), ("HINT N #1", 15), ("play m5", ILLEGAL),
+     ("hint m R", ILLEGAL), (7, ILLEGAL), (None, ILLEGAL)],
 )  # fmt: skip
 def test_a_freely_written_move_is_read(written, move):
     assert GAME.action(json.dumps({"action": written})) == move

@@ -20,6 +20,7 @@ from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.templates import Part
 
 UNKNOWN = 0b11111
+ENTRY_TOKENS = 20  # ample for one slot's belief, or one move's rating
 RATING = Choice(forms.number(-10, 10, decimals=1).options, spelling.tidy_rating)
 
 
@@ -57,6 +58,9 @@ class HanabiText(TextGame):
         self.remembers = deduction and scaffold == "mycroft"
         self.reply_terms = ("deduction_score",) * deduction
         self.answers_need_appraisal = move_ratings
+        self.free_tokens = (
+            ENTRY_TOKENS * (2 + deduction * len(self.slots) + move_ratings * len(self.moves)) + reason_tokens
+        )
 
     def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
         parts = list(prompt.table(observation))
