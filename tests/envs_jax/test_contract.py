@@ -58,7 +58,7 @@ def test_someone_acts_until_the_end_and_within_the_stated_limit(played):
 def test_everything_stays_finite_and_games_differ(played):
     _, states, rewards = played
     chex.assert_tree_all_finite((states, rewards))
-    assert len(np.unique(rewards.sum(0), axis=0)) > 1
+    assert len(np.unique(rewards, axis=1)[0]) > 1
 
 
 def test_an_acting_seat_always_has_a_legal_choice(played):

@@ -18,11 +18,12 @@ STAGE = Stage(
     game_options={"message_tokens": 4, "turns": 3}, group_size=3, playouts=4, temperature=0.9, beta=0.3, form_rows=2
 )
 EXPLORATION = 0.2
+TERMS = {"game": 1.0, "length": 0.0, "format": 0.0}
 
 
 @pytest.fixture(scope="module", params=["fork", "episode"])
 def collected(request, base):
-    learner = setup.course(replace(STAGE, grouping=request.param), base, seed=0).learner
+    learner = setup.course(replace(STAGE, grouping=request.param, rewards=TERMS), base, seed=0).learner
     adapter, progress = tiny.trained(learner.reference, scale=0.05), learner.begin()[1]
     batch, _, sampled, _ = learner.collect(base.backbone, adapter, progress)
     return learner, adapter, batch, sampled, jax.random.normal(jax.random.key(0), batch.live.shape)

@@ -77,7 +77,7 @@ def test_sft_descends_the_cross_entropy_of_the_replies_alone(courses, base):
 
     expected, gradient = jax.jit(jax.value_and_grad(loss))(adapter)
     ours, logged = jax.jit(learner.gradient)(base.backbone, adapter, tree)
-    assert logged["loss"] == pytest.approx(expected, rel=1e-5)
+    assert logged["loss"] == pytest.approx(float(expected), rel=1e-5)
     chex.assert_trees_all_close(ours, gradient, atol=2e-5)
 
 
