@@ -22,7 +22,7 @@ def replay(paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
         game = None
         try:
             record = document.decoded()
-            game = next((name for name, records in formats.items() if records.recognises(record)), None)
+            game = games.game_of(record)
             if game is None:
                 known = ", ".join(records.name for records in formats.values())
                 raise BadRecord("invalid", f"not a record in a format that we read ({known})")

@@ -62,7 +62,7 @@ def best_hand(held: Int[Array, "4 ..."]) -> Hand:
         (quads > 0, QUADS, quads, once, 1),
         (straight_flush > 0, STRAIGHT_FLUSH, straight_flush, 0, 0),
     ]
-    best = [HIGH_CARD, top(once), once, 4]
+    best: list[Array | int] = [HIGH_CARD, top(once), once, 4]
     for applies, *rung in ladder:
         best = [jnp.where(applies, new, old) for new, old in zip(rung, best, strict=True)]
     category, major, rest, count = map(jnp.int32, best)

@@ -16,6 +16,7 @@ def _parser() -> cli.Parser:
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     add("--game", help="needed for all but chats")
     add("--players", type=int, metavar="N", help="the number of seats; records of other numbers are skipped")
+    add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="such as limit=true")
     group = parser.add_argument_group("for a bot").add_argument
     group("--positions", type=cli.ranged(int, 1), metavar="N", help=f"each from its own game (default: {POSITIONS})")
     group("--playouts", type=cli.ranged(int, 0), metavar="N", help=f"to rate each move, or 0 (default: {PLAYOUTS})")
@@ -33,7 +34,11 @@ def _build() -> None:
     from jaxrl_games.data import building, sources
     from jaxrl_games.policies import BotPolicy
 
-    game = games.configure(args.game, games.with_players(args.game, {}, args.players), None) if args.game else None
+    game, wanted = None, dict(args.game_options or [])
+    if args.game:
+        game = games.configure(args.game, games.with_players(args.game, wanted, args.players), None)
+    elif wanted:
+        raise UsageError("--game-options needs --game.")
     source: sources.Source
     if any(name.startswith("bot:") for name in args.sources):
         if game is None or len(args.sources) > 1:

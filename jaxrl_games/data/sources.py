@@ -11,13 +11,14 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from envs_jax.protocol import Bot
-from jaxrl_games import cli, matchplay, positions, seeds, terminal
+from jaxrl_games import cli, games, matchplay, positions, seeds, terminal
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.records import chats, documents
 from jaxrl_games.records.protocol import BadRecord, Example, Records
 
 BATCH = 64
+UNSUPPORTED_SHOWN = 10  # an archive may hold thousands of other variants and table sizes
 
 
 class Item(NamedTuple):
@@ -86,6 +87,8 @@ class Recorded(Source):
         first = next(
             (each for each in contents if chats.recognises(each) or (records and records.recognises(each))), None
         )
+        if game is None and first is None:
+            _refuse_games(paths)
         self._records = None if chats.recognises(first) else records
         self.chats = self._records is None
         self.name = self._records.name if self._records else "chats"
@@ -96,7 +99,10 @@ class Recorded(Source):
                 yield self._item(document.decoded(), document.origin)
             except BadRecord as error:
                 self.skipped[error.status] += 1
-                cli.log(f"warning: skipped {document.origin}: {error}.")
+                if error.status != "unsupported" or self.skipped[error.status] <= UNSUPPORTED_SHOWN:
+                    cli.log(f"warning: skipped {document.origin}: {error}.")
+                elif self.skipped[error.status] == UNSUPPORTED_SHOWN + 1:
+                    cli.log("warning: further unsupported records are only counted.")
 
     def _item(self, record: Any, origin: str) -> Item:
         if self._records and self.game:
@@ -110,3 +116,9 @@ class Recorded(Source):
         texts = [json.dumps(chat) for chat in chats.examples(record)]
         printable = origin.encode(errors="replace").decode()
         return Item(texts[0].encode(), [{"messages": text, "origin": printable} for text in texts])
+
+
+def _refuse_games(paths: Sequence[Path]) -> None:
+    for document in documents.documents(paths):
+        if name := games.game_of(document.content):
+            raise UsageError(f"{document.origin} is a record of {name}, not a chat. Give --game {name}.")

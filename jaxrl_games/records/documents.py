@@ -1,17 +1,18 @@
 """Finding the records in files and folders, one at a time, and going on past those that cannot be read."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl_games import files
 from jaxrl_games.errors import UsageError
+from jaxrl_games.records import irc, tables
 from jaxrl_games.records.protocol import BadRecord
 
 LINES = (".jsonl", ".ndjson")
-SUFFIXES = (".json", *LINES)  # of the files that are taken from a folder
+SUFFIXES = (".json", *LINES, *tables.SUFFIXES)  # of the files that are taken from a folder, as is any `hdb`
 
 
 class Document(NamedTuple):
@@ -30,19 +31,24 @@ class Document(NamedTuple):
 
 
 def listed(paths: Sequence[Path]) -> list[Path]:
-    found = []
+    found: list[Path] = []
     for path in paths:
         if not path.exists():
             raise UsageError(f"There is no file or folder {path}. Check the path.")
-        inside = sorted(filter(lambda file, top=path: _is_record(file, top), path.rglob("*")))  # type: ignore[misc]
+        if hands := irc.hands_beside(path):  # a month is read once, however many of its parts are named
+            found += [hands] * (hands not in found)
+            continue
+        inside = sorted([file for file in path.rglob("*") if _is_record(file, path)])
         if path.is_dir() and not inside:
-            raise UsageError(f"{path} holds no {', '.join(SUFFIXES)} file. Name the files, or another folder.")
+            kinds = f"{', '.join(SUFFIXES)} or {irc.HANDS}"
+            raise UsageError(f"{path} holds no {kinds} file. Name the files, or another folder.")
         found += inside or [path]
     return found
 
 
 def documents(paths: Sequence[Path]) -> Iterator[Document]:
-    """A file holds a JSON record, a list of them, or one on each line. Lines are read as a stream."""
+    """A file holds a JSON record, a list of them or one on each line; a TOML record or one in each table; or the
+    hands of a month of IRC poker. Lines and tables are read as a stream."""
     for file in listed(paths):
         try:
             yield from _of_file(file)
@@ -52,13 +58,16 @@ def documents(paths: Sequence[Path]) -> Iterator[Document]:
 
 def _is_record(file: Path, top: Path) -> bool:
     hidden = any(part.startswith(".") for part in file.relative_to(top).parts)
-    return file.suffix.lower() in SUFFIXES and not hidden and not file.is_dir()
+    return (file.suffix.lower() in SUFFIXES or file.name == irc.HANDS) and not hidden and not file.is_dir()
 
 
 def _of_file(file: Path) -> Iterator[Document]:
     with files.open_text(file) as stream:
         lines = ((number, line) for number, line in enumerate(stream, 1) if line.strip())
         opening = [line for line in (next(lines, None), next(lines, None)) if line]
+        if other := _not_json(file, [line for _, line in opening]):
+            yield from (Document(file, *record) for record in other(file))
+            return
         if file.suffix.lower() in LINES or (len(opening) == 2 and isinstance(_decode(opening[0][1]), dict)):
             yield from (Document(file, f"line {number}", _decode(line)) for number, line in chain(opening, lines))
             if opening:
@@ -69,6 +78,17 @@ def _of_file(file: Path) -> Iterator[Document]:
         yield from (Document(file, f"item {number}", item) for number, item in enumerate(content, 1))
     else:
         yield Document(file, "", content)
+
+
+def _not_json(file: Path, opening: list[str]) -> Callable[[Path], Iterator[tuple[str, Any]]] | None:
+    """The reader that the first two lines call for. The name decides only where they do not."""
+    if not opening or any(line.lstrip().startswith("{") for line in opening):
+        return None
+    if any(map(irc.opens, opening)):
+        return irc.records
+    if len(opening) == 2 and all(map(tables.opens, opening)):
+        return tables.records
+    return irc.records if file.name == irc.HANDS else tables.records if file.suffix.lower() in tables.SUFFIXES else None
 
 
 def _decode(text: str, whole: bool = False) -> Any:

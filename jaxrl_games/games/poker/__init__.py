@@ -13,6 +13,7 @@ from jaxrl_games import forms
 from jaxrl_games.forms import ABSENT, Choice, Maybe, Record, Reply
 from jaxrl_games.games.poker import bluffs, prompt, spelling
 from jaxrl_games.games.poker.bluffs import Truth
+from jaxrl_games.games.poker.records import HandHistories
 from jaxrl_games.games.protocol import Forecast, TextGame
 from jaxrl_games.templates import Part
 
@@ -24,6 +25,7 @@ IDLE_CHANCES = {"never a bluff": 0, "even odds": TENTHS // 2}
 class PokerText(TextGame):
     limits: ClassVar = {"bluff": (True, False)}
     relays = False
+    records = HandHistories()
     temperature = 1.0
     rules: Poker
 

@@ -48,10 +48,12 @@ def system_prompt(rules: Poker, bluff: bool) -> str:
 
 def user_message(observation: Observation, limit: bool) -> Iterator[Part]:
     table, seats = observation.table, spelling.seats(len(observation.table.live))
-    yield from ["Seat", _word(seats, observation.seat), "\n", "Stacks"]
+    yield from ("Seat", _word(seats, observation.seat), "\n", "Stacks")
     for seat, name in enumerate(seats):
         yield When(table.live[seat], [f" {name}", *_amount(table, table.stacks[seat], STACK_DIGITS)])
-    for street, (name, dealt) in enumerate(zip(spelling.STREETS, np.split(np.arange(5), BOARD_CARDS), strict=False)):
+    for street, (name, dealt) in enumerate(
+        zip(spelling.STREETS, np.split(np.arange(cards.BOARD), BOARD_CARDS), strict=False)
+    ):
         turned = [part for index in dealt for part in _card(observation.board[index])]
         yield When(table.street >= street, ["\n", name, *turned, *_raises(table, street, limit)])
     owed = betting.to_call(table, observation.seat)
