@@ -35,7 +35,7 @@ class Stage:
     system_prompt: str = _key("", "a system prompt in place of the game's own")
     opponents: str = _key(
         "",
-        "each other seat draws its player from this list of bot:NAME, self and pool, with commas; empty for the usual bot",
+        "each other seat draws from this list of bot:NAME, self and pool, with commas; empty for the usual bot",
     )
     lineup: dict = _key({}, "such lists for single seats, as SEAT=LIST")
     pool_size: int = _key(4, "earlier copies of the policy that the pool keeps", 1)

@@ -123,13 +123,13 @@ def test_dry_run_prints_the_resolved_recipe(tmp_path):
 def test_console_scripts_ignore_modules_in_the_working_folder(tmp_path):
     for name in ("models.py", "train.py", "eval.py"):
         (tmp_path / name).write_text("raise SystemExit(9)")
-    helped = [(script, "--help") for script in ("export", "eval", "bench", "replay", "data")]
+    helped = [(script, "--help") for script in ("export", "eval", "bench", "replay", "data", "tournament")]
     for script, *args in [("train", "--dry-run"), *helped]:
         command = [Path(sys.executable).with_name(f"jaxrl-{script}"), *args]
         assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=False).returncode == 0
 
 
 def test_help_does_not_wait_for_jax():
-    for module in ("train", "train.export", "eval", "eval.bench", "eval.replay", "jaxrl_games.data"):
+    for module in ("train", "train.export", "eval", "eval.bench", "eval.replay", "eval.tournament", "jaxrl_games.data"):
         imported = succeed(module, "--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
         assert "argparse" in imported and "jax" not in imported
