@@ -79,6 +79,9 @@ class Kuhn:
         after = State(state.cards, jnp.where(made, jnp.int8(jnp.asarray(actions)[turn % 2] == BET), state.moves))
         return after, self._winnings(after) - self._winnings(state)
 
+    def reshuffled(self, state: State, key: PRNGKeyArray) -> State:
+        return state
+
     def observe(self, state: State, seat: Array | int) -> Observation:
         return Observation(jnp.int32(seat), jnp.asarray(state.cards)[seat], state.moves)
 

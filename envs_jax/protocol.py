@@ -47,6 +47,9 @@ class Game(Protocol):
         Actions of seats that are not acting are ignored. A finished game stays as it is and pays nothing.
         """
 
+    def reshuffled(self, state: Any, key: PRNGKeyArray) -> Any:
+        """The state with the cards that are still to come in a new order. What has been dealt stays."""
+
     def observe(self, state: Any, seat: Array | int) -> Any:
         """What `seat` may know. Prompts, legal masks and bots are given nothing else. It has the field `seat`."""
 

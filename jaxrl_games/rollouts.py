@@ -200,9 +200,13 @@ class Rollouts:
 
     def _value(self, seated: Seated, reply: Reply, key: PRNGKeyArray) -> Float[Array, ""]:
         """The game's expected total reward after this reply, with the true state and fresh chance."""
-        to_the_end = self.speaker.game.rules.max_decisions
-        ends = jax.vmap(lambda key: self._move(seated, reply, key, to_the_end))(seeds.keys(key, self.playouts))
-        return ends.match.earned[:, seated.seat].mean()
+        rules = self.speaker.game.rules
+
+        def playout(key: PRNGKeyArray) -> Array:
+            match = seated.match._replace(state=rules.reshuffled(seated.match.state, jax.random.fold_in(key, 2)))
+            return self._move(seated._replace(match=match), reply, key, rules.max_decisions).match.earned[seated.seat]
+
+        return jax.vmap(playout)(seeds.keys(key, self.playouts)).mean()
 
     def _play_on(self, seated: Seated, key: PRNGKeyArray, turns: Array | int) -> Seated:
         rules, (match, seat, cast) = self.speaker.game.rules, seated

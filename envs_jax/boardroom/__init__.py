@@ -47,6 +47,9 @@ class Boardroom:
         after = jax.tree.map(lambda old, new: jnp.where(over, old, new), state, after)
         return after, jnp.where(over, 0, rewards)
 
+    def reshuffled(self, state: State, key: PRNGKeyArray) -> State:
+        return state
+
     def observe(self, state: State, seat: Array | int) -> Observation:
         return observe(state, seat)
 

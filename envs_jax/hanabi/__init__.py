@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +47,11 @@ class Hanabi:
     def step(self, state: State, actions: Array, key: PRNGKeyArray) -> tuple[State, Array]:
         after = rules.attempt(state, jnp.asarray(actions)[mover(state)])
         return after, jnp.full(self.players, rules.score(after.table) - rules.score(state.table), jnp.float32)
+
+    def reshuffled(self, state: State, key: PRNGKeyArray) -> State:
+        places = jnp.arange(len(state.deck))
+        order = jnp.where(places < len(places) - state.table.undrawn, -1, jax.random.uniform(key, places.shape))
+        return replace(state, deck=jnp.asarray(state.deck)[jnp.argsort(order, stable=True)])
 
     def observe(self, state: State, seat: Array | int) -> Observation:
         return observe(state, seat)

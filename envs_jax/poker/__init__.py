@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from envs_jax.poker import betting, bots, cards, rules
-from envs_jax.poker.state import NO_CAP, Action, Observation, Stakes, State, observe
+from envs_jax.poker.state import NO_CAP, Action, Observation, Stakes, State, observe, open_board
 from envs_jax.protocol import Bot, GameError
 
 PLAYERS, STACKS, CAPS = range(2, 7), range(2, 1000), range(100)
@@ -74,6 +74,13 @@ class Poker:
         action = Action(*(jnp.asarray(field)[state.table.mover] for field in actions))
         table = rules.act(state.table, action, state.strengths)
         return replace(state, table=table), jnp.where(state.table.over, 0, rules.net(table))
+
+    def reshuffled(self, state: State, key: PRNGKeyArray) -> State:
+        shown, deck = open_board(state), np.arange(cards.DECK)
+        dealt = (jnp.append(state.holes, shown)[:, None] == deck).any(0)
+        fresh = jax.lax.top_k(jnp.where(dealt, -1, jax.random.uniform(key, deck.shape)), cards.BOARD)[1]
+        board = jnp.where(shown == cards.NO_CARD, fresh, shown).astype(state.board.dtype)
+        return replace(state, board=board, strengths=cards.strengths(state.holes, board))
 
     def observe(self, state: State, seat: Array | int) -> Observation:
         return observe(state, seat)

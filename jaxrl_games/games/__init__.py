@@ -48,6 +48,4 @@ def with_players(name: str, options: Mapping[str, Any], players: int | None) -> 
 
 def game_of(record: Any) -> str | None:
     """The game whose format a decoded record is in."""
-    # Last to first, since hanab.live's test is the loosest: other formats have `players` and `actions` too.
-    formats = reversed([(name, text.records) for name, text in TEXTS.items() if text.records])
-    return next((name for name, records in formats if records.recognises(record)), None)
+    return next((name for name, text in TEXTS.items() if text.records and text.records.recognises(record)), None)

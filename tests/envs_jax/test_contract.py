@@ -67,6 +67,22 @@ def test_an_acting_seat_always_has_a_legal_choice(played):
     assert has_choice[each(game.acting, states)[..., 0]].all()
 
 
+def test_reshuffling_changes_nothing_that_any_seat_can_see(played):
+    game, states, _ = played
+    early, keys = unstack(states, 1), jax.random.split(jax.random.key(1), GAMES)
+    views = jax.jit(jax.vmap(lambda state: [game.observe(state, seat) for seat in range(game.num_players)]))
+    after = jax.jit(jax.vmap(game.reshuffled))(early, keys)
+    chex.assert_trees_all_equal(views(after), views(early))
+    if hasattr(after, "deck"):
+        assert (after.deck != early.deck).any(1).all() and (np.sort(after.deck) == np.sort(early.deck)).all()
+    if hasattr(after, "board"):
+        assert (after.board != early.board).any(1).all()
+        assert all(
+            len({*board.tolist(), *holes.ravel().tolist()}) == 9
+            for board, holes in zip(after.board, after.holes, strict=True)
+        )
+
+
 @pytest.mark.parametrize(
     ("name", "options", "named"),
     [("chess", {}, "chess"), ("boardroom", {"turn": 3}, "turn"), ("boardroom", {"turns": 0}, "turns"),

@@ -35,7 +35,10 @@ class HanabLive(Records):
     name = "hanab_live"
 
     def recognises(self, record: Any) -> bool:
-        return isinstance(record, dict) and len(record.keys() & {"players", "deck", "actions"}) >= 2
+        """By its deck, or by actions that are objects: other formats have `players` and `actions` too."""
+        actions = record.get("actions") if isinstance(record, dict) else None
+        typed = isinstance(actions, list) and any(isinstance(action, dict) and "type" in action for action in actions)
+        return typed or (isinstance(record, dict) and "deck" in record)
 
     def replay(self, record: Any) -> Replayed:
         return _read(record).result
