@@ -19,6 +19,8 @@ from jaxrl_games.templates import Part
 
 TENTHS = 10
 CHANCE = Choice(forms.number(0, TENTHS, decimals=1).options, spelling.tidy_chance)
+# An imitator samples the label, and a wrong 0 or 1 is the worst forecast. So SFT teaches hedged ones.
+TAUGHT = {False: 0.2, True: 0.8}
 IDLE_CHANCES = {"never a bluff": 0, "even odds": TENTHS // 2}
 
 
@@ -57,7 +59,7 @@ class PokerText(TextGame):
         move = action.move
         if move == RAISE_TO:
             move = betting.nearest_size(observation.table, observation.seat, action.amount)
-        chance = float(truth.bluff) if truth.known else 0.5
+        chance = TAUGHT[bool(truth.bluff)] if truth.known else 0.5
         reply = {"bluff": chance if truth.faced else None, "action": self.moves[move]}
         return {name: reply[name] for name in self.form.fields}
 
