@@ -1,1 +1,76 @@
-"""Diplomacy on the standard map."""
+"""Diplomacy: seven powers order all their units at once on the standard map, by the 2023 rule book."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from envs_jax.diplomacy import bots, orders, rules, scoring
+from envs_jax.diplomacy.board import POWERS, WINNING_CENTRES
+from envs_jax.diplomacy.state import Action, Legal, Observation, State, counted, observe, opening
+from envs_jax.protocol import Bot, GameError
+
+YEARS = range(1, 101)
+
+
+@dataclass(frozen=True)
+class Diplomacy:
+    """A game ends at 18 centres, or once the centres are counted in its last year. Only its last step pays."""
+
+    years: int = 10
+    press: bool = True  # a phase for messages before each movement phase
+    explicit_via: bool = False  # webDiplomacy's rule: an army that could march is convoyed only if it says VIA
+
+    default_bot = "greedy"
+    cooperative = False
+    duplicate = False
+
+    def __post_init__(self) -> None:
+        if self.years not in YEARS:
+            raise GameError(f"The option years must be from {YEARS[0]} to {YEARS[-1]}, not {self.years}.")
+
+    @property
+    def num_players(self) -> int:
+        return len(POWERS)
+
+    @property
+    def max_steps(self) -> int:
+        """Each season has its press, moves and retreats. A game that starts in a winter has one of those a year."""
+        return self.years * (2 * (self.press + 2) + 1)
+
+    @property
+    def max_decisions(self) -> int:
+        return self.max_steps
+
+    @property
+    def bots(self) -> Mapping[str, Bot]:
+        return {"random": bots.random, "greedy": bots.greedy, "hold": bots.hold}
+
+    def init(self, key: PRNGKeyArray) -> State:
+        return opening(self.years, self.press)
+
+    def step(self, state: State, actions: Action, key: PRNGKeyArray) -> tuple[State, Array]:
+        after = rules.step(state, orders.merged(state, actions), self.press, self.explicit_via)
+        return after, jnp.where(after.over & ~state.over, scoring.shares(counted(after.owner)), 0)
+
+    def reshuffled(self, state: State, key: PRNGKeyArray) -> State:
+        return state
+
+    def observe(self, state: State, seat: Array | int) -> Observation:
+        return observe(state, seat)
+
+    def acting(self, state: State) -> Array:
+        return rules.acting(state)
+
+    def legal(self, observation: Observation) -> Legal:
+        return orders.legal(observation)
+
+    def done(self, state: State) -> Array:
+        return state.over
+
+    def outcome(self, state: State) -> dict[str, Array]:
+        """`standing` and `coalition` are running totals, which mean something before the end too."""
+        centres = counted(state.owner)
+        results = {"win": centres >= WINNING_CENTRES, "survival": centres > 0, "centres": centres}
+        return results | {"standing": state.standing, "coalition": state.coalition}

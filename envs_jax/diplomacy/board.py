@@ -6,6 +6,7 @@ POWERS = ("AUSTRIA", "ENGLAND", "FRANCE", "GERMANY", "ITALY", "RUSSIA", "TURKEY"
 ARMY, FLEET = 0, 1
 NOBODY = -1
 WINNING_CENTRES = 18
+FAR = 99
 
 # Each power starts with a unit on each of its home centres.
 OPENING = {
@@ -75,3 +76,11 @@ STRAITS = REACHES[FLEET, SEAS][:, SEAS]  # [sea, sea]
 HOME = np.array([next((seat for seat, units in enumerate(OPENING.values()) if f" {name}" in units), NOBODY)
                  for name in PROVINCES], np.int8)  # fmt: skip
 CENTRE = (HOME != NOBODY) | np.isin(PROVINCES, _NEUTRAL_CENTRES.split())
+
+
+def distances(borders: np.ndarray) -> np.ndarray:
+    """The fewest moves from each place to each other, or FAR."""
+    table = np.where(np.eye(len(borders), dtype=bool), 0, np.where(borders, 1, FAR))
+    for middle in range(len(table)):
+        table = np.minimum(table, table[:, middle, None] + table[middle])
+    return table.astype(np.int32)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from envs_jax.diplomacy.board import HOME, NOBODY, OPENING, PLACES, POWERS, PROVINCE_OF, PROVINCES, WINNING_CENTRES
 
@@ -75,8 +75,8 @@ class Table:
 @dataclass(frozen=True)
 class State(Table):
     over: Bool[Array, ""]
-    standing: Int[Array, "7"]  # a running total, in parts of `scoring.POINT`
-    coalition: Int[Array, "7"]  # a running count
+    standing: Float[Array, "7"]  # a running total of what `scoring.standing` pays
+    coalition: Int[Array, "7"]  # a running count of the help that mattered, to and from other powers
 
 
 @jax.tree_util.register_dataclass
@@ -122,7 +122,7 @@ def position(year: Array | int, phase: Array | int, units: Units, owner: Array |
         owner=jnp.asarray(owner, jnp.int8),
         last=Movement(nobody, no_orders()),
         over=jnp.bool_(False),
-        standing=totals,
+        standing=jnp.float32(totals),
         coalition=totals,
     )
 
@@ -140,6 +140,20 @@ def observe(state: State, seat: Array | int) -> Observation:
 def counted(power: Int[Array, "75"]) -> Int[Array, "7"]:
     """How many provinces each power has in `power`."""
     return (power == SEATS[:, None]).sum(-1)
+
+
+def listed(chosen: Bool[Array, "75"], size: int) -> Int[Array, "size"]:
+    """The first `size` chosen provinces, then -1."""
+    place = jnp.where(chosen, jnp.cumsum(chosen) - 1, size)
+    return jnp.full(size, -1, jnp.int32).at[place].set(jnp.int32(EVERYWHERE), mode="drop")
+
+
+def arrived(staying: Units, movers: Units, arrives: Bool[Array, "75"], place: Int[Array, "75"]) -> Units:
+    """`staying`, and each of `movers` that `arrives` at its `place`."""
+    to = jnp.where(arrives, jnp.asarray(PROVINCE_OF)[place], len(PROVINCES))
+    origin = jnp.full(len(PROVINCES), -1, jnp.int8).at[to].set(EVERYWHERE, mode="drop")
+    pairs = zip((movers.power, movers.fleet, jnp.int8(place)), staying, strict=True)
+    return Units(*(jnp.where(origin >= 0, new[origin], old) for new, old in pairs))
 
 
 def is_press(phase: Array) -> Bool[Array, ""]:

@@ -82,7 +82,7 @@ def parse(order: str) -> Order | None:
     if found["to"]:
         kind = kinds.RETREAT if not found["dash"] else kinds.MOVE_VIA if found["via"] else kinds.MOVE
         return Order(kind, fleet, place, PLACES.index(found["to"]))
-    if found["help"] == "C" and not found["target"]:
+    if found["source"][:3] == (found["target"] or "")[:3] or (found["help"] == "C" and not found["target"]):
         return None
     target, source = PLACES.index(found["target"] or found["source"]), PLACES.index(found["source"])
     return Order(kinds.SUPPORT if found["help"] == "S" else kinds.CONVOY, fleet, place, target, source,
@@ -112,11 +112,12 @@ def write(table: Table | kinds.Movement, action: Action) -> list[str]:
     return [_spelt(order) for order in orders]
 
 
-def read(table: Table, power: int | str, orders: Iterable[str]) -> Action:
+def read(table: Table, power: int | str, orders: Iterable[str], exact: bool = False) -> Action:
     """The orders that are for `power`'s units, or are builds. Whether they are legal is for the engine to say.
 
-    The board decides which coast a unit is on, and a missing coast is supplied where only one can be reached. Of two
-    orders for a unit the later counts; but builds and disbands count from the first, until there are enough.
+    Unless `exact`, the board decides which coast a unit is on, a missing coast is supplied where only one can be
+    reached, and an army's is dropped. A support keeps a coast that it names as its target. Of two orders for a unit the
+    later counts; but builds and disbands count from the first, until there are enough.
     """
     seat, phase = POWERS.index(power) if isinstance(power, str) else int(power), int(table.phase)
     retreating = phase in (kinds.SPRING_RETREATS, kinds.FALL_RETREATS)
@@ -128,14 +129,17 @@ def read(table: Table, power: int | str, orders: Iterable[str]) -> Action:
         if order.kind in (kinds.BUILD_ARMY, kinds.BUILD_FLEET):
             action[:, at] = order.kind, 0, order.target
         elif units.power[at] == seat and units.fleet[at] == order.fleet:
-            action[:, at] = _on_board(order, units, retreating)
+            kind, source, target = _on_board(order, units, retreating)
+            corrected = units.place[at] != order.place or (kind == kinds.MOVE and target != order.target)
+            action[:, at] = (kinds.HOLD, 0, 0) if exact and corrected else (kind, source, target)
     return Action(*action)
 
 
 def _on_board(order: Order, units: Units, retreating: bool) -> tuple[int, int, int]:
     source, province = PROVINCE_OF[order.source], PROVINCE_OF[order.target]
     if order.kind in (kinds.SUPPORT, kinds.CONVOY):
-        return (order.kind, source, province) if units.fleet[source] == order.source_fleet else (kinds.HOLD, 0, 0)
+        target = order.target if order.source_fleet and source != province else province
+        return (order.kind, source, target) if units.fleet[source] == order.source_fleet else (kinds.HOLD, 0, 0)
     kind = kinds.RETREAT if retreating and order.kind == kinds.MOVE else order.kind
     if kind not in (kinds.MOVE, kinds.RETREAT) or not order.fleet:
         return kind, 0, province

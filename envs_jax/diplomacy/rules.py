@@ -1,0 +1,77 @@
+"""One phase after another."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from envs_jax.diplomacy import adjudication, adjustments, orders, retreats, scoring
+from envs_jax.diplomacy.board import CENTRE, NOBODY, WINNING_CENTRES
+from envs_jax.diplomacy.state import (
+    FALL_MOVES,
+    FALL_PRESS,
+    FALL_RETREATS,
+    SPRING_PRESS,
+    WINTER,
+    Action,
+    Movement,
+    State,
+    arrived,
+    counted,
+    is_movement,
+    is_press,
+    is_retreat,
+    only,
+)
+
+
+def acting(state: State) -> Bool[Array, "7"]:
+    units = counted(jnp.where(is_retreat(state.phase), state.dislodged.power, state.units.power))
+    return jnp.where(state.phase == WINTER, adjustments.due(state) != 0, units > 0) & ~state.over
+
+
+@jax.jit
+def step(state: State, action: Action, press: Bool[Array, ""] | bool, explicit_via: Bool[Array, ""] | bool) -> State:
+    """`action` has everyone's orders. Each kind of phase leaves the board alone when it has none of its own."""
+    state, given = jax.tree.map(jnp.asarray, state), orders.sanitised(state, action)
+    after = _moved(state, given, explicit_via)
+    units = adjustments.adjusted(retreats.retreated(after.units, state.dislodged, given), state.owner, given)
+    return _either(state.over, state, _advanced(replace(after, units=units), press))
+
+
+def _either(condition: Array, one: State, other: State) -> State:
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), one, other)
+
+
+def _moved(state: State, given: Action, explicit_via: Array | bool) -> State:
+    units, result = state.units, adjudication.resolve(state.units, given, explicit_via)
+    after = arrived(only(units, ~result.moved), units, result.moved, given.target)
+    moved = replace(
+        state,
+        units=after,
+        dislodged=only(units, result.dislodged),
+        barred=jnp.where(result.dislodged, result.barred, -1),
+        contested=result.contested & (after.power == NOBODY),
+        coalition=state.coalition + result.coalition,
+    )
+    # A unit with nowhere to go is disbanded at once.
+    moved = replace(moved, dislodged=only(moved.dislodged, retreats.options(moved).any(-1)))
+    return _either(is_movement(state.phase), replace(moved, last=Movement(units, given)), moved)
+
+
+def _advanced(state: State, press: Array | bool) -> State:
+    """On to the next phase in which someone can act, counting the centres at the end of a fall."""
+    goes_on = is_press(state.phase) | (state.dislodged.power != NOBODY).any()
+    counts = ~goes_on & ((state.phase == FALL_MOVES) | (state.phase == FALL_RETREATS))
+    owner = jnp.where(counts & CENTRE & (state.units.power != NOBODY), state.units.power, state.owner)
+    centres = counted(owner)
+    over = counts & ((centres >= WINNING_CENTRES).any() | (state.year >= state.last_year))
+    standing = state.standing + counts * scoring.standing(counted(state.owner), centres)
+    winter = replace(state, phase=jnp.int32(WINTER), owner=owner, over=over, standing=standing)
+
+    waits = over | (counts & adjustments.due(winter).any())
+    new_year = ~waits & (counts | (state.phase == WINTER))
+    season = jnp.where(new_year, SPRING_PRESS, FALL_PRESS) + jnp.logical_not(press)
+    phase = jnp.select([goes_on, waits], [state.phase + 1, WINTER], season)
+    return replace(winter, year=state.year + new_year, phase=jnp.int32(phase))
