@@ -1,6 +1,7 @@
 """One phase after another."""
 
 from dataclasses import replace
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,8 @@ from envs_jax.diplomacy.state import (
     only,
 )
 
+Tree = TypeVar("Tree")
+
 
 def acting(state: State) -> Bool[Array, "7"]:
     units = counted(jnp.where(is_retreat(state.phase), state.dislodged.power, state.units.power))
@@ -33,14 +36,15 @@ def acting(state: State) -> Bool[Array, "7"]:
 
 @jax.jit
 def step(state: State, action: Action, press: Bool[Array, ""] | bool, explicit_via: Bool[Array, ""] | bool) -> State:
-    """`action` has everyone's orders. Each kind of phase leaves the board alone when it has none of its own."""
+    """`action` has everyone's orders. Moves and retreats need no test of the phase, since sanitising leaves none."""
     state, given = jax.tree.map(jnp.asarray, state), orders.sanitised(state, action)
     after = _moved(state, given, explicit_via)
-    units = adjustments.adjusted(retreats.retreated(after.units, state.dislodged, given), state.owner, given)
+    units = retreats.retreated(after.units, state.dislodged, given)
+    units = _either(state.phase == WINTER, adjustments.adjusted(units, state.owner, given), units)
     return _either(state.over, state, _advanced(replace(after, units=units), press))
 
 
-def _either(condition: Array, one: State, other: State) -> State:
+def _either(condition: Array, one: Tree, other: Tree) -> Tree:
     return jax.tree.map(lambda x, y: jnp.where(condition, x, y), one, other)
 
 
