@@ -54,6 +54,7 @@ class Kuhn:
 
     num_players = 2
     max_decisions = 2
+    max_steps = 3
     default_bot = "nash"
     cooperative = False
     duplicate = True

@@ -24,6 +24,10 @@ class Game(Protocol):
         """The most times that one seat acts in a game."""
 
     @property
+    def max_steps(self) -> int:
+        """No game takes more steps than this."""
+
+    @property
     def bots(self) -> Mapping[str, Bot]:
         """Scripted players by name; `random` is always one of them."""
 

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxrl_games import forms
-from jaxrl_games.forms import ABSENT, Message, Record, Reply
+from jaxrl_games.forms import ABSENT, Choice, Message, Record, Reply
 from jaxrl_games.grammar import END, NONE, START, Tables
 
 Legal = Callable[[Any, Mapping[str, Array]], Mapping[str, Array]]
-"""(observation, picks so far) -> a mask over the options of each choice that is constrained.
+"""(what the game allows, picks so far) -> a mask over the options of each choice that is constrained.
 
 Picks that no space separates, such as a list's last value and its closing bracket, are made together:
 neither sees the other.
@@ -21,7 +21,8 @@ neither sees the other.
 
 class Cursor(NamedTuple):
     state: Int[Array, ""]
-    picks: Int[Array, "choices"]
+    picks: Int[Array, "phrases choices"]
+    phrase: Int[Array, ""]  # the row of `picks` that is being filled; 0 outside a list of phrases
     texts: Int[Array, "texts width"]
     lengths: Int[Array, "texts"]
 
@@ -40,21 +41,24 @@ class Options(NamedTuple):
 
 
 class Automaton:
-    def __init__(self, tables: Tables, choices: list[str], legal: Legal) -> None:
+    def __init__(self, tables: Tables, choices: Mapping[str, Choice], legal: Legal) -> None:
         self.tables, self.choices, self.legal = tables, choices, legal
+        self._phrases = max((choice.times[0] for choice in choices.values() if choice.loops), default=1)
+        self._more = tables.picks[:, [at for at, choice in enumerate(choices.values()) if choice.loops]]
 
     def start(self, active: Bool[Array, ""]) -> Cursor:
         count, width = max(self.tables.text.max() + 1, 1), max(self.tables.budget.max(), 1)
         return Cursor(
             state=jnp.where(active, START, END).astype(jnp.int32),
-            picks=jnp.full(len(self.choices), ABSENT, jnp.int32),
+            picks=jnp.full((self._phrases, len(self.choices)), ABSENT, jnp.int32),
+            phrase=jnp.int32(0),
             texts=jnp.zeros((count, width), jnp.int32),
             lengths=jnp.zeros(count, jnp.int32),
         )
 
-    def options(self, cursor: Cursor, observation: Any) -> Options:
+    def options(self, cursor: Cursor, allowed: Any) -> Options:
         tables = self.tables
-        legal_path = self._legal_paths(self.legal(observation, self._named(cursor.picks)))
+        legal_path = self._legal_paths(self._masks(cursor, allowed))
         before = jnp.pad(jnp.cumsum(legal_path), (1, 0))  # legal paths before each, to count them in a range
         first, last, token, tail, text, budget = _at(
             cursor.state, tables.first_path, tables.last_path, tables.token, tables.tail, tables.text, tables.budget
@@ -74,13 +78,16 @@ class Automaton:
         target, completes, path, tail = _at(
             (cursor.state, edge), tables.target, tables.completes, tables.first_path, tables.tail
         )
-        picked = jnp.asarray(tables.picks)[path]
+        picked = jnp.where(on_edge & completes, jnp.asarray(tables.picks)[path], ABSENT)
+        more = jnp.where(on_edge & completes, jnp.asarray(self._more.max(1, initial=ABSENT))[path], ABSENT)
+        filled = (jnp.arange(self._phrases) == cursor.phrase)[:, None] & (picked != ABSENT)
         written = jnp.where(on_edge, tail, token)
         writes = (jnp.arange(len(cursor.lengths)) == text) & (written != NONE)
         here = writes[:, None] & (jnp.arange(cursor.texts.shape[1]) == cursor.lengths[:, None])
         return Cursor(
             state=jnp.where(on_edge, target, cursor.state),
-            picks=jnp.where(on_edge & completes & (picked != ABSENT), picked, cursor.picks),
+            picks=jnp.where(filled, picked, cursor.picks),
+            phrase=jnp.where(more == ABSENT, cursor.phrase, more * (cursor.phrase + 1)),
             texts=jnp.where(here, written, cursor.texts),
             lengths=cursor.lengths + writes,
         )
@@ -94,16 +101,26 @@ class Automaton:
             texts[path] = Message(tokens, length, (raw > ord(" ")).any(), _mentions(raw.ravel(), text.mentions))
         return Reply(self._named(cursor.picks), texts, (cursor.picks != ABSENT).any() | cursor.lengths.any())
 
+    def _masks(self, cursor: Cursor, allowed: Any) -> dict[str, Array]:
+        """The game's masks for the phrase at hand. A full list ends, whatever the game says."""
+        given = self.legal(allowed, self._named(cursor.picks))
+        masks = {path: mask[cursor.phrase] if self.choices[path].times else mask for path, mask in given.items()}
+        for path, choice in self.choices.items():
+            if choice.loops:
+                masks[path] = jnp.where(cursor.phrase + 1 < choice.times[0], masks.get(path, True), np.arange(2) == 0)
+        return masks
+
     def _legal_paths(self, masks: Mapping[str, Array]) -> Bool[Array, "P"]:
         """A path takes few of the form's choices, so it looks up just those, in the masks laid end to end."""
-        taken = self.tables.picks[:, [self.choices.index(path) for path in masks]]
+        taken = self.tables.picks[:, [list(self.choices).index(path) for path in masks]]
         starts = np.cumsum([1, *map(len, masks.values())])[:-1]
         places = -np.sort(-np.where(taken == ABSENT, 0, starts + taken), axis=1)
         flat = jnp.concatenate([jnp.ones(1, bool), *masks.values()])
         return flat[places[:, places.any(0)]].all(1)
 
     def _named(self, picks: Array) -> dict[str, Array]:
-        return {path: picks[index] for index, path in enumerate(self.choices)}
+        rows = (slice(*choice.times) if choice.times else 0 for choice in self.choices.values())
+        return {path: picks[row, at] for at, (path, row) in enumerate(zip(self.choices, rows, strict=True))}
 
 
 def _at(index: Any, *tables: np.ndarray) -> list[Array]:

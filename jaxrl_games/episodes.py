@@ -16,7 +16,7 @@ from jaxrl_games.casting import FIRST_BOT, POOL, SELF, Cast
 from jaxrl_games.forms import Reply
 from jaxrl_games.matchplay import Match
 from jaxrl_games.prefix_tree import Store
-from jaxrl_games.rollouts import REWARD_TERMS, Batch, Rollouts, Seated
+from jaxrl_games.rollouts import Batch, Rollouts, Seated
 from models.backbone import Adapter, Backbone
 
 
@@ -43,6 +43,7 @@ def play(
     """
     for_deals, for_luck, for_waves = jax.random.split(key, 3)
     speaker, rules, rows = rollouts.speaker, rollouts.speaker.game.rules, rollouts.groups * rollouts.group_size
+    totals = jax.vmap(rollouts.totals)
 
     def shared(key: PRNGKeyArray) -> PRNGKeyArray:
         return jnp.repeat(seeds.keys(key, rollouts.groups), rollouts.group_size)
@@ -63,9 +64,10 @@ def play(
             frozen_rules = speaker.rules_of(others.store)
         judged = rollouts.judge(before, jax.tree.map(lambda x: x[:, None], replies), shared(for_judging), None)
         turns = _of(tables.turns, seats)
-        sunk = _of(tables.match.earned, seats) * (turns > 0)  # the first decision is credited with the whole game
+        # The first decision is credited with the whole game.
+        sunk = {name: -_of(so_far, seats) * (turns > 0) for name, so_far in totals(tables.match).items()}
         after = jax.vmap(partial(_answered, rollouts))(tables, seats, replies, due.any(-1))
-        return (after, speaker.rules_of(spoken.store), frozen_rules), rollouts.wave(spoken, -sunk, judged, seats, turns)
+        return (after, speaker.rules_of(spoken.store), frozen_rules), rollouts.wave(spoken, sunk | judged, seats, turns)
 
     def wave_if_due(carry: Any, index: Array) -> tuple[Any, Batch]:
         nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(wave, carry, index)[1])
@@ -80,10 +82,10 @@ def play(
     (ends, _, _), batch = jax.lax.scan(wave_if_due, (start, blank, blank), waves)
 
     own = jax.nn.one_hot(batch.seats, rules.num_players) * batch.live[..., None]
-    terms = dict(batch.terms)
-    for name in terms.keys() & REWARD_TERMS:
-        if name == "game":
-            terms[name] += (own * ends.match.earned.reshape(own.shape[1:])).sum(-1)
+    terms, final = dict(batch.terms), totals(ends.match)
+    for name in terms.keys() & rollouts.lasting:
+        if name in final:
+            terms[name] += (own * final[name].reshape(own.shape[1:])).sum(-1)
         else:
             terms[name] = (own * jax.lax.cumsum(own * terms[name][..., None], reverse=True)).sum(-1)
     return batch._replace(terms=terms)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 ABSENT = -1
+MORE = "more"
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Choice:
 
     options: tuple[str | int | float | bool | None, ...]
     tidy: Callable[[Any], Any] | None = None  # respells what was written without masks, before it is looked up
+    times: tuple[int, ...] = ()  # the shape of its pick: within `Phrases`, it is made once for each
+    loops: bool = False  # whether option 1 begins another phrase
 
 
 def number(low: int, high: int, decimals: int = 0) -> Choice:
@@ -49,6 +52,32 @@ class Listing:
     columns: Mapping[str, Choice]
 
 
+@dataclass(frozen=True, eq=False)
+class Word:
+    """A choice within a phrase. Each option maps to the word after it, or to None if it ends the phrase."""
+
+    name: str
+    options: Mapping[str, "Word | None"]
+
+    def onward(self) -> list["Word"]:
+        """This word and all that may come after it, each once."""
+        following = (word for word in dict.fromkeys(self.options.values()) if word)
+        return list(dict.fromkeys([self, *(later for word in following for later in word.onward())]))
+
+
+@dataclass(frozen=True)
+class Phrases:
+    """A list of up to `most` strings of words, such as orders. It is compiled once, as a loop, however long it is.
+
+    The picks and masks of its words have a row for each phrase. So has `PATH.more`: whether another follows.
+    A written list is read in the order of its first word's options, with one phrase for each.
+    """
+
+    first: Word
+    most: int
+    tidy: Callable[[str], str | None] = str  # respells a phrase that was written without masks
+
+
 @dataclass(frozen=True)
 class Record:
     fields: Mapping[str, "Part"]
@@ -69,7 +98,7 @@ class Repeat:
     most: int
 
 
-Part = Choice | Text | Listing | Record | Maybe | Repeat
+Part = Choice | Text | Listing | Phrases | Record | Maybe | Repeat
 
 
 class Message(NamedTuple):
@@ -99,6 +128,11 @@ def leaves(part: Part, path: str = "") -> Iterator[tuple[str, Choice | Text]]:
                 yield from leaves(field, child(path, key))
         case Listing(labels, columns):
             yield from leaves(Record(dict.fromkeys(labels, Record(columns))), path)
+        case Phrases(first, most):
+            yield f"{path}?", Choice((0, 1))
+            for word in first.onward():
+                yield child(path, word.name), Choice(tuple(word.options), times=(most,))
+            yield child(path, MORE), Choice((0, 1), times=(most,), loops=True)
         case Maybe(inner):
             yield f"{path}?", Choice((0, 1))
             yield from leaves(inner, path)
@@ -123,7 +157,8 @@ def silence(form: Part) -> Reply:
         path: Message(np.zeros(text.max_tokens, np.int32), np.int32(0), np.False_, np.zeros(len(text.mentions), bool))
         for path, text in texts(form).items()
     }
-    return Reply({path: np.int32(ABSENT) for path in choices(form)}, empty, np.False_)
+    picks = {path: np.full(choice.times, ABSENT, np.int32)[()] for path, choice in choices(form).items()}
+    return Reply(picks, empty, np.False_)
 
 
 def json_schema(part: Part) -> dict[str, Any]:
@@ -136,6 +171,8 @@ def json_schema(part: Part) -> dict[str, Any]:
         case Listing(labels, columns):
             words = "".join(f" ({'|'.join(map(str, column.options))})" for column in columns.values())
             return {"type": "string", "pattern": f"^{' '.join(label + words for label in labels)}$"}
+        case Phrases(first, most):
+            return {"type": "array", "items": {"type": "string", "pattern": f"^{_pattern(first)}$"}, "maxItems": most}
         case Maybe(inner):
             return {"anyOf": [{"type": "null"}, json_schema(inner)]}
         case Repeat(inner, most):
@@ -143,3 +180,12 @@ def json_schema(part: Part) -> dict[str, Any]:
         case Record(fields):
             properties = {key: json_schema(field) for key, field in fields.items()}
             return {"type": "object", "properties": properties, "required": list(fields), "additionalProperties": False}
+
+
+def _pattern(word: Word) -> str:
+    ways = (
+        f"({'|'.join(option for option in word.options if word.options[option] is then)})"
+        + (f" {_pattern(then)}" if then else "")
+        for then in dict.fromkeys(word.options.values())
+    )
+    return f"({'|'.join(ways)})"

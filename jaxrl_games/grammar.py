@@ -1,10 +1,9 @@
 """Compiling a form, for one tokenizer, to the tables of a token automaton.
 
-The form becomes a graph of text. The graph is cut only before a space, where every tokenizer splits. The
-*paths* from one cut to the next are tokenised whole and merged into a trie, whose nodes are the states.
+The *paths* from one cut in the form's `wording` to the next are tokenised whole and merged into a trie, whose nodes are
+the states.
 """
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
@@ -13,10 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_games import forms
+from jaxrl_games import forms, wording
 from jaxrl_games.errors import UsageError
-from jaxrl_games.forms import ABSENT, Choice, Listing, Maybe, Part, Record, Repeat, Text, child
+from jaxrl_games.forms import ABSENT, Record
 from jaxrl_games.vocabulary import Vocabulary
+from jaxrl_games.wording import Node, Write
 
 END, START = 0, 1
 NONE = -1
@@ -60,75 +60,6 @@ def form_tables(form: Record, vocabulary: Vocabulary, thinking: int = 0) -> Tabl
     return _tabulate(compiler.states, np.array(compiler.picks), vocabulary.in_messages, longest, vocabulary, thinking)
 
 
-@dataclass(eq=False)
-class _Say:
-    text: str
-    then: "_Node"
-
-
-@dataclass(eq=False)
-class _Pick:
-    path: str
-    branches: list["_Node"]
-
-
-@dataclass(eq=False)
-class _Write:
-    path: str
-    then: "_Node"
-
-
-_Node = _Say | _Pick | _Write | None
-
-
-def _graph(part: Part, path: str, lead: str, then: _Node) -> _Node:
-    """The text of `part`, spaced as `json.dumps` does, after `lead` and before `then`."""
-    match part:
-        case Choice(options):
-            return _Pick(path, [_Say(lead + json.dumps(option, ensure_ascii=False), then) for option in options])
-        case Text():
-            return _Say(lead + '"', _Write(path, _Say('"', then)))
-        case Listing(labels, columns):
-            node: _Node = _Say('"', then)
-            for index, label in reversed(list(enumerate(labels))):
-                for key, column in reversed(list(columns.items())):
-                    node = _Pick(child(child(path, label), key), [_Say(f" {word}", node) for word in column.options])
-                node = _Say(f" {label}" if index else f'{lead}"{label}', node)
-            return node
-        case Maybe(inner):
-            return _Pick(f"{path}?", [_Say(lead + "null", then), _graph(inner, path, lead, then)])
-        case Record(fields):
-            node = _Say("}", then)
-            for index, (key, field) in reversed(list(enumerate(fields.items()))):
-                named = _Say(f"{' ' * bool(index)}{json.dumps(key)}:", _graph(field, child(path, key), " ", node))
-                node = _Say("," if index else lead + "{", named)
-            return node
-        case Repeat(inner, most):
-            node = close = _Say("]", then)
-            for index in reversed(range(most)):
-                item = child(path, index)
-                more = _Say("," if index else "", _graph(inner, item, " " if index else "", node))
-                node = _Pick(f"{item}?", [close, more])
-            return _Say(lead + "[", node)
-
-
-def _opens_with_space(node: _Node) -> bool:
-    if isinstance(node, _Pick):
-        return all(map(_opens_with_space, node.branches))
-    return isinstance(node, _Say) and node.text.startswith(" ")
-
-
-def _paths(node: _Node, text: str, picks: dict[str, int]) -> Iterator[tuple[str, dict[str, int], _Node]]:
-    """Each way from `node` to the next cut: its text, its picks and where it ends."""
-    if node is None or isinstance(node, _Write) or (text and _opens_with_space(node)):
-        yield text, picks, node
-    elif isinstance(node, _Say):
-        yield from _paths(node.then, text + node.text, picks)
-    else:
-        for index, branch in enumerate(node.branches):
-            yield from _paths(branch, text, picks | {node.path: index})
-
-
 class _Edge(NamedTuple):
     token: int
     target: int
@@ -151,7 +82,7 @@ class _State:
 class _Path(NamedTuple):
     ids: tuple[int, ...]
     number: int
-    end: _Node
+    end: Node
 
 
 class _Compiler:
@@ -160,42 +91,49 @@ class _Compiler:
         self.ids = {text: id_ for id_, text in enumerate(vocabulary.texts)}
         self.states = [_State([])]
         self.picks: list[list[int]] = []
-        self.roots: dict[_Node, int] = {None: END}
-        self.waiting: list[_Node] = []
+        self.roots: dict[Node, int] = {None: END}
+        self.waiting: list[Node] = []
         self.overlaps: list[tuple[_State, _Path]] = []
-        self._root(_graph(form, "", "", None))
+        self._root(wording.graph(form, "", "", None))
         while self.waiting:
             self._fill(self.waiting.pop())
         for state, path in self.overlaps:
             self._join(state, path)
 
     def longest(self) -> int:
-        targets = {index: [edge.target for edge in state.edges] for index, state in enumerate(self.states)}
-        lengths: dict[int, int] = {}
-        for index in TopologicalSorter(targets).static_order():
-            lengths[index] = self.states[index].budget + max((1 + lengths[to] for to in targets[index]), default=0)
+        """The longest way to the end, with each pass allowing one more turn of the loops."""
+        loops = {at: choice.times[0] for at, choice in enumerate(self.choices.values()) if choice.loops}
+        again = {number for number, picks in enumerate(self.picks) if any(picks[at] == 1 for at in loops)}
+        back = [[edge.target for edge in s.edges if edge.completes and edge.first_path in again] for s in self.states]
+        onward = {at: [edge.target for edge in s.edges if edge.target not in back[at]] for at, s in enumerate(self.states)}
+        order, lengths = list(TopologicalSorter(onward).static_order()), [0] * len(self.states)
+        for _ in range(1 + sum(most - 1 for most in loops.values())):
+            before = lengths.copy()
+            for at in order:
+                ways = [lengths[to] for to in onward[at]] + [before[to] for to in back[at]]
+                lengths[at] = self.states[at].budget + max((1 + way for way in ways), default=0)
         return lengths[START]
 
     def _new_state(self) -> int:
         self.states.append(_State([]))
         return len(self.states) - 1
 
-    def _root(self, node: _Node) -> int:
+    def _root(self, node: Node) -> int:
         if node not in self.roots:
             self.roots[node] = self._new_state()
             self.waiting.append(node)
         return self.roots[node]
 
-    def _fill(self, node: _Node) -> None:
+    def _fill(self, node: Node) -> None:
         ways = []
-        for text, picks, end in _paths(node.then if isinstance(node, _Write) else node, "", {}):
+        for text, picks, end in wording.paths(node.then if isinstance(node, Write) else node, "", {}):
             stop = (self.vocabulary.end_of_turn,) if end is None else ()
             ways.append((self.vocabulary.piece(text) + stop, picks, end))
         ways.sort(key=lambda way: way[0])  # so that the paths under a trie edge are consecutive
         paths = [_Path(ids, len(self.picks) + index, end) for index, (ids, _, end) in enumerate(ways)]
         self.picks += [[picks.get(path, ABSENT) for path in self.choices] for _, picks, _ in ways]
         state = self.states[self._trie(self.roots[node], paths, 0)]
-        if isinstance(node, _Write):
+        if isinstance(node, Write):
             state.text, state.budget = list(self.texts).index(node.path), self.texts[node.path].max_tokens
             state.hints = self._first_tokens(self.texts[node.path].mentions)
             state.edges += [fused for edge in state.edges for fused in self._fused(edge)]
@@ -204,7 +142,7 @@ class _Compiler:
         for token, group in groupby(paths, lambda path: path.ids[depth]):
             first, *others = under = list(group)
             completes = len(first.ids) == depth + 1
-            if completes and others and (others[0].ids == first.ids or isinstance(first.end, _Write)):
+            if completes and others and (others[0].ids == first.ids or isinstance(first.end, Write)):
                 raise self._alike(first)
             target = self._root(first.end) if completes else self._trie(self._new_state(), under, depth + 1)
             if completes and others:

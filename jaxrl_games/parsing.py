@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_games import forms
-from jaxrl_games.forms import Choice, Listing, Maybe, Message, Part, Record, Repeat, Reply, Text, child
+from jaxrl_games.forms import MORE, Choice, Listing, Maybe, Message, Part, Phrases, Record, Repeat, Reply, Text, Word, child
 from jaxrl_games.vocabulary import clean_message
 
 THOUGHT_OPENS = re.compile(r"<(?:think|thinking|thought)>|<\|channel>", re.IGNORECASE)
@@ -58,6 +58,11 @@ def to_reply(form: Record, parsed: dict[str, Any] | None, encode: Callable[[str]
                 words = iter(value.split())
                 for label in words:
                     fill(Record(columns), child(path, label), dict(zip(columns, words, strict=False)))
+            case Phrases(first):
+                reply.picks[f"{path}?"] = np.int32(bool(value))
+                for row, phrase in enumerate(value):
+                    for name, pick in (_words(first, phrase) | {MORE: row + 1 < len(value)}).items():
+                        reply.picks[child(path, name)][row] = pick
             case Record(fields):
                 for key, field in fields.items():
                     fill(field, child(path, key), value[key])
@@ -136,6 +141,11 @@ def _fit(part: Part, value: Any) -> Any:
             return ""
         case Listing():
             return " ".join(_entries(part, WORD.findall(str(value).replace("\\n", " "))))
+        case Phrases(first, most, respelt) if isinstance(value, list | str):
+            items = re.split(r"[,;\n]", value) if isinstance(value, str) else value
+            phrases = [respelt(item) or "" for item in items if isinstance(item, str)]
+            by_first = {picks[first.name]: phrase for phrase in phrases if (picks := _words(first, phrase))}
+            return [by_first[pick] for pick in sorted(by_first)][:most]
         case Record(fields) if isinstance(value, dict):
             given = {_plain(key): item for key, item in value.items()}
             return {key: _fit(field, given.get(_plain(key))) for key, field in fields.items()}
@@ -157,6 +167,16 @@ def _entries(listing: Listing, words: list[str]) -> Iterator[str]:
             following = dict(zip(listing.columns, words[place + 1 :], strict=False))
             if (entry := _fit(Maybe(Record(listing.columns)), following)) and len(following) == len(entry):
                 yield " ".join([label, *entry.values()])
+
+
+def _words(word: Word, phrase: str) -> dict[str, int]:
+    """The pick of each word that spells `phrase`; none if it cannot be spelt."""
+    for pick, (option, then) in enumerate(word.options.items()):
+        if then is None and phrase == option:
+            return {word.name: pick}
+        if then and phrase.startswith(f"{option} ") and (rest := _words(then, phrase[len(option) + 1 :])):
+            return {word.name: pick} | rest
+    return {}
 
 
 def _plain(value: Any) -> str | float:

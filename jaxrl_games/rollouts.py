@@ -33,7 +33,7 @@ class Batch(NamedTuple):
 
     trees: Tree  # [W, ...]
     samples: Samples  # [W, G*S, ...]
-    terms: dict[str, Float[Array, "W G S"]]  # unweighted; those of REWARD_TERMS run to the end of the game
+    terms: dict[str, Float[Array, "W G S"]]  # unweighted; the `lasting` ones run to the end of the game
     valid: Bool[Array, "W G S"]  # readable and legal
     live: Bool[Array, "W G S"]
     seats: Int[Array, "W G S"]
@@ -53,6 +53,16 @@ class Rollouts:
     terms: tuple[str, ...] = REWARD_TERMS
     own_memory: Array | float = 1.0  # the chance that a prompt has the learner's own memory, and not the engine's
     model_seats: int = 1  # the most that a game can have
+
+    @property
+    def lasting(self) -> tuple[str, ...]:
+        """The terms that a reply earns from all that follows it."""
+        return REWARD_TERMS + self.speaker.game.tallies
+
+    def totals(self, match: Match) -> dict[str, Float[Array, "players"]]:
+        """Those of them that the rules count, so far."""
+        game, outcome = self.speaker.game, self.speaker.game.rules.outcome(match.state)
+        return {"game": match.earned} | {name: jnp.float32(outcome[name]) for name in game.tallies}
 
     def opening(self, key: PRNGKeyArray) -> Seated:
         game, (for_seat, for_start, _) = self.speaker.game, jax.random.split(key, 3)
@@ -130,7 +140,7 @@ class Rollouts:
 
         first, seats = matchplay.unstack(replies, (slice(None), 0)), jnp.repeat(games.seat, self.group_size)
         games = jax.vmap(carry_on)(games, first, seeds.keys(for_moves, self.groups), seeds.keys(for_deals, self.groups))
-        batch = self.wave(spoken, values, judged, seats, jnp.zeros_like(seats))
+        batch = self.wave(spoken, values | judged, seats, jnp.zeros_like(seats))
         return jax.tree.map(lambda x: x[None], batch), games, spoken.store
 
     def speak(
@@ -182,11 +192,11 @@ class Rollouts:
         actions = jax.vmap(jax.vmap(game.to_action))(replies)
         return terms | jax.vmap(jax.vmap(game.judge_move, (None, 0)))(appraisals, actions)
 
-    def wave(self, spoken: Spoken, game_reward: Array, judged: dict[str, Array], seats: Array, turns: Array) -> Batch:
+    def wave(self, spoken: Spoken, earned: dict[str, Array], seats: Array, turns: Array) -> Batch:
         lengths, valid = spoken.samples.lengths, spoken.valid
         live = lengths > 0
-        terms = dict(zip(REWARD_TERMS, [game_reward, -1.0 * lengths, -1.0 * (live & ~valid)], strict=True))
-        terms = {name: term for name, term in (terms | judged).items() if name in self.terms}  # the rest is never run
+        terms = earned | {"length": -1.0 * lengths, "format": -1.0 * (live & ~valid)}
+        terms = {name: term for name, term in terms.items() if name in self.terms}  # the rest is never run
         grouped = jax.tree.map(lambda x: x.reshape(self.groups, self.group_size), (terms, valid, live, seats, turns))
         return Batch(spoken.tree, spoken.samples, *grouped)
 
@@ -198,15 +208,16 @@ class Rollouts:
         match = match._replace(said=matchplay.replace_seat(match.said, seat, reply))
         return self._play_on(Seated(match, seat, cast), for_rest, turns)
 
-    def _value(self, seated: Seated, reply: Reply, key: PRNGKeyArray) -> Float[Array, ""]:
-        """The game's expected total reward after this reply, with the true state and fresh chance."""
+    def _value(self, seated: Seated, reply: Reply, key: PRNGKeyArray) -> dict[str, Float[Array, ""]]:
+        """The game's expected `totals` after this reply, with the true state and fresh chance."""
         rules = self.speaker.game.rules
 
-        def playout(key: PRNGKeyArray) -> Array:
+        def playout(key: PRNGKeyArray) -> dict[str, Array]:
             match = seated.match._replace(state=rules.reshuffled(seated.match.state, jax.random.fold_in(key, 2)))
-            return self._move(seated._replace(match=match), reply, key, rules.max_decisions).match.earned[seated.seat]
+            end = self._move(seated._replace(match=match), reply, key, rules.max_decisions).match
+            return matchplay.unstack(self.totals(end), seated.seat)
 
-        return jax.vmap(playout)(seeds.keys(key, self.playouts)).mean()
+        return jax.tree.map(jnp.mean, jax.vmap(playout)(seeds.keys(key, self.playouts)))
 
     def _play_on(self, seated: Seated, key: PRNGKeyArray, turns: Array | int) -> Seated:
         rules, (match, seat, cast) = self.speaker.game.rules, seated

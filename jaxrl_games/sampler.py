@@ -53,20 +53,20 @@ def sample(
     automaton: Automaton,
     prefixes: Prefixes,
     hidden: Float[Array, "R D"],
-    observations: Any,
+    allowed: Any,
     active: Bool[Array, "R"],
     keys: PRNGKeyArray,
     temperature: Array | float,
     complete_cache: bool,
 ) -> tuple[Samples, Cursor, ReplyCache]:
-    """Write a reply per active row, after the prompt whose last state is `hidden`.
+    """Write a reply per active row, after the prompt whose last state is `hidden`, within what its game `allowed`.
 
     A token's randomness depends on its row's key and its place alone. With `complete_cache`, the forced
     tokens that end a reply are fed too, for a loss that teaches them.
     """
     count, length = len(active), automaton.tables.longest
     every_row = np.arange(count)
-    options_at = partial(jax.vmap(automaton.options), observation=observations)
+    options_at = partial(jax.vmap(automaton.options), allowed=allowed)
 
     def writing(rows: _Rows) -> Array:
         return (rows.cursor.state != END) & (rows.samples.lengths < length)

@@ -44,10 +44,10 @@ class Speaker:
         self.prompter = Prompter(game, vocabulary, rivals_write, thinking_tokens > 0)
         if self.free:
             tables = grammar.free_tables(vocabulary, max(free_tokens or game.free_tokens, 2), thinking_tokens)
-            self.automaton = Automaton(tables, [], lambda *_: {})
+            self.automaton = Automaton(tables, {}, lambda *_: {})
         else:
             tables = grammar.form_tables(game.form, vocabulary, thinking_tokens)
-            self.automaton = Automaton(tables, list(forms.choices(game.form)), game.legal)
+            self.automaton = Automaton(tables, forms.choices(game.form), game.legal)
 
     def check_fits(self, backbone: Backbone) -> None:
         longest = len(self.prompter.rules) + self.prompter.room + self.automaton.tables.longest
@@ -88,14 +88,15 @@ class Speaker:
         store = prefix_tree.forward(backbone, adapter, tree, store, self.micro_batch, rules_ready * len(tree.rules))
 
         last = store.hidden[len(tree.rules) + np.arange(groups) * prompts.shape[1] + lengths - 1]
-        last, observations, active = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), (last, observations, active))
+        allowed = jax.vmap(self.game.allowed)(observations)
+        last, allowed, active = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), (last, allowed, active))
         prefixes = Prefixes(tree, store, size)
         samples, cursors, cache = sampler.sample(
             backbone.bind(adapter),
             self.automaton,
             prefixes,
             last,
-            observations,
+            allowed,
             active,
             keys.ravel(),
             temperature,
@@ -107,7 +108,7 @@ class Speaker:
             tree=Tree(tree.rules, prompts, tree.prompt_lengths, *answers),
             samples=samples,
             replies=replies,
-            valid=jax.vmap(self.game.is_valid)(observations, replies),
+            valid=jax.vmap(self.game.is_valid)(allowed, replies),
             store=prefixes.whole_store(cache) if keep_store else store,
         )
 

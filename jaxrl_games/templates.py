@@ -28,7 +28,14 @@ class When(NamedTuple):
     otherwise: Sequence["Part"] = ()
 
 
-Part = str | OneOf | When | Message
+class Rows(NamedTuple):
+    """Rows of one option from each column, whose `which` is a vector. However long, it is traced as one part."""
+
+    columns: Sequence[OneOf]
+    filled: Sequence[int]  # the most rows in which each column is not empty
+
+
+Part = str | OneOf | When | Rows | Message
 
 
 def number(value: Any, digits: int, decimals: int = 0) -> list[Part]:
@@ -55,6 +62,9 @@ def to_text(parts: Sequence[Part], decode: Callable[[Sequence[int]], str]) -> st
                 return options[int(which)]
             case When(condition, then, otherwise):
                 return to_text(then if condition else otherwise, decode)
+            case Rows(columns):
+                words = ([column.options[which] for which in np.asarray(column.which)] for column in columns)
+                return "".join(word for row in zip(*words, strict=True) for word in row)
             case Message(tokens, length):
                 return decode(np.asarray(tokens)[: int(length)].tolist())
         return part
@@ -71,19 +81,21 @@ def to_tokens(parts: Sequence[Part], vocabulary: Vocabulary) -> tuple[Int[Array,
         if isinstance(leaf, Message):
             live = shown & (jnp.arange(len(leaf.tokens)) < leaf.length)
             messages.append((sum(widths), jnp.where(live, leaf.tokens, -1)))
-            picked.append(jnp.int32(0))
+            picked.append(jnp.zeros(1, jnp.int32))
             widths.append(len(leaf.tokens))
         else:
-            numbers = np.array([rows.setdefault(option, len(rows)) for option in leaf.options], np.int32)
-            picked.append(jnp.where(shown, jnp.asarray(numbers)[jnp.int32(leaf.which)], 0))
-            widths.append(max(len(vocabulary.piece(option)) for option in leaf.options))
+            columns = leaf.columns if isinstance(leaf, Rows) else [leaf]
+            numbers = [np.int32([rows.setdefault(text, len(rows)) for text in each.options]) for each in columns]
+            cells = [jnp.asarray(own)[jnp.int32(each.which)] for own, each in zip(numbers, columns, strict=True)]
+            picked.append(jnp.where(shown, jnp.stack(cells, -1).ravel(), 0))
+            widths += [_capacity([each], vocabulary) for each in columns] * cells[0].size
     table = np.full((len(rows), max(widths)), -1, np.int32)
     for text, row in rows.items():
         table[row, : len(vocabulary.piece(text))] = vocabulary.piece(text)
 
     # Give every part its widest room, with -1 in the gaps, and then squeeze the gaps out.
     owner, column = np.repeat(np.arange(len(widths)), widths), np.concatenate(list(map(np.arange, widths)))
-    spread = jnp.asarray(table)[jnp.stack(picked)[owner], column]
+    spread = jnp.asarray(table)[jnp.concatenate(picked)[owner], column]
     for offset, tokens in messages:
         spread = spread.at[offset : offset + len(tokens)].set(tokens)
     size = _capacity(parts, vocabulary)
@@ -91,7 +103,7 @@ def to_tokens(parts: Sequence[Part], vocabulary: Vocabulary) -> tuple[Int[Array,
     return jnp.zeros(size, jnp.int32).at[places].set(spread, mode="drop"), (spread >= 0).sum()
 
 
-def _leaves(parts: Sequence[Part], shown: Any) -> Iterator[tuple[OneOf | Message, Any]]:
+def _leaves(parts: Sequence[Part], shown: Any) -> Iterator[tuple[OneOf | Rows | Message, Any]]:
     for part in parts:
         if isinstance(part, When):
             yield from _leaves(part.then, shown & part.condition)
@@ -107,6 +119,8 @@ def _capacity(parts: Sequence[Part], vocabulary: Vocabulary) -> int:
                 return max(map(most, options))
             case When(_, then, otherwise):
                 return max(_capacity(then, vocabulary), _capacity(otherwise, vocabulary))
+            case Rows(columns, filled):
+                return sum(most(column) * rows for column, rows in zip(columns, filled, strict=True))
             case Message(tokens):
                 return len(tokens)
         return len(vocabulary.piece(part))

@@ -120,7 +120,7 @@ def course(
 def _check_rewards(stage: Stage, game: TextGame) -> None:
     if not stage.rewards:
         raise UsageError("rewards is empty. Weigh at least one term, such as game = 1.")
-    terms = REWARD_TERMS + game.reply_terms + game.move_terms
+    terms = REWARD_TERMS + game.tallies + game.reply_terms + game.move_terms
     for name, weight in stage.rewards.items():
         if name not in terms and stage.kind == "grpo":
             raise UsageError(

@@ -16,7 +16,7 @@ from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import Split
 from jaxrl_games.prefix_tree import Store
 from jaxrl_games.records.protocol import Position
-from jaxrl_games.rollouts import REWARD_TERMS, Batch, Rollouts, Seated
+from jaxrl_games.rollouts import Batch, Rollouts, Seated
 from models.backbone import Adapter, Backbone
 from train import advantages, pool
 from train.descent import Descended, Descent
@@ -169,7 +169,7 @@ class Learner:
         cut_off = _mean(batch.samples.cut_off.ravel(), batch.live.ravel())
         firsts = batch.live & (batch.turns == 0)  # to which the whole game's terms have been credited
         means = {
-            name: _mean(batch.terms[name], firsts if name in REWARD_TERMS else batch.live)
+            name: _mean(batch.terms[name], firsts if name in self.rollouts.lasting else batch.live)
             for name in self.stage.rewards
         }
         return {

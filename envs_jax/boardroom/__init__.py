@@ -29,6 +29,10 @@ class Boardroom:
             raise GameError(f"The option turns must be from 1 to {MOST_TURNS}, not {self.turns}.")
 
     @property
+    def max_steps(self) -> int:
+        return self.turns
+
+    @property
     def max_decisions(self) -> int:
         return self.turns
 

@@ -35,7 +35,7 @@ from envs_jax.diplomacy.state import (
 _TO_CENTRES = distances(WITHIN.T @ REACHES.any(0))[CENTRE]
 _FILED_AS = {"BOT": "GULF OF B", "LYO": "GULF OF L", "LVP": "LIVE", "LVN": "LIVO", "MAO": "MID", "NAF": "NORTH AF",
              "NAO": "NORTH AT", "NTH": "NORTH S", "NWY": "NORWA", "NWG": "NORWE"}  # fmt: skip
-_ALPHABETICAL = np.argsort(np.argsort([_FILED_AS.get(name, name) for name in PROVINCES]))
+ALPHABETICAL = np.argsort(np.argsort([_FILED_AS.get(name, name) for name in PROVINCES]))
 _ORDERED = 2**20  # more urgent than any unit in civil disorder
 
 
@@ -84,4 +84,4 @@ def _vacant(table: Table) -> Bool[Array, "75"]:
 def _disorder(table: Table) -> Int[Array, "75"]:
     """Highest for the unit furthest from its power's centres; then fleets before armies; then alphabetically."""
     distance = jnp.where(table.owner[CENTRE][:, None] == table.units.power, _TO_CENTRES, FAR).min(0)
-    return (2 * distance + table.units.fleet) * len(PROVINCES) - _ALPHABETICAL
+    return (2 * distance + table.units.fleet) * len(PROVINCES) - ALPHABETICAL

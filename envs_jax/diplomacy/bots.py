@@ -14,7 +14,6 @@ from envs_jax.diplomacy.board import (
     PLACES,
     PROVINCE_OF,
     PROVINCES,
-    SEAS,
     STANDS,
     WITHIN,
     distances,
@@ -47,6 +46,7 @@ PRIZE = 4.0 ** (SIGHT + 2)  # more than any pull, so that taking a centre comes 
 
 # Each province's places, repeated to make three: [province, choice].
 _CHOICES = np.stack([np.resize(np.flatnonzero(column), 3) for column in WITHIN.T])
+_BITS, _BIT_OF = np.unique(routes.BIT, return_inverse=True)
 
 
 @jax.jit
@@ -62,27 +62,25 @@ def random(observation: Observation, key: PRNGKeyArray) -> Action:
     In winter it builds or disbands all that is due, in provinces drawn evenly, and draws evenly what to build there.
     """
     units, at, moves = observation.units, orders.slots(observation), is_movement(observation.phase)
-    draws = jax.random.uniform(key, (3, len(PROVINCES)))
+    draws = jax.random.uniform(key, (4, len(PLACES)))
+    for_kind, for_target, for_source = draws[0, : 3 * MOST_UNITS].reshape(3, -1)
     ways, sea = orders.journeys(units), jnp.asarray(routes.BIT)[at, None]
 
-    # Count the supports and convoys for each target; draw the kind and the target; then draw whose move it is.
-    bits = np.append(routes.BIT[SEAS], 0)[:, None, None]
-    row = jnp.asarray(np.where(routes.BIT > 0, np.cumsum(routes.BIT > 0) - 1, -1))[at]
-    supports = ways.allow_support(bits).sum(1)[row] - (ways.direct[at] | (ways.useful[at] != 0))  # less its own
-    convoys = (ways.useful & bits != 0).sum(1)[row]
-    helps = jnp.stack([ways.useful[at] != 0, supports * orders.neighbours(units)[at], convoys], 1) * moves
-    goes = jnp.where(moves, orders.steps(units, at), retreats.options(observation)[at])
-    counts = jnp.concatenate([goes[:, None], jnp.pad(helps, [(0, 0), (0, 0), (0, len(PLACES) - len(PROVINCES))])], 1)
-    choice = _drawn(jnp.pad(counts.sum(-1), [(0, 0), (0, 1)], constant_values=1), draws[0, :MOST_UNITS])
-    target = _drawn(counts[np.arange(MOST_UNITS), jnp.minimum(choice, 3)], draws[1, :MOST_UNITS])
-    kind = jnp.where(moves, jnp.array([MOVE, MOVE_VIA, SUPPORT, CONVOY, HOLD])[choice],
-                     jnp.where(choice == 0, RETREAT, DISBAND))  # fmt: skip
+    # Count each unit's orders by kind and target; draw those two; then draw whose move it supports or convoys.
+    sails, goes = ways.useful != 0, ways.direct | (ways.useful != 0)
+    sets = jnp.stack([ways.useful, ways.needed * (sails & ~ways.direct)], 1)
+    convoys, needed = jnp.moveaxis(routes.tally(sets, _BITS)[jnp.asarray(_BIT_OF)[at]], 1, 0)
+    supports = (goes.sum(0) - goes[at] - needed) * orders.neighbours(units)[at]
+    others = jnp.stack([sails[at], supports, convoys], 1) * moves
+    direct = jnp.where(moves, orders.steps(units, at), retreats.options(observation)[at])
+    counts = jnp.concatenate([direct[:, None], jnp.pad(others, [(0, 0), (0, 0), (0, len(PLACES) - len(PROVINCES))])], 1)
+    choice = _drawn(jnp.pad(counts.sum(-1), [(0, 0), (0, 1)], constant_values=1), for_kind)
+    target = _drawn(counts[np.arange(MOST_UNITS), jnp.minimum(choice, 3)], for_target)
+    kind = jnp.array([[RETREAT, *[DISBAND] * 4], [MOVE, MOVE_VIA, SUPPORT, CONVOY, HOLD]])[jnp.int32(moves), choice]
     there = orders.Journeys(*(table.T[target] for table in ways))
     supported = there.allow_support(sea) & (at[:, None] != EVERYWHERE)
-    source = _drawn(jnp.where((kind == SUPPORT)[:, None], supported, there.useful & sea != 0), draws[2, :MOST_UNITS])
-
-    liking = jax.random.uniform(jax.random.fold_in(key, 1), STANDS.shape)
-    return _action(observation, at, Action(kind, source, target), liking, draws[0])
+    source = _drawn(jnp.where((kind == SUPPORT)[:, None], supported, there.useful & sea != 0), for_source)
+    return _action(observation, at, Action(kind, source, target), draws[1:3], draws[3, : len(PROVINCES)])
 
 
 @jax.jit
@@ -127,7 +125,7 @@ def greedy(observation: Observation, key: PRNGKeyArray) -> Action:
 
 def _drawn(counts: Int[Array, "17 N"] | Bool[Array, "17 N"], uniform: Float[Array, "17"]) -> Int[Array, "17"]:
     """An index for each row, in proportion to the counts."""
-    totals = jnp.float32(counts) @ np.triu(np.ones((counts.shape[-1],) * 2, np.float32))  # a quick cumulative sum
+    totals = jnp.cumsum(counts, -1)
     return (totals[:, :-1] <= jnp.minimum(jnp.floor(uniform * totals[:, -1]), totals[:, -1] - 1)[:, None]).sum(-1)
 
 

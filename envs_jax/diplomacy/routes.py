@@ -5,6 +5,7 @@ not be ordered to convoy (DATC 6.G.19).
 """
 
 from collections import defaultdict
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +36,7 @@ def _routes() -> np.ndarray:
     return table
 
 
-ROUTES = _routes()  # [route, source, target]
+ROUTES = _routes()  # [route, source, target]; no pair has more than 4
 
 
 def fleets(units: Units) -> Int[Array, ""]:
@@ -43,15 +44,25 @@ def fleets(units: Units) -> Int[Array, ""]:
     return jnp.where(units.power != NOBODY, BIT, 0).sum()
 
 
-def complete(routes: Int[Array, "R ..."], seas: Int[Array, "..."]) -> Bool[Array, "R ..."]:
+def complete(routes: Int[Array, "..."], seas: Int[Array, "..."]) -> Bool[Array, "..."]:
     return routes & ~seas == 0
 
 
 def useful(routes: Int[Array, "R ..."], seas: Int[Array, "..."]) -> Int[Array, "..."]:
     """Those of `seas` that are on a complete route."""
-    return jax.lax.reduce(jnp.where(complete(routes, seas), routes, 0), np.int32(0), jax.lax.bitwise_or, (0,))
+    return reduce(jnp.bitwise_or, [route * complete(route, seas) for route in routes])
 
 
 def needed(routes: Int[Array, "R ..."], seas: Int[Array, "..."]) -> Int[Array, "..."]:
     """Those of `seas` that are on every complete route. All bits are set if there is none."""
-    return jax.lax.reduce(jnp.where(complete(routes, seas), routes, -1), np.int32(-1), jax.lax.bitwise_and, (0,))
+    return reduce(jnp.bitwise_and, [route | -jnp.int32(~complete(route, seas)) for route in routes])
+
+
+def tally(sets: Int[Array, "75 ..."], bits: np.ndarray) -> Int[Array, "B ..."]:
+    """For each bit, how many of the provinces' sets have it. Only a province on a shore can have any."""
+
+    def add(total: Array, row: Array) -> tuple[Array, None]:
+        return total + (jnp.expand_dims(bits, range(1, sets.ndim)) & row != 0), None
+
+    # On a CPU this loop is many times faster than a sum over an axis.
+    return jax.lax.scan(add, jnp.zeros((len(bits), *sets.shape[1:]), jnp.int32), sets[SHORE.any(0)])[0]

@@ -34,6 +34,10 @@ class Hanabi:
         return self.players
 
     @property
+    def max_steps(self) -> int:
+        return self.max_decisions * self.players
+
+    @property
     def max_decisions(self) -> int:
         return math.ceil(rules.most_moves(self.players) / self.players)
 

@@ -43,6 +43,10 @@ class Poker:
         return self.players
 
     @property
+    def max_steps(self) -> int:
+        return self.max_decisions * self.players
+
+    @property
     def max_decisions(self) -> int:
         return rules.most_decisions(self.players, self.stack, int(self.stakes.cap))
 

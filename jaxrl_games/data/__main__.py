@@ -17,6 +17,7 @@ def _parser() -> cli.Parser:
     add("--game", help="needed for all but chats")
     add("--players", type=int, metavar="N", help="the number of seats; records of other numbers are skipped")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="such as limit=true")
+    add("--messages", action="store_true", help="store each message in the records as a chat, and not the moves")
     group = parser.add_argument_group("for a bot").add_argument
     group("--positions", type=cli.ranged(int, 1), metavar="N", help=f"each from its own game (default: {POSITIONS})")
     group("--playouts", type=cli.ranged(int, 0), metavar="N", help=f"to rate each move, or 0 (default: {PLAYOUTS})")
@@ -37,17 +38,21 @@ def _build() -> None:
     game, wanted = None, dict(args.game_options or [])
     if args.game:
         game = games.configure(args.game, games.with_players(args.game, wanted, args.players), None)
-    elif wanted:
-        raise UsageError("--game-options needs --game.")
+    elif wanted or args.messages:
+        raise UsageError(f"--{'game-options' if wanted else 'messages'} needs --game.")
     source: sources.Source
     if any(name.startswith("bot:") for name in args.sources):
         if game is None or len(args.sources) > 1:
             raise UsageError("A bot needs --game, and must be the only source.")
+        if args.messages:
+            raise UsageError("Bots write no messages. Leave out --messages, or give records.")
         bot, key = BotPolicy(args.sources[0]).script(game.rules), seeds.stream(args.seed or 0, "data")
         playouts = PLAYOUTS if args.playouts is None else args.playouts
         source = sources.Generated(game, bot, args.positions or POSITIONS, args.slips or 0, playouts, key)
     elif given := [flag for flag in ("positions", "playouts", "slips", "seed") if getattr(args, flag) is not None]:
         raise UsageError(f"--{given[0]} is for a bot's games. Leave it out: every record is used as it is.")
+    elif game and args.messages:
+        source = sources.Press(game, list(map(Path, args.sources)))
     else:
         source = sources.Recorded(game, list(map(Path, args.sources)))
     options = dataclasses.asdict(game.rules) if game else {}  # type: ignore[call-overload]

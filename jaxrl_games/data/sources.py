@@ -16,6 +16,7 @@ from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.records import chats, documents
 from jaxrl_games.records.protocol import BadRecord, Example, Records
+from jaxrl_games.vocabulary import Chat
 
 BATCH = 64
 UNSUPPORTED_SHOWN = 10  # an archive may hold thousands of other variants and table sizes
@@ -113,9 +114,26 @@ class Recorded(Source):
             return Item(self._records.identity(examples[0]).tobytes(), examples)
         if not chats.recognises(record):
             raise BadRecord("invalid", "not a chat, which has messages, or a prompt and a completion")
-        texts = [json.dumps(chat) for chat in chats.examples(record)]
-        printable = origin.encode(errors="replace").decode()
-        return Item(texts[0].encode(), [{"messages": text, "origin": printable} for text in texts])
+        examples = _stored(chats.examples(record), origin)
+        return Item(examples[0]["messages"].encode(), examples)
+
+
+class Press(Recorded):
+    """A chat for each message in a game's records. A game falls in the same split as its positions do."""
+
+    def __init__(self, game: TextGame, paths: Sequence[Path]) -> None:
+        super().__init__(game, paths)
+        self._records, self.chats, self.name = records_of(game), True, "chats"
+
+    def _item(self, record: Any, origin: str) -> Item:
+        identity = super()._item(record, origin).identity
+        if not (self._records and (examples := _stored(self._records.chats(record), origin))):
+            raise BadRecord("unsupported", "it has no messages")
+        return Item(identity, examples)
+
+
+def _stored(found: Iterator[Chat], origin: str) -> list[Example]:
+    return [{"messages": json.dumps(chat), "origin": origin.encode(errors="replace").decode()} for chat in found]
 
 
 def _refuse_games(paths: Sequence[Path]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
@@ -39,6 +40,7 @@ class TextGame(ABC):
     remembers = False  # whether a prompt shows the seat's own last reply in place of something that the engine knows
     reply_terms: tuple[str, ...] = ()  # the rewards of `judge_reply`
     move_terms: tuple[str, ...] = ()  # the rewards of `judge_move`
+    tallies: tuple[str, ...] = ()  # results in the rules' `outcome` that run on through a game, and can be rewards
     answers_need_appraisal = False
     free_tokens = 160  # room for a whole reply that is written without the form
 
@@ -50,7 +52,7 @@ class TextGame(ABC):
         """The user message. Without `rivals_write`, no room need be kept for other seats' messages."""
 
     @abstractmethod
-    def legal(self, observation: Any, picks: Mapping[str, Array]) -> Mapping[str, Array]:
+    def legal(self, allowed: Any, picks: Mapping[str, Array]) -> Mapping[str, Array]:
         """See `jaxrl_games.automaton.Legal`."""
 
     @abstractmethod
@@ -64,6 +66,10 @@ class TextGame(ABC):
     @abstractmethod
     def answer(self, observation: Any, truth: Any, action: Any, appraisal: Any) -> dict[str, Any]:
         """On the host: a reply to imitate, which takes `action`. It gets an appraisal if `answers_need_appraisal`."""
+
+    def allowed(self, observation: Any) -> Any:
+        """What `legal` goes by. This runs once for a reply, and `legal` for each token."""
+        return observation
 
     def recall(self, observation: Any, reply: Reply) -> Reply:
         """The observer's last reply, with whatever it `remembers` put right by the engine."""
@@ -95,11 +101,12 @@ class TextGame(ABC):
         """Reference points for `judge_move`, by name."""
         return {}
 
-    def is_valid(self, observation: Any, reply: Reply) -> Array:
+    def is_valid(self, allowed: Any, reply: Reply) -> Array:
         """Whether the reply is readable and every choice in it is legal."""
         valid = reply.readable
-        for path, mask in self.legal(observation, reply.picks).items():
-            valid &= (reply.picks[path] == forms.ABSENT) | mask[reply.picks[path]]
+        for path, mask in self.legal(allowed, reply.picks).items():
+            taken = jnp.asarray(reply.picks[path])[..., None] == jnp.arange(mask.shape[-1])
+            valid &= (mask | ~taken).all()
         return valid
 
     def messages(self, state: Any, seat: int, replies: Sequence[str | None] | None = None) -> Chat:

@@ -62,6 +62,10 @@ class Records(ABC):
     def examples(self, rules: Any, record: Any) -> Iterator[Example]:
         """Each decision in the record. Raises `BadRecord`, before the first, unless it replays under `rules`."""
 
+    def chats(self, record: Any) -> Iterator[list[dict[str, str]]]:
+        """A chat for each message that a player sent, which ends with that message."""
+        raise BadRecord("unsupported", f"{self.name} records hold no messages")
+
     @abstractmethod
     def example(self, rules: Any, position: Position, history: History) -> Example:
         """Store a position that was played here. Traceable."""

@@ -23,7 +23,7 @@ def played(request):
             after, rewards = game.step(state, bot_actions(game, game.bots["random"], state, for_bots), for_chance)
             return after, (state, rewards)
 
-        return jax.lax.scan(turn, game.init(key), jax.random.split(key, game.max_decisions * game.num_players + 2))[1]
+        return jax.lax.scan(turn, game.init(key), jax.random.split(key, game.max_steps + 2))[1]
 
     run = jax.jit(jax.vmap(play, out_axes=1))
     keys = jax.random.split(jax.random.key(0), GAMES)

@@ -20,7 +20,7 @@ from jaxrl_games.games.boardroom import COMPANIES
 class Driver:
     def __init__(self, form, legal, vocabulary, end=None, thinking=0):
         self.form, self.vocabulary, self.end = form, vocabulary, end or vocabulary.tokenizer.eos_token_id
-        self.automaton = Automaton(grammar.form_tables(form, vocabulary, thinking), list(forms.choices(form)), legal)
+        self.automaton = Automaton(grammar.form_tables(form, vocabulary, thinking), forms.choices(form), legal)
         self.options, self.advance = jax.jit(self.automaton.options), jax.jit(self.automaton.advance)
         self.reply = jax.jit(lambda cursor: self.automaton.reply(form, vocabulary.message_bytes, cursor))
 

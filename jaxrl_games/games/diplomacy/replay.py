@@ -7,15 +7,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from envs_jax.diplomacy import orders, routes, rules
+from envs_jax.diplomacy import orders, rules
 from envs_jax.diplomacy.adjudication import SLOTS
-from envs_jax.diplomacy.board import ARMY, BORDERS, NOBODY, POWERS, PROVINCES
+from envs_jax.diplomacy.board import NOBODY, POWERS, PROVINCES
 from envs_jax.diplomacy.state import (
-    CONVOY,
     FALL_MOVES,
     MOST_UNITS,
-    MOVE,
-    MOVE_VIA,
     SPRING_MOVES,
     WINTER,
     Action,
@@ -24,21 +21,12 @@ from envs_jax.diplomacy.state import (
     opening,
 )
 from jaxrl_games.games.diplomacy import notation
+from jaxrl_games.games.diplomacy.rulings import RULINGS, Ruling
 from jaxrl_games.games.diplomacy.saved import Phase
 from jaxrl_games.records.protocol import BadRecord, Replayed
 
 NO_LIMIT = 10_000  # later than any year that a record can name
 SHOWN = 6  # differences
-
-
-class Convoys(NamedTuple):
-    """Sites differ over an army that could either march or be convoyed, and a record does not say how its site ruled."""
-
-    explicit_via: bool
-    marches_unless_offered: bool  # VIA is ignored if no convoy is ordered, as the DATC preferred before version 3
-
-
-RULINGS = (Convoys(True, False), Convoys(False, False), Convoys(True, True), Convoys(False, True))
 
 
 class Turn(NamedTuple):
@@ -77,14 +65,13 @@ def _opening() -> State:
     return jax.device_get(jax.jit(opening, static_argnums=(0, 1))(1, False))
 
 
-def _attempt(phases: list[Phase], ruling: Convoys) -> tuple[list[Turn], Replayed]:
+def _attempt(phases: list[Phase], ruling: Ruling) -> tuple[list[Turn], Replayed]:
     state, turns, index, steps, fault = _start(phases[0]), [], 0, 0, ""
     while not fault and index < len(phases) and phases[index].when and not state.over:
         phase, index = phases[index], index + 1
-        turns.append(Turn(phase, state, action := given(state, phase.orders)))
+        turns.append(Turn(phase, state, action := ruling.applied(state, given(state, phase.orders))))
         if index == len(phases):
             break
-        action = _unoffered_as_marches(action) if ruling.marches_unless_offered else action
         after = jax.device_get(rules.step(state, action, False, ruling.explicit_via))
         index, fault = _compared(state, after, phases, index)
         state, steps, fault = after, steps + (not fault), fault and f"after {phase.name}, {fault}"
@@ -136,12 +123,3 @@ def _difference(before: State, state: State, phase: Phase) -> str:
     ours, theirs = items(state), items(phase)
     sides = {"only we have": ours - theirs, f"only the record's {phase.name} has": theirs - ours - trapped}
     return "; ".join(f"{side} {', '.join(sorted(found)[:SHOWN])}" for side, found in sides.items() if found)
-
-
-def _unoffered_as_marches(action: Action) -> Action:
-    kind, source, target = map(np.array, action)
-    for at in np.flatnonzero(kind == MOVE_VIA):
-        seas = routes.BIT[(kind == CONVOY) & (source == at) & (target == target[at])].sum()
-        if BORDERS[ARMY, at, target[at]] and (routes.ROUTES[:, at, target[at]] & ~seas).all():
-            kind[at] = MOVE
-    return action._replace(kind=kind)  # type: ignore[arg-type]

@@ -96,7 +96,7 @@ def _play(record: Any) -> tuple[Dealer, BadRecord | None]:
 
 
 def _room(rules: Poker) -> int:
-    return rules.max_decisions * rules.players
+    return rules.max_steps
 
 
 def _check_fit(rules: Poker, dealer: Dealer) -> None:
