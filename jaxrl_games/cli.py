@@ -16,7 +16,7 @@ from jaxrl_games.errors import UsageError
 from jaxrl_games.files import read_text
 from jaxrl_games.platforms import Platform
 
-USAGE_STATUS, INTERRUPTED_STATUS = 2, 130
+USAGE_STATUS, INTERRUPTED_STATUS, PIPE_STATUS = 2, 130, 141
 MOST_SEED = 2**32 - 1
 
 
@@ -40,9 +40,13 @@ def run(command: Callable[[], object]) -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         command()
+        sys.stdout.flush()
     except KeyboardInterrupt:
         log("Interrupted.")
         sys.exit(INTERRUPTED_STATUS)
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(PIPE_STATUS)
     except ValueError as error:
         lower = [getattr(sys.modules.get(module), name, UsageError) for module, name in _LOWER_ERRORS]
         if not isinstance(error, (UsageError, *lower)):

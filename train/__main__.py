@@ -35,7 +35,7 @@ def _parser() -> cli.Parser:
 
 def _spelling(field: dataclasses.Field[Any]) -> dict[str, Any]:
     if field.name == "system_prompt":
-        return {"type": cli.file_text, "metavar": "FILE"}
+        return {"type": lambda name: "" if name == "default" else cli.file_text(name), "metavar": "FILE|default"}
     if field.name == "seat":
         return {"type": cli.seat, "metavar": "N|all"}
     if field.type is dict:
@@ -51,6 +51,7 @@ def _train() -> None:
     game = flags.get("game", DEFAULT_RECIPE)
     name = args.recipe or (game if game in recipes.built_in() else DEFAULT_RECIPE)
     recipe = recipes.load(name, flags)
+    _warn_if_made_for_nano(name, recipe, flags)
     device = platforms.start(args.platform)
     recipe = recipes.settled(recipe, device.platform)
     out = args.out or Path("runs") / Path(name).stem
@@ -67,6 +68,16 @@ def _train() -> None:
         _conclude(recipe, out)
     else:
         cli.log("Stopped early. Run the command again, without --stop-after, to go on.")
+
+
+def _warn_if_made_for_nano(name: str, recipe: Recipe, flags: dict[str, Any]) -> None:
+    pretrained = recipe.model != "nano" and not Path(recipe.model.partition("@")[0], folder.RECIPE).exists()
+    spared = "system_prompt" not in flags and any(stage.system_prompt for stage in recipe.stages)
+    if pretrained and spared and name in recipes.built_in() and recipes.load(name, {}).model == "nano":
+        cli.log(
+            f"warning: the recipe {name} is made for nano, so its prompt leaves out the rules and its learning rates "
+            "are high. For a pretrained model, add --system-prompt default and a lower --learning-rate."
+        )
 
 
 def _conclude(recipe: Recipe, out: Path) -> None:

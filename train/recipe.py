@@ -92,7 +92,7 @@ class Stage:
     validation_positions: int = _key(0, "fixed positions on which the game's own reward terms are validated")
     validation_games: int = _key(16, "whole games, which pick the best checkpoint; with 0, the batches do")
     best_by: str = _key(
-        "reward", "the result of those games that counts: reward, another that eval reports, or exploitability"
+        "reward", "what is to be highest in those games: reward or an outcome of the game; or exploitability, lowest"
     )
 
     @property
@@ -194,6 +194,8 @@ def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path
     for key in fields.keys() & flags.keys():
         value = _checked(fields[key], flags[key])
         values[key] = values.get(key, getattr(kind(), key)) | value if isinstance(value, dict) else value
+        if key == "rewards":  # a flag has no other way to take a term out
+            values[key] = {name: weight for name, weight in values[key].items() if value.get(name) != 0}
     return values
 
 

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from envs_jax.protocol import Bot, Solvable
 from eval import positions
 from jaxrl_games import casting, games, seeds
 from jaxrl_games.data import feeds, lessons, sources
-from jaxrl_games.data.reading import DataSet
+from jaxrl_games.data.reading import DataSet, is_data_set
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies import BotPolicy, ModelPolicy
@@ -57,7 +58,7 @@ def arena(stage: Stage) -> Arena:
         raise UsageError(f"Playouts are scripted, and {stage.playout_bot!r} is no bot. Give bot:NAME.")
     odds = casting.odds(game.rules, stage.opponents, stage.lineup)
     models = odds[:, : casting.FIRST_BOT].any(1)
-    learners = range(len(models)) if stage.seat == "all" else [stage.seat]
+    learners = range(len(models)) if stage.seat == "all" or stage.data else [stage.seat]  # a position has its own
     model_seats = max(1 + int(np.delete(models, seat).sum()) for seat in learners)
     if model_seats > 1 and stage.kind == "grpo" and stage.grouping == "fork":
         raise UsageError(
@@ -110,9 +111,8 @@ def course(
         thinking, context = stage.thinking_tokens > 0, base.backbone.config.context
         taught = lessons.Chats(base.vocabulary, chats, stage.batch_size, seed + number, thinking, context)
         learner = Imitator(stage, taught, base.backbone, start)
-    elif stage.thinking_tokens:
-        raise UsageError("Bots and records have no thinking to imitate. Set thinking_tokens = 0 in the SFT stage.")
     else:
+        _check_no_thinking(stage)
         learner = Imitator(stage, lessons.Moves(speaker, feed, stage.batch_size, stage.playouts), base.backbone, start)
     return Course(learner, Validator(stage, speaker, base, feed, seed), number, steps_before)
 
@@ -130,11 +130,22 @@ def _check_rewards(stage: Stage, game: TextGame) -> None:
             raise UsageError(f"The weight of the reward term {name} must be a number, not {weight!r}.")
 
 
+def _check_no_thinking(stage: Stage) -> None:
+    if stage.kind == "sft" and stage.thinking_tokens:
+        raise UsageError("Bots and records have no thinking to imitate. Set thinking_tokens = 0 in the SFT stage.")
+
+
 def _check_data(stage: Stage, game: TextGame) -> None:
     if stage.kind == "sft" and not stage.data:
         raise UsageError(f"An SFT stage needs data: bot:{game.rules.default_bot}, records, a data set or chats.")
     if stage.data.startswith("bot:"):
         BotPolicy(stage.data).script(game.rules)
+        _check_no_thinking(stage)
+    elif stage.data and is_data_set(Path(stage.data)):
+        data = DataSet(Path(stage.data))
+        if data.summary.game or stage.kind == "grpo":
+            data.check_game(stage.game, game.rules)
+            _check_no_thinking(stage)
     if stage.data_positions and not stage.data:
         raise UsageError(f"data_positions counts a bot's positions. Set data, such as bot:{game.rules.default_bot}.")
     if stage.data_positions and not stage.reads_files:

@@ -73,6 +73,8 @@ class Learner:
         for index in range(self.stage.validation_batches):
             for_games, for_steps = jax.random.split(jax.random.fold_in(self.stream("validation"), index))
             fixed = self._start(for_games, for_steps, index + 1)
+            if self.rollouts.speaker.game.remembers:  # with the memory that the stage ends on
+                fixed = fixed._replace(step=fixed.step + self.stage.steps - 1)
             given = self._given("validation", index)
             total += float(self.collect(self.backbone, adapter, fixed, self.odds, *given)[-1])
         return {"validation/reward": (mean := total / self.stage.validation_batches)}, mean

@@ -9,8 +9,8 @@ from envs_jax.hanabi import bots, cards, rules
 from envs_jax.hanabi.cards import DECK, NO_CARD
 from envs_jax.hanabi.state import Observation, State, movers_view, unseen
 
-# A move that loses this much against the best is rated 0. A random move then earns what it did under the published
-# ratings, 0.33, so that move rewards can be set beside the published ones.
+# A move that loses this much against the best is rated 0. It was chosen so that, with 256 playouts, a random move earns
+# about what it did under the published ratings, 0.33.
 POINTS = 1 / 3
 
 

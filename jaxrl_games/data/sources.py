@@ -107,15 +107,20 @@ class Recorded(Source):
     def _item(self, record: Any, origin: str) -> Item:
         if self._records and self.game:
             if not self._records.recognises(record):
-                raise BadRecord("invalid", f"not a {self.name} record")
+                raise BadRecord("invalid", _other_game(record) or f"not a {self.name} record")
             if not (examples := list(self._records.examples(self.game.rules, record))):
                 raise BadRecord("invalid", "it has no moves")
             return Item(self._records.identity(examples[0]).tobytes(), examples)
         if not chats.recognises(record):
-            raise BadRecord("invalid", "not a chat, which has messages, or a prompt and a completion")
+            raise BadRecord("invalid", _other_game(record) or "not a chat, which has messages, or a prompt and a completion")
         texts = [json.dumps(chat) for chat in chats.examples(record)]
         printable = origin.encode(errors="replace").decode()
         return Item(texts[0].encode(), [{"messages": text, "origin": printable} for text in texts])
+
+
+def _other_game(record: Any) -> str | None:
+    name = games.game_of(record)
+    return name and f"it is a record of {name}, which needs --game {name} and a data set of its own"
 
 
 def _refuse_games(paths: Sequence[Path]) -> None:

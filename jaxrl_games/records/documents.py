@@ -1,6 +1,7 @@
 """Finding the records in files and folders, one at a time, and going on past those that cannot be read."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -13,6 +14,8 @@ from jaxrl_games.records.protocol import BadRecord
 
 LINES = (".jsonl", ".ndjson")
 SUFFIXES = (".json", *LINES, *tables.SUFFIXES)  # of the files that are taken from a folder, as is any `hdb`
+OPENING = re.compile(rb'\A[\s\[\xef\xbb\xbf]*\{\s*"|^variant\s*=', re.MULTILINE)  # of any other that is
+SNIFFED = 4096  # bytes
 
 
 class Document(NamedTuple):
@@ -58,7 +61,19 @@ def documents(paths: Sequence[Path]) -> Iterator[Document]:
 
 def _is_record(file: Path, top: Path) -> bool:
     hidden = any(part.startswith(".") for part in file.relative_to(top).parts)
-    return (file.suffix.lower() in SUFFIXES or file.name == irc.HANDS) and not hidden and not file.is_dir()
+    if hidden or file.is_dir():
+        return False
+    return file.suffix.lower() in SUFFIXES or file.name == irc.HANDS or _opens_like_one(file)
+
+
+def _opens_like_one(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    try:
+        with file.open("rb") as stream:
+            return bool(OPENING.search(stream.read(SNIFFED)))
+    except OSError:
+        return False
 
 
 def _of_file(file: Path) -> Iterator[Document]:
@@ -68,7 +83,7 @@ def _of_file(file: Path) -> Iterator[Document]:
         if other := _not_json(file, [line for _, line in opening]):
             yield from (Document(file, *record) for record in other(file))
             return
-        if file.suffix.lower() in LINES or (len(opening) == 2 and isinstance(_decode(opening[0][1]), dict)):
+        if file.suffix.lower() in LINES or _one_on_each(opening):
             yield from (Document(file, f"line {number}", _decode(line)) for number, line in chain(opening, lines))
             if opening:
                 return
@@ -78,6 +93,12 @@ def _of_file(file: Path) -> Iterator[Document]:
         yield from (Document(file, f"item {number}", item) for number, item in enumerate(content, 1))
     else:
         yield Document(file, "", content)
+
+
+def _one_on_each(opening: list[tuple[int, str]]) -> bool:
+    """Whether two opening lines are a record each, even if one of them is broken."""
+    lines = [line.strip() for _, line in opening]
+    return len(lines) == 2 and lines[0][0] != "[" and any(isinstance(_decode(line), dict) for line in lines)
 
 
 def _not_json(file: Path, opening: list[str]) -> Callable[[Path], Iterator[tuple[str, Any]]] | None:

@@ -12,7 +12,9 @@ from jaxrl_games.records.protocol import BadRecord
 
 SUFFIXES = (".phh", ".phhs")
 KEY = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
-HEADER = re.compile(rf"\s*\[\s*({KEY})\s*\]\s*(#.*)?$")
+HEADER = re.compile(rf"\s*\[\[?\s*({KEY}(?:\.{KEY})*)\s*\]\]?\s*(#.*)?$")
+UNCLOSED_HEADER = re.compile(r"\[([\w.-]+)\s*$")
+OF_A_RECORD = re.compile(r"\s*(variant|actions)\s*=")
 ASSIGNMENT = re.compile(rf"\s*{KEY}\s*=")
 
 
@@ -27,11 +29,12 @@ def records(file: Path) -> Iterator[tuple[str, Any]]:
     held: list[str] = []
     with files.open_text(file) as stream:
         for number, line in enumerate(stream, 1):
-            if not whole and (header := HEADER.match(line)):
+            header = HEADER.match(line) or UNCLOSED_HEADER.match(line)
+            if header and not whole and not (name and header[1].startswith(f"{name}.")):
                 if name:
                     yield f"[{name}] at line {start}", _decode(held, start, in_table=True)
                 name, start, held = header[1], number, []
-            whole = whole or (not name and bool(ASSIGNMENT.match(line)))  # a key before any table
+            whole = whole or (not name and bool(OF_A_RECORD.match(line)))  # then tables belong to that record
             held.append(line)
     yield f"[{name}] at line {start}" if name else "", _decode(held, start, in_table=bool(name))
 
@@ -41,7 +44,9 @@ def _decode(lines: list[str], start: int, in_table: bool) -> Any:
         text = "".join(lines)
         text.encode()
         content = tomllib.loads(text, parse_float=Decimal)
-        return next(iter(content.values())) if in_table else content
+        while in_table and isinstance(content, dict | list) and len(content) == 1:
+            (content,) = content.values() if isinstance(content, dict) else content
+        return content
     except UnicodeError:
         return BadRecord("invalid", "not UTF-8 text")
     except tomllib.TOMLDecodeError as error:

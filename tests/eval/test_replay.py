@@ -77,6 +77,13 @@ def test_a_move_after_the_end_is_a_mismatch(tmp_path):
     assert row["status"] == "mismatch" and f"move {len(record['actions']) + 1} " in row["detail"]
 
 
+def test_a_folders_records_are_found_by_their_content_and_a_broken_first_line_spoils_no_other(tmp_path):
+    line = json.dumps(OPENING)
+    for name, text in {"149251": line, "a.json": f"{line[:-9]}\n{line}\n{line}", "notes.txt": "From the site"}.items():
+        (tmp_path / name).write_text(text)
+    assert [row["status"] for row in replay([tmp_path])] == ["ok", "invalid", "ok", "ok"]
+
+
 def test_the_command_goes_on_past_bad_records_and_fails_for_them_alone(tmp_path):
     variant = json.dumps(OPENING | {"options": {"variant": "\x1b[2J"}})
     (tmp_path / "a.json").write_bytes(json.dumps(OPENING, indent=1).encode("utf-16"))

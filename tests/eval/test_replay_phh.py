@@ -123,6 +123,20 @@ def test_the_content_tells_the_format(tmp_path, name):
     assert replayed(tmp_path, f"# a comment\n{phh()}[_notes]\nby = 'me'\n", name)["status"] == "ok"
 
 
+@pytest.mark.parametrize(
+    ("headers", "statuses"),
+    [
+        (["[1]", "[2", "[3]"], ["ok", "invalid", "ok"]),
+        (["source = 'x'\n[1]", "[2]"], ["ok", "ok"]),
+        (["[a.1]", "[a.2]"], ["ok", "ok"]),
+        (["[[hands]]", "[[hands]]"], ["ok", "ok"]),
+    ],
+)
+def test_every_table_is_a_hand_however_it_is_headed(tmp_path, headers, statuses):
+    (tmp_path / "many.phhs").write_text("".join(f"{header}\n{phh()}" for header in headers))
+    assert [row["status"] for row in replay([tmp_path])] == statuses
+
+
 def test_the_command_goes_on_past_a_broken_hand_among_many(tmp_path):
     hands = [phh(), "variant = 'NT\n", phh(variant="F7S"), phh()]
     text = "".join(f"[{number}]\n{hand}\n" for number, hand in enumerate(hands, 1))

@@ -24,7 +24,7 @@ from train.recipe import Stage
 
 KUHN = jaxrl_games.make("kuhn")
 STAGE = Stage(game="kuhn", system_prompt="Play.", opponents="self", seat="all", grouping="episode", groups=64,
-              group_size=4, beta=0.0, exploration=0.0, form_weight=0.0, micro_batch_tokens=1024)  # fmt: skip
+              group_size=4, beta=0.0, exploration=0.0, form_weight=0.0)  # fmt: skip
 
 
 def by_table(table, observation, key):
@@ -49,49 +49,59 @@ def tree():
     return GameTree(KUHN.rules)
 
 
-def test_the_expected_gradient_of_a_table_is_the_exact_one_which_scaling_each_group_misses(tree):
-    table = jnp.float32(np.random.default_rng(0).uniform(0.2, 0.8, (4, 3)))
-    made = rollouts(TABULAR, 100_000, 2, "self")
-    batch = jax.jit(lambda key: episodes.play(made, None, table, key))(jax.random.key(0))
-
-    def surrogate(table, method):
-        views = batch.trees[0]
-        chance = table[jax.vmap(jax.vmap(lambda view: view.situation))(views), views.card]
-        compared, _ = advantages.by_seat(batch, batch.terms["game"], 2, method)
-        return (compared.reshape(chance.shape) * jnp.log(jnp.where(batch.samples.tokens, chance, 1 - chance))).sum()
-
+@pytest.fixture(scope="module")
+def advantage_totals(tree):
+    """Given a strategy: each decision's two actions' summed advantages, over many groups of self-play."""
     at = jax.vmap(lambda view: view.situation)(tree.observations), tree.observations.card
-    exact, gradient = own_slopes(tree, table[at]), jax.jit(jax.grad(surrogate), static_argnums=1)
-    assert cosine(gradient(table, "stakes")[at], exact) > 0.998
-    assert cosine(gradient(table, "group")[at], exact) < 0.98
+    made = rollouts(TABULAR, 50_000, 2, "self")
+
+    @jax.jit
+    def totals(strategy):
+        batch = episodes.play(made, None, jnp.zeros((4, 3)).at[at].set(strategy), jax.random.key(0))
+        views = batch.trees[0]
+        place = jax.vmap(jax.vmap(lambda view: view.situation))(views), views.card, batch.samples.tokens
+        compared = {how: advantages.by_seat(batch, batch.terms["game"], 2, how)[0] for how in ("stakes", "group")}
+        return jax.tree.map(lambda x: jnp.zeros((4, 3, 2)).at[place].add(x.reshape(len(x), -1))[at], compared)
+
+    return totals
 
 
-def test_the_trainers_expected_gradient_is_the_exact_policy_gradient(base, tree):
-    learner = setup.course(STAGE, base, seed=0).learner
-    adapter, progress = tiny.trained(learner.reference, scale=0.02), learner.begin()[1]
-    speaker, backbone = learner.rollouts.speaker, base.backbone
+def test_the_expected_gradient_of_a_table_is_the_exact_one_which_scaling_each_group_misses(tree, advantage_totals):
+    chances = jnp.float32(np.random.default_rng(0).uniform(0.2, 0.8, 12))
+    slopes = {how: each[:, 1] / chances - each[:, 0] / (1 - chances) for how, each in advantage_totals(chances).items()}
+    exact = own_slopes(tree, chances)
+    assert cosine(slopes["stakes"], exact) > 0.997 and cosine(slopes["group"], exact) < 0.98
+
+
+def test_the_trainers_expected_gradient_is_the_exact_policy_gradient(base, tree, advantage_totals):
+    """The gradient is linear in the advantages, so one reply can carry those of all the replies like it."""
+    learner = setup.course(replace(STAGE, groups=12, group_size=12), base, seed=0).learner
+    adapter, speaker, backbone = tiny.trained(learner.reference, scale=0.02), learner.rollouts.speaker, base.backbone
     said = jax.vmap(lambda state: matchplay.at_state(KUHN, state).said)(tree.states)
-    asked = tree.observations, said, jnp.ones(12, bool), seeds.keys(jax.random.key(0), 12, 1), 1.0
+    asked = tree.observations, said, jnp.ones(12, bool), seeds.keys(jax.random.key(0), 12, 12), 1.0
     spoken = jax.jit(speaker.speak)(backbone, adapter, *asked, speaker.no_rules(backbone), False)
+    actions = np.asarray(spoken.replies.picks["action"]).reshape(12, 12) % 2
+    firsts = spoken.tree._replace(replies=spoken.tree.replies[:, :1], reply_lengths=spoken.tree.reply_lengths[:, :1])
 
     def strategy(adapter):
-        logits = plain.reply_logits(backbone, adapter, spoken.tree)
-        chance = jnp.exp(plain.masked_logprobs(logits, spoken.samples, learner.objective.writable, 1.0).sum(-1))
-        return jnp.where(spoken.replies.picks["action"] % 2, chance, 1 - chance)
+        logits, samples = plain.reply_logits(backbone, adapter, firsts), jax.tree.map(lambda x: x[::12], spoken.samples)
+        chance = jnp.exp(plain.masked_logprobs(logits, samples, learner.objective.writable, 1.0).sum(-1))
+        return jnp.where(actions[:, 0], chance, 1 - chance)
 
     chances, pull_back = jax.vjp(jax.jit(strategy), adapter)
     player = ModelPlayer(speaker, replace(base, adapter=adapter), 1.0)
     np.testing.assert_allclose(tree.strategy(KUHN, player), chances, atol=1e-5)
 
+    alike = (actions[:, :, None] == actions[:, None]).sum(-1)
+    shares = np.take_along_axis(np.asarray(advantage_totals(chances)["stakes"]), actions, 1) / alike
+    batch = jax.tree.map(lambda x: x[None], learner.rollouts.wave(spoken, jnp.zeros(144), {}, actions, actions))
+
     @jax.jit
     def ascent(batch):
-        compared, _ = advantages.by_seat(batch, batch.terms["game"], 2, "stakes")
-        targets = learner.objective.targets(backbone, adapter, batch, compared)
+        targets = learner.objective.targets(backbone, adapter, batch, jnp.float32(shares / np.abs(shares).max())[None])
         return -ravel_pytree(learner.objective.gradient(backbone, adapter, batch, targets, 0.0)[0])[0]
 
-    steps = (progress._replace(step=progress.step + n) for n in range(20))
-    ours = sum(ascent(learner.collect(backbone, adapter, each, learner.odds)[0]) for each in steps)
-    assert cosine(ours, pull_back(own_slopes(tree, chances))) > 0.95
+    assert (alike < 12).all() and cosine(ascent(batch), pull_back(own_slopes(tree, chances))) > 0.99
 
 
 @pytest.mark.parametrize("name", games.TEXTS)

@@ -116,6 +116,28 @@ def test_the_qwen3_recipe_has_the_published_stages():
     ] == [(3500, 110, 512, 1), (20000, 110, 512, 2)]
 
 
+@pytest.mark.parametrize(
+    ("name", "flags", "named"),
+    [
+        ("poker", {"seat": 0, "lineup": {"0": "self"}}, "whole games"),
+        ("hanabi", {"thinking_tokens": 8}, "no thinking to imitate"),
+        ("poker", {"data": None}, "holds hanabi"),
+    ],
+)
+def test_what_cannot_work_with_the_data_is_refused_before_a_model_is_loaded(data, name, flags, named):
+    recipe = recipes.load(name, {key: str(data.folder) if value is None else value for key, value in flags.items()})
+    with pytest.raises(jaxrl_games.UsageError, match=named):
+        list(map(setup.arena, recipe.stages))
+
+
+def test_a_flag_takes_out_a_reward_and_a_pretrained_model_is_not_silently_denied_the_rules():
+    flags = "--game poker --model Qwen/Qwen3-8B --dry-run --game-options bluff=false --rewards bluff_score=0".split()
+    warned, cured = succeed("train", *flags), succeed("train", *flags, "--system-prompt", "default")
+    assert "--system-prompt default" in warned.stderr and not cured.stderr
+    stage = tomllib.loads(cured.stdout)["stages"][1]
+    assert (stage["system_prompt"], list(stage["rewards"])) == ("", ["game"])
+
+
 @pytest.mark.parametrize("name", recipes.built_in())
 def test_every_built_in_recipe_is_sound(name):
     recipe = recipes.load(name, {})

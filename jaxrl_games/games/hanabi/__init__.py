@@ -132,10 +132,7 @@ class HanabiText(TextGame):
 
     def move_baselines(self, appraisal: Array) -> dict[str, dict[str, Array]]:
         rewards, legal = _rewards(appraisal), ~jnp.isnan(appraisal)
-        return {
-            "random move": {"move_reward": rewards.sum() / legal.sum()},
-            "best move": {"move_reward": rewards.max()},
-        }
+        return {"random move": {"move_reward": rewards.sum() / legal.sum()}}
 
     def _by_slot(self, belief: Belief) -> dict[str, Array]:
         return {
