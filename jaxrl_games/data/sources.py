@@ -108,12 +108,12 @@ class Recorded(Source):
     def _item(self, record: Any, origin: str) -> Item:
         if self._records and self.game:
             if not self._records.recognises(record):
-                raise BadRecord("invalid", f"not a {self.name} record")
+                raise BadRecord("invalid", _other_game(record) or f"not a {self.name} record")
             if not (examples := list(self._records.examples(self.game.rules, record))):
                 raise BadRecord("invalid", "it has no moves")
             return Item(self._records.identity(examples[0]).tobytes(), examples)
         if not chats.recognises(record):
-            raise BadRecord("invalid", "not a chat, which has messages, or a prompt and a completion")
+            raise BadRecord("invalid", _other_game(record) or "not a chat, which has messages, or a prompt and a completion")
         examples = _stored(chats.examples(record), origin)
         return Item(examples[0]["messages"].encode(), examples)
 
@@ -134,6 +134,11 @@ class Press(Recorded):
 
 def _stored(found: Iterator[Chat], origin: str) -> list[Example]:
     return [{"messages": json.dumps(chat), "origin": origin.encode(errors="replace").decode()} for chat in found]
+
+
+def _other_game(record: Any) -> str | None:
+    name = games.game_of(record)
+    return name and f"it is a record of {name}, which needs --game {name} and a data set of its own"
 
 
 def _refuse_games(paths: Sequence[Path]) -> None:

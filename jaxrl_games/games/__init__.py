@@ -7,12 +7,13 @@ from typing import Any
 import envs_jax
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.boardroom import BoardroomText
+from jaxrl_games.games.diplomacy import DiplomacyText
 from jaxrl_games.games.hanabi import HanabiText
 from jaxrl_games.games.kuhn import KuhnText
 from jaxrl_games.games.poker import PokerText
 from jaxrl_games.games.protocol import TextGame
 
-TEXTS: dict[str, Any] = {"boardroom": BoardroomText, "hanabi": HanabiText, "poker": PokerText, "kuhn": KuhnText}
+TEXTS: dict[str, Any] = {"boardroom": BoardroomText, "hanabi": HanabiText, "poker": PokerText, "kuhn": KuhnText, "diplomacy": DiplomacyText}
 
 
 def make(name: str, /, system_prompt: str | None = None, **options: Any) -> TextGame:
