@@ -105,7 +105,9 @@ class _Compiler:
         loops = {at: choice.times[0] for at, choice in enumerate(self.choices.values()) if choice.loops}
         again = {number for number, picks in enumerate(self.picks) if any(picks[at] == 1 for at in loops)}
         back = [[edge.target for edge in s.edges if edge.completes and edge.first_path in again] for s in self.states]
-        onward = {at: [edge.target for edge in s.edges if edge.target not in back[at]] for at, s in enumerate(self.states)}
+        onward = {
+            at: [edge.target for edge in s.edges if edge.target not in back[at]] for at, s in enumerate(self.states)
+        }
         order, lengths = list(TopologicalSorter(onward).static_order()), [0] * len(self.states)
         for _ in range(1 + sum(most - 1 for most in loops.values())):
             before = lengths.copy()

@@ -10,7 +10,21 @@ from typing import Any
 import numpy as np
 
 from jaxrl_games import forms
-from jaxrl_games.forms import MORE, Choice, Listing, Maybe, Message, Part, Phrases, Record, Repeat, Reply, Text, Word, child
+from jaxrl_games.forms import (
+    MORE,
+    Choice,
+    Listing,
+    Maybe,
+    Message,
+    Part,
+    Phrases,
+    Record,
+    Repeat,
+    Reply,
+    Text,
+    Word,
+    child,
+)
 from jaxrl_games.vocabulary import clean_message
 
 THOUGHT_OPENS = re.compile(r"<(?:think|thinking|thought)>|<\|channel>", re.IGNORECASE)

@@ -14,7 +14,9 @@ from envs_jax.diplomacy.state import SPRING_MOVES, Observation, Table, placed
 from jaxrl_games.games.diplomacy import notation, replay
 
 DATA = Path(os.environ.get("JAXRL_TEST_DATA", ""))
-needs_data = pytest.mark.skipif("JAXRL_TEST_DATA" not in os.environ, reason="JAXRL_TEST_DATA names no folder of records")
+needs_data = pytest.mark.skipif(
+    "JAXRL_TEST_DATA" not in os.environ, reason="JAXRL_TEST_DATA names no folder of records"
+)
 
 
 def by_seat(table):

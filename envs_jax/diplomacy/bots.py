@@ -33,7 +33,6 @@ from envs_jax.diplomacy.state import (
     Action,
     Observation,
     is_movement,
-    is_retreat,
     no_orders,
 )
 

@@ -113,7 +113,9 @@ class Recorded(Source):
                 raise BadRecord("invalid", "it has no moves")
             return Item(self._records.identity(examples[0]).tobytes(), examples)
         if not chats.recognises(record):
-            raise BadRecord("invalid", _other_game(record) or "not a chat, which has messages, or a prompt and a completion")
+            raise BadRecord(
+                "invalid", _other_game(record) or "not a chat, which has messages, or a prompt and a completion"
+            )
         examples = _stored(chats.examples(record), origin)
         return Item(examples[0]["messages"].encode(), examples)
 

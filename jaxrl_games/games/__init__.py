@@ -13,7 +13,13 @@ from jaxrl_games.games.kuhn import KuhnText
 from jaxrl_games.games.poker import PokerText
 from jaxrl_games.games.protocol import TextGame
 
-TEXTS: dict[str, Any] = {"boardroom": BoardroomText, "hanabi": HanabiText, "poker": PokerText, "kuhn": KuhnText, "diplomacy": DiplomacyText}
+TEXTS: dict[str, Any] = {
+    "boardroom": BoardroomText,
+    "hanabi": HanabiText,
+    "poker": PokerText,
+    "kuhn": KuhnText,
+    "diplomacy": DiplomacyText,
+}
 
 
 def make(name: str, /, system_prompt: str | None = None, **options: Any) -> TextGame:

@@ -93,7 +93,9 @@ def winter(case):
     ordered = {split(entry)[:2] for entry in case["orders"]}
     if "civil_disorder" in case:
         assert before - later - ordered == {split(entry)[:2] for entry in case["civil_disorder"]}
-    return {entry: split(entry)[:2] in (later - before if "build" in entry else before - later) for entry in case["orders"]}
+    return {
+        entry: split(entry)[:2] in (later - before if "build" in entry else before - later) for entry in case["orders"]
+    }
 
 
 def check(case, found):
@@ -126,7 +128,9 @@ def test_we_also_pass_the_cases_for_1982_and_the_dptg_and_the_flagged_case_of_an
 
 
 def test_the_ordinary_reader_corrects_coasts_as_the_datc_prefers():
-    for case in (case for case in CASES if applies(case) and case["name"].startswith("t6b") and case["phase"] == "Main"):
+    for case in (
+        case for case in CASES if applies(case) and case["name"].startswith("t6b") and case["phase"] == "Main"
+    ):
         corrected = dict.fromkeys(case["orders"], "Succeeds") if case["name"].startswith(CORRECTED) else {}
         check({"orders": case["orders"] | corrected}, movement(case, False)[1])
 
@@ -137,7 +141,9 @@ def rows(name):
 
 def test_our_map_is_the_files_with_its_missing_borders():
     centres = {name.upper(): owner for name, _, owner in rows("provinces.csv")}
-    owners = [POWERS[home][:3] if home >= 0 else "neutral" * int(centre) for home, centre in zip(HOME, CENTRE, strict=True)]
+    owners = [
+        POWERS[home][:3] if home >= 0 else "neutral" * int(centre) for home, centre in zip(HOME, CENTRE, strict=True)
+    ]
     assert centres == dict(zip(PROVINCES, owners, strict=True))
 
     kinds = {"land": "A", "sea": "F", "coast": "AF"}

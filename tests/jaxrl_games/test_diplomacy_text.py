@@ -49,7 +49,10 @@ def crowded(rng, phase, powers):
 
 @pytest.fixture(scope="module")
 def views():
-    rng, phases = np.random.default_rng(0), [kinds.SPRING_PRESS, *[kinds.FALL_MOVES, kinds.FALL_RETREATS, kinds.WINTER] * 5]
+    rng, phases = (
+        np.random.default_rng(0),
+        [kinds.SPRING_PRESS, *[kinds.FALL_MOVES, kinds.FALL_RETREATS, kinds.WINTER] * 5],
+    )
     states = [crowded(rng, phase, powers) for phase in phases for powers in (2, 7)]
     return jax.tree.map(lambda *x: np.stack(x), *(kinds.observe(state, 0) for state in states))
 
@@ -94,7 +97,9 @@ def scribbled(vocabulary, views, repeats):
         return tokens, reply, GAME.to_action(reply)
 
     rows = np.repeat(np.arange(len(views.seat)), repeats)
-    written = jax.device_get(jax.jit(jax.vmap(write))(unstack(views, rows), jax.random.split(jax.random.key(0), len(rows))))
+    written = jax.device_get(
+        jax.jit(jax.vmap(write))(unstack(views, rows), jax.random.split(jax.random.key(0), len(rows)))
+    )
     for number, row in enumerate(rows):
         tokens, *rest = unstack(written, number)
         yield row, tokens[tokens != -2].tolist(), *rest
@@ -146,9 +151,13 @@ def test_every_legal_order_can_be_written_and_no_other(views, legal_orders):
 
 
 def test_orders_written_freely_are_respelt_sorted_and_kept_where_they_make_sense():
-    text = '{"Orders": ["a par->bur", "A MAR H", "army Mar supports A par - bur", "F Bre - MOON", 7, "F MAO - spa(nc)"]}'
+    text = (
+        '{"Orders": ["a par->bur", "A MAR H", "army Mar supports A par - bur", "F Bre - MOON", 7, "F MAO - spa(nc)"]}'
+    )
     orders = ["F MAO - SPA/NC", "A MAR S A PAR - BUR", "A PAR - BUR"]
-    assert GAME.parse(text) == GAME.parse(json.dumps({"orders": ", ".join(orders)})) == {"messages": [], "orders": orders}
+    assert (
+        GAME.parse(text) == GAME.parse(json.dumps({"orders": ", ".join(orders)})) == {"messages": [], "orders": orders}
+    )
     assert GAME.describe(GAME.action(text)) == {
         "MAO": {"order": "move", "target": "SPA/NC"},
         "MAR": {"order": "support", "source": "PAR", "target": "BUR"},
@@ -188,7 +197,9 @@ def check_the_fullest_prompts_are_whole(vocabulary, views):
         sources = np.resize(np.flatnonzero(view.units.power >= 0), 75).astype(np.int8)
         view = replace(view, last=kinds.Movement(view.units, Action(supports, sources, np.int8((sources + 1) % 75))))
         tokens, length = jax.device_get(prompter.tokens(view, silence))
-        assert [*prompter.rules, *tokens[:length]] == vocabulary.chat_ids(GAME.chat(text := prompter.text(view, silence)))
+        assert [*prompter.rules, *tokens[:length]] == vocabulary.chat_ids(
+            GAME.chat(text := prompter.text(view, silence))
+        )
         assert text.count(" S ") == (view.units.power >= 0).sum()
         for seat, power in enumerate(POWERS):
             centres = [PROVINCES[at] for at in np.flatnonzero(view.owner == seat)]
@@ -237,5 +248,7 @@ def test_centres_are_a_reward_in_forks_and_in_episodes():
     forked = jax.jit(lambda key: made.fork(None, None, made.first_games(key), key)[0])(key)
     played = jax.jit(lambda key: episodes.play(made, None, None, key))(key)
     for batch in (forked, played):
-        chex.assert_trees_all_close(unstack(batch.terms, (0, 0)), {"centres": np.float32([4, 3]), "game": np.float32(share)})
+        chex.assert_trees_all_close(
+            unstack(batch.terms, (0, 0)), {"centres": np.float32([4, 3]), "game": np.float32(share)}
+        )
     assert played.terms["centres"][1, 0].tolist() == [1, 0]

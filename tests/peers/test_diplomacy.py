@@ -25,7 +25,9 @@ def crowded_board(rng):
     for at in (at for at in region if rng.random() < 0.85):
         fleet = SEA[at] or (STANDS[1, WITHIN[:, at]].any() and rng.random() < 0.3)
         place = rng.choice(np.flatnonzero(STANDS[int(fleet)] & WITHIN[:, at]).tolist())
-        units[rng.choice([power for power in powers if len(units[power]) < 17])].append(notation.unit_name(fleet, place))
+        units[rng.choice([power for power in powers if len(units[power]) < 17])].append(
+            notation.unit_name(fleet, place)
+        )
     for at in (at for at in np.flatnonzero(CENTRE) if rng.random() < 0.2 + size / 50):
         power = POWERS[HOME[at]] if HOME[at] >= 0 and POWERS[HOME[at]] in powers else rng.choice(powers)
         owned[power] += [PROVINCES[at]] * (len(owned[power]) < 17)
@@ -145,24 +147,47 @@ def test_explore():
         while True:
             offers = offered(game)
             for power, own in offers.items():
-                if not own or theirs['name'][-1]=='M' and seen['phases']>300: continue
-                a={without_coast(o) for os in own.values() for o in os}; b=ours.legal_orders(state,power)
-                if a!=b:
-                    seen['legal'+theirs['name'][-1]]+=1
-                    if seen['legal'+theirs['name'][-1]]<6: print('LEGAL',theirs['name'],'theirs',sorted(a-b)[:6],'ours',sorted(b-a)[:6],ours.sets(theirs['units']))
+                if not own or (theirs["name"][-1] == "M" and seen["phases"] > 300):
+                    continue
+                a = {without_coast(o) for os in own.values() for o in os}
+                b = ours.legal_orders(state, power)
+                if a != b:
+                    seen["legal" + theirs["name"][-1]] += 1
+                    if seen["legal" + theirs["name"][-1]] < 6:
+                        print(
+                            "LEGAL",
+                            theirs["name"],
+                            "theirs",
+                            sorted(a - b)[:6],
+                            "ours",
+                            sorted(b - a)[:6],
+                            ours.sets(theirs["units"]),
+                        )
             orders = movement_orders(rng, offers) if theirs["name"][-1] == "M" else other_orders(rng, offers, theirs)
             for power, order, fleets in list(neighbourly_convoys(orders)):
                 if order.endswith("VIA") and not has_route(order, fleets):
-                    orders=turned(orders,order,order[:11]); seen['unoffered']+=1
-            seen['phases']+=1;seen[theirs['name'][-1]]+=1
+                    orders = turned(orders, order, order[:11])
+                    seen["unoffered"] += 1
+            seen["phases"] += 1
+            seen[theirs["name"][-1]] += 1
             theirs = processed(game, without_fallback(orders))
             state = ours.after(state, orders)
-            a,b=their_result(theirs),our_result(state)
-            if a!=b:
-                seen['diff']+=1
-                f=lambda r:{(p[0],u) for p,us in r[1].items() for u in us}
-                d={u.lstrip('*')[2:5] for _,u in f(a)^f(b)}
-                if seen['diff']<50: print('DIFF',a[0],b[0],f(a)-f(b),f(b)-f(a),{u:v for r in theirs['retreats'].values() for u,v in r.items() if u[2:5] in d},[p[:1]+':'+o for p,os in orders.items() for o in os if any(x in o for x in d)])
+            a, b = their_result(theirs), our_result(state)
+            if a != b:
+                seen["diff"] += 1
+                f = lambda r: {(p[0], u) for p, us in r[1].items() for u in us}
+                d = {u.lstrip("*")[2:5] for _, u in f(a) ^ f(b)}
+                if seen["diff"] < 50:
+                    print(
+                        "DIFF",
+                        a[0],
+                        b[0],
+                        f(a) - f(b),
+                        f(b) - f(a),
+                        {u: v for r in theirs["retreats"].values() for u, v in r.items() if u[2:5] in d},
+                        [p[:1] + ":" + o for p, os in orders.items() for o in os if any(x in o for x in d)],
+                    )
                 break
-            if theirs['name'][-1] in 'MD': break
+            if theirs["name"][-1] in "MD":
+                break
     print(seen)

@@ -96,14 +96,18 @@ def mail(observation: Observation, said: Reply, messages: Sequence[str]) -> Iter
     spoke = kinds.counted(observation.units.power) > 0
     for sender, name in enumerate(POWERS):
         for message in messages:
-            to, text = jax.tree.map(lambda x, at=sender: x[at], (said.picks[f"{message}.to"], said.texts[f"{message}.text"]))
+            to, text = jax.tree.map(
+                lambda x, at=sender: x[at], (said.picks[f"{message}.to"], said.texts[f"{message}.text"])
+            )
             entitled = (to == observation.seat) | (to == len(POWERS)) | (sender == observation.seat)
             address = OneOf(tuple(f"\n{name} to {each}" for each in (*POWERS, EVERYONE)), to)
             yield When(spoke[sender] & entitled & text.filled, [address, ' "', text, '"'])
 
 
 def retreats(observation: Observation, legal: Legal) -> list[Part]:
-    units = _column([f" {unit}" for unit in UNITS], numbered(observation.dislodged)[legal.province], legal.province >= 0)
+    units = _column(
+        [f" {unit}" for unit in UNITS], numbered(observation.dislodged)[legal.province], legal.province >= 0
+    )
     places = _column([f" {name}" for name in PLACES], np.arange(len(PLACES)), legal.retreat.any(0))
     return ["\nDislodged", Rows([units], [MOST_UNITS]), "\nOpen", Rows([places], [len(PLACES)])]
 
