@@ -25,7 +25,7 @@ def by_seat(table):
 
 
 def board(units, phase=SPRING_MOVES, centres=None, year=1901):
-    """`units` may be orders, which start with their units. Powers own their homes unless `centres` says who owns what."""
+    """`units` may be orders, which start with their units. Without `centres`, powers own their homes."""
     listed = [(seat, unit[0] == "F", PLACES.index(unit.split()[1])) for seat, own in enumerate(by_seat(units))
               for unit in own]  # fmt: skip
     owner = HOME.copy() if centres is None else np.full(len(PROVINCES), NOBODY, np.int8)

@@ -9,8 +9,19 @@ import jax
 import numpy as np
 import pytest
 
-from envs_jax.diplomacy import adjudication
-from envs_jax.diplomacy.board import BORDERS, CENTRE, HOME, PLACES, POWERS, PROVINCES, STANDS
+from envs_jax.diplomacy import adjudication, adjustments
+from envs_jax.diplomacy.board import (
+    BORDERS,
+    CENTRE,
+    HOME,
+    PLACES,
+    POWERS,
+    PROVINCES,
+    REACHES,
+    STANDS,
+    WITHIN,
+    distances,
+)
 from envs_jax.diplomacy.state import WINTER
 from jaxrl_games.games.diplomacy import notation
 from tests.diplomacy import DATA, after, board, names, needs_data
@@ -57,10 +68,10 @@ def grouped(entries, part):
     return table
 
 
-def movement(case, exact):
+def movement(case, exact, explicit_via=False):
     state = board(grouped(case.get("starting_state", case["orders"]), 1))
-    later = after(state, grouped(case["orders"], 2), exact)
-    result = jax.device_get(adjudication.resolve(state.units, later.last.orders, False))
+    later = after(state, grouped(case["orders"], 2), exact, explicit_via=explicit_via)
+    result = jax.device_get(adjudication.resolve(state.units, later.last.orders, explicit_via))
     found = {}
     for entry in case["orders"]:
         _, unit, order = split(entry)
@@ -108,6 +119,18 @@ def test_a_case_of_the_2023_edition_passes(case):
     judge = {"Main": lambda case: movement(case, True)[1], "Retreat": retreats, "Build": winter}[case["phase"]]
     published = case | AS_PUBLISHED.get(case["name"], {})
     check(published, judge(published | {"orders": case["orders"]}))
+
+
+def test_the_two_cases_that_depart_from_the_edition_pass_as_written_under_their_own_assumptions(monkeypatch):
+    paradox, disorder = (next(case for case in CASES if case["name"] == name) for name in AS_PUBLISHED)
+    check(paradox, movement(paradox, True, explicit_via=True)[1])
+
+    borders = WITHIN.T @ REACHES.any(0)
+    for one, other in ([PROVINCES.index(name[:3]) for name in border.split()[1:]] for border in MISSING):
+        borders[one, other] = borders[other, one] = False
+    monkeypatch.setattr(adjustments, "_TO_CENTRES", distances(borders)[CENTRE])
+    with jax.disable_jit():
+        winter(disorder)
 
 
 def test_only_other_editions_and_flagged_cases_are_left_out():

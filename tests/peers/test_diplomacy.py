@@ -2,6 +2,8 @@
 
 import random
 from collections import Counter, defaultdict
+from functools import reduce
+from itertools import combinations
 
 import numpy as np
 from diplomacy import Game
@@ -93,101 +95,136 @@ def processed(game, orders):
     return game.get_state()
 
 
-def their_result(state):
-    return state["name"], ours.sets(state["units"]), ours.sets(state["centers"])
+def their_result(game):
+    """The package's second fault, listing occupied provinces as retreats, may keep a unit that has nowhere to go."""
+    state, trapped = game.get_state(), set()
+    if state["name"].endswith("R"):
+        units = {f"*{orders[0][:-2]}": orders for own in offered(game).values() for orders in own.values()}
+        trapped = {unit for unit, orders in units.items() if len(orders) == 1}
+        if trapped == units.keys():
+            state = processed(game, {})
+    kept = {power: set(own) - trapped for power, own in state["units"].items()}
+    return (state["name"], ours.sets(kept), ours.sets(state["centers"])), bool(trapped)
 
 
 def our_result(state):
     units, dislodged = ours.names(state.units), ours.names(state.dislodged)
     for power, own in dislodged.items():
         units[power] = units.get(power, set()) | {f"*{unit}" for unit in own}
-    won = state.over
-    return "COMPLETED" if won else notation.phase_name(state.year, state.phase), units, ours.centres(state)
+    return "COMPLETED" if state.over else notation.phase_name(state.year, state.phase), units, ours.centres(state)
 
 
-def turned(orders, unit, order):
-    return {power: [order if each.startswith(unit) else each for each in own] for power, own in orders.items()}
-
-
-def neighbourly_convoys(orders):
-    """Each army's order to a province next door, with its power and the fleets that offer to convoy it."""
-    for power, own in orders.items():
-        for order in (order for order in own if order[0] == "A" and order[6] == "-"):
-            fleets = {(other, each[2:5]) for other in orders for each in orders[other] if each[6:] == f"C {order[:11]}"}
-            if BORDERS[0, PLACES.index(order[2:5]), PLACES.index(order[8:11])]:
-                yield power, order, fleets
+def turned(orders, changes):
+    return {power: [changes.get(order, order) for order in own] for power, own in orders.items()}
 
 
 def has_route(order, fleets):
-    reached, seas = {PROVINCES.index(order[2:5])}, {PROVINCES.index(sea) for _, sea in fleets}
+    reached = {PROVINCES.index(order[2:5])}
+    seas = {PROVINCES.index(sea) for sea in fleets}
     for _ in seas:
         reached |= {sea for sea in seas if NEXT_TO[sea, list(reached)].any()}
     return NEXT_TO[list(reached & seas), PROVINCES.index(order[8:11])].any()
 
 
-def without_fallback(orders):
-    """The same orders, such that the package cannot send a convoyed army over land, or else None.
-
-    It follows version 2 of the DATC, where an army next door marches if its convoy is not there or is disrupted. Version
-    3 ended that (6.G.8, 6.G.11 and 6.G.20). Saying VIA stops it when the convoy is there.
-    """
-    for power, order, fleets in neighbourly_convoys(orders):
-        if not order.endswith("VIA") and has_route(order, fleets) and any(owner == power for owner, _ in fleets):
-            orders = turned(orders, order, f"{order} VIA")
-    return orders
+def by_sea(orders):
+    """Each army that says VIA, or is offered a whole convoy with a fleet of its own: (order, whether it has a route)."""
+    for power, own in orders.items():
+        for order in (order for order in own if order[0] == "A" and order[6] == "-"):
+            fleets = {each[2:5]: other for other in orders for each in orders[other] if each[6:] == f"C {order[:11]}"}
+            routed = has_route(order, fleets)
+            if order.endswith("VIA") or (routed and power in fleets.values()):
+                yield order, routed
 
 
-def test_explore():
+def next_door(order):
+    return BORDERS[0, PLACES.index(order[2:5]), PLACES.index(order[8:11])]
+
+
+def older_edition(orders):
+    """In version 2 of the DATC, an army marches next door if its convoy fails, unless it said VIA and had a route."""
+    return {
+        order: f"{order[:11]} VIA" if routed else order[:11] for order, routed in by_sea(orders) if next_door(order)
+    }
+
+
+def against_own(orders, attacks):
+    """Holds in place of each support for one of `attacks` on a unit of the supporter's own power."""
+    return {order: f"{order.split(' S ')[0]} H" for own in orders.values() for order in own
+            if " S " in order and " - " in order and any(each[2:5] == order.split()[-1][:3] for each in own)
+            and (order.split()[4][:3], order.split()[-1][:3]) in attacks}  # fmt: skip
+
+
+def convoyed_self_dislodgement(orders):
+    return against_own(orders, {(order[2:5], order[8:11]) for order, _ in by_sea(orders)})
+
+
+def head_to_head_self_dislodgement(orders):
+    moves = {
+        (words[1][:3], words[3][:3]) for own in orders.values() for words in map(str.split, own) if words[2] == "-"
+    }
+    return against_own(orders, {move for move in moves if move[::-1] in moves})
+
+
+# Where the package is known to differ. Each gives the orders to change, so that both sides avoid the matter.
+DIFFERENCES = older_edition, convoyed_self_dislodgement, head_to_head_self_dislodgement
+
+
+def moved(units, owned, phase, orders):
+    game = their_game(units, owned, notation.phase_name(1901, phase))
+    processed(game, orders)
+    return game, ours.after(ours.board(units, phase, owned), orders)
+
+
+def test_random_phases_agree_in_results_and_legal_orders():
     rng, seen = random.Random(0), Counter()
-    while seen["phases"] < 5000:
-        units, owned = crowded_board(rng)
-        phase = rng.choice([SPRING_MOVES, FALL_MOVES, FALL_MOVES])
-        state, game = ours.board(units, phase, owned), their_game(units, owned, notation.phase_name(1901, phase))
-        theirs = game.get_state()
-        while True:
-            offers = offered(game)
-            for power, own in offers.items():
-                if not own or (theirs["name"][-1] == "M" and seen["phases"] > 300):
-                    continue
-                a = {without_coast(o) for os in own.values() for o in os}
-                b = ours.legal_orders(state, power)
-                if a != b:
-                    seen["legal" + theirs["name"][-1]] += 1
-                    if seen["legal" + theirs["name"][-1]] < 6:
-                        print(
-                            "LEGAL",
-                            theirs["name"],
-                            "theirs",
-                            sorted(a - b)[:6],
-                            "ours",
-                            sorted(b - a)[:6],
-                            ours.sets(theirs["units"]),
-                        )
-            orders = movement_orders(rng, offers) if theirs["name"][-1] == "M" else other_orders(rng, offers, theirs)
-            for power, order, fleets in list(neighbourly_convoys(orders)):
-                if order.endswith("VIA") and not has_route(order, fleets):
-                    orders = turned(orders, order, order[:11])
-                    seen["unoffered"] += 1
-            seen["phases"] += 1
-            seen[theirs["name"][-1]] += 1
-            theirs = processed(game, without_fallback(orders))
-            state = ours.after(state, orders)
-            a, b = their_result(theirs), our_result(state)
-            if a != b:
-                seen["diff"] += 1
-                f = lambda r: {(p[0], u) for p, us in r[1].items() for u in us}
-                d = {u.lstrip("*")[2:5] for _, u in f(a) ^ f(b)}
-                if seen["diff"] < 50:
-                    print(
-                        "DIFF",
-                        a[0],
-                        b[0],
-                        f(a) - f(b),
-                        f(b) - f(a),
-                        {u: v for r in theirs["retreats"].values() for u, v in r.items() if u[2:5] in d},
-                        [p[:1] + ":" + o for p, os in orders.items() for o in os if any(x in o for x in d)],
-                    )
-                break
-            if theirs["name"][-1] in "MD":
-                break
+
+    def offers_agreed(game, state):
+        offers = offered(game)
+        if game.get_current_phase().endswith("R"):  # a trapped unit is already gone from our board
+            offers = {power: {at: each for at, each in own.items() if len(each) > 1} for power, own in offers.items()}
+        for power in (power for power in POWERS if offers[power] or power in ours.names(state.units)):
+            theirs = {without_coast(order) for orders in offers[power].values() for order in orders}
+            assert theirs == ours.legal_orders(state, power), game.get_state()
+        seen.update(["phases", game.get_current_phase()[-1]])
+        return offers
+
+    def agree(game, state):
+        result, trapped = their_result(game)
+        seen["occupied retreats"] += trapped
+        return result == our_result(state)
+
+    while seen["phases"] < PHASES:
+        (units, owned), phase = crowded_board(rng), rng.choice([SPRING_MOVES, FALL_MOVES, FALL_MOVES])
+        start = their_game(units, owned, notation.phase_name(1901, phase)), ours.board(units, phase, owned)
+        orders = movement_orders(rng, offers_agreed(*start))
+        orders = turned(
+            orders, {order: order[:11] for order, routed in by_sea(orders) if next_door(order) and not routed}
+        )
+        seen.update(order.split()[2] for own in orders.values() for order in own)
+        game, state = moved(units, owned, phase, orders)
+        if not agree(game, state):
+            known = [each for each in DIFFERENCES if turned(orders, each(orders)) != orders]
+            for avoided in (some for size in (1, 2, 3) for some in combinations(known, size)):
+                changed = reduce(lambda orders, each: turned(orders, each(orders)), avoided, orders)
+                if agree(*(both := moved(units, owned, phase, changed))):
+                    seen.update(each.__name__ for each in avoided)
+                    game, state = both
+                    break
+            else:
+                raise AssertionError((orders, their_result(game), our_result(state)))
+        while game.get_current_phase()[-1] in "RA":
+            orders = other_orders(rng, offers_agreed(game, state), game.get_state())
+            processed(game, orders)
+            assert agree(game, state := ours.after(state, orders)), orders
     print(seen)
+    assert min(seen["M"], seen["R"], seen["A"]) > PHASES / 10 and min(seen["S"], seen["C"]) > PHASES / 2
+    assert sum(seen[each.__name__] for each in DIFFERENCES) < PHASES / 100
+
+
+def test_the_package_dislodges_in_a_head_to_head_battle_of_equal_strengths():
+    """Turkey's support cannot count against its own army, so the attack is 2. The defence is 2, whoever supports it."""
+    orders = ours.sets({"ENGLAND": "A BUD - SER, A TRI S A BUD - SER, A VIE S A SER - BUD",
+                        "TURKEY": "A SER - BUD, A RUM S A BUD - SER"})  # fmt: skip
+    units = {power: [order[:5] for order in own] for power, own in orders.items()}
+    game, state = moved(units, {}, SPRING_MOVES, {power: list(own) for power, own in orders.items()})
+    assert ours.names(state.units) == ours.sets(units) and "*A SER" in game.get_state()["units"]["TURKEY"]

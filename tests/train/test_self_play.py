@@ -107,9 +107,12 @@ def test_the_trainers_expected_gradient_is_the_exact_policy_gradient(base, tree,
 @pytest.mark.parametrize("name", games.TEXTS)
 def test_what_a_seat_gets_for_being_that_seat_teaches_nothing(name):
     """Pitfall 30: add a different constant to each seat's rewards, and no advantage changes."""
-    game = jaxrl_games.make(name)
-    path = "action_type" if name == "boardroom" else "action"
-    replies = [{path: option} for option in game.form.fields[path].options]
+    if name == "diplomacy":
+        game, moves = jaxrl_games.make(name, years=1, press=False), ["A MAR - SPA", "A BUD - SER", "A CON - BUL"]
+        replies = [{"orders": moves[:count]} for count in (1, 3)]
+    else:
+        game, path = jaxrl_games.make(name), "action_type" if name == "boardroom" else "action"
+        replies = [{path: option} for option in game.form.fields[path].options]
     script = Script(game, *replies, choose=lambda _, view, key: jax.random.randint(key, (), 0, len(replies)))
     made = rollouts(script, 8, 4, "self", seat=None)
     batch = jax.jit(lambda key: episodes.play(made, None, None, key))(jax.random.key(0))

@@ -131,7 +131,17 @@ def test_what_cannot_work_with_the_data_is_refused_before_a_model_is_loaded(data
 
 
 def test_a_flag_takes_out_a_reward_and_a_pretrained_model_is_not_silently_denied_the_rules():
-    flags = ["--game", "poker", "--model", "Qwen/Qwen3-8B", "--dry-run", "--game-options", "bluff=false", "--rewards", "bluff_score=0"]
+    flags = [
+        "--game",
+        "poker",
+        "--model",
+        "Qwen/Qwen3-8B",
+        "--dry-run",
+        "--game-options",
+        "bluff=false",
+        "--rewards",
+        "bluff_score=0",
+    ]
     warned, cured = succeed("train", *flags), succeed("train", *flags, "--system-prompt", "default")
     assert "--system-prompt default" in warned.stderr and not cured.stderr
     stage = tomllib.loads(cured.stdout)["stages"][1]
