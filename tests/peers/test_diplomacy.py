@@ -158,15 +158,22 @@ def convoyed_self_dislodgement(orders):
     return against_own(orders, {(order[2:5], order[8:11]) for order, _ in by_sea(orders)})
 
 
+def moves_in(orders):
+    return {(words[1][:3], words[3][:3]) for own in orders.values() for words in map(str.split, own) if words[2] == "-"}
+
+
 def head_to_head_self_dislodgement(orders):
-    moves = {
-        (words[1][:3], words[3][:3]) for own in orders.values() for words in map(str.split, own) if words[2] == "-"
-    }
+    moves = moves_in(orders)
     return against_own(orders, {move for move in moves if move[::-1] in moves})
 
 
+def self_disruption(orders):
+    fleets = {order[2:5] for own in orders.values() for order in own if " C " in order}
+    return against_own(orders, {move for move in moves_in(orders) if move[1] in fleets})
+
+
 # Where the package is known to differ. Each gives the orders to change, so that both sides avoid the matter.
-DIFFERENCES = older_edition, convoyed_self_dislodgement, head_to_head_self_dislodgement
+DIFFERENCES = older_edition, convoyed_self_dislodgement, head_to_head_self_dislodgement, self_disruption
 
 
 def moved(units, owned, phase, orders):
@@ -176,7 +183,7 @@ def moved(units, owned, phase, orders):
 
 
 def test_random_phases_agree_in_results_and_legal_orders():
-    rng, seen = random.Random(0), Counter()
+    rng, seen, unexplained = random.Random(0), Counter(), []
 
     def offers_agreed(game, state):
         offers = offered(game)
@@ -211,20 +218,36 @@ def test_random_phases_agree_in_results_and_legal_orders():
                     game, state = both
                     break
             else:
-                raise AssertionError((orders, their_result(game), our_result(state)))
+                unexplained.append((orders, their_result(game), our_result(state)))
+                continue
         while game.get_current_phase()[-1] in "RA":
             orders = other_orders(rng, offers_agreed(game, state), game.get_state())
             processed(game, orders)
             assert agree(game, state := ours.after(state, orders)), orders
-    print(seen)
+    print(seen, *unexplained, sep="\n")
+    assert not unexplained
     assert min(seen["M"], seen["R"], seen["A"]) > PHASES / 10 and min(seen["S"], seen["C"]) > PHASES / 2
     assert sum(seen[each.__name__] for each in DIFFERENCES) < PHASES / 100
 
 
+def both_boards(**written):
+    orders = {power: own.split(", ") for power, own in written.items()}
+    units = {power: [order[:5] for order in own] for power, own in orders.items()}
+    game, state = moved(units, {}, SPRING_MOVES, orders)
+    return ours.sets(game.get_state()["units"]), ours.names(state.units)
+
+
 def test_the_package_dislodges_in_a_head_to_head_battle_of_equal_strengths():
     """Turkey's support cannot count against its own army, so the attack is 2. The defence is 2, whoever supports it."""
-    orders = ours.sets({"ENGLAND": "A BUD - SER, A TRI S A BUD - SER, A VIE S A SER - BUD",
-                        "TURKEY": "A SER - BUD, A RUM S A BUD - SER"})  # fmt: skip
-    units = {power: [order[:5] for order in own] for power, own in orders.items()}
-    game, state = moved(units, {}, SPRING_MOVES, {power: list(own) for power, own in orders.items()})
-    assert ours.names(state.units) == ours.sets(units) and "*A SER" in game.get_state()["units"]["TURKEY"]
+    theirs, mine = both_boards(
+        ENGLAND="A BUD - SER, A TRI S A BUD - SER, A VIE S A SER - BUD", TURKEY="A SER - BUD, A RUM S A BUD - SER"
+    )
+    assert "*A SER" in theirs["TURKEY"] and "A SER" in mine["TURKEY"]
+
+
+def test_the_package_disrupts_a_convoy_whose_fleets_it_does_not_dislodge():
+    theirs, mine = both_boards(
+        FRANCE="A CON - APU VIA, F AEG C A CON - APU, F EAS - ION", TURKEY="F ION C A CON - APU, F TYS S F EAS - ION"
+    )
+    assert theirs["TURKEY"] == mine["TURKEY"] == {"F ION", "F TYS"}
+    assert "A CON" in theirs["FRANCE"] and "A APU" in mine["FRANCE"]

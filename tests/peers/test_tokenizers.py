@@ -9,7 +9,7 @@ import jaxrl_games
 from envs_jax.boardroom.state import opening
 from jaxrl_games import grammar
 from jaxrl_games.vocabulary import Vocabulary
-from tests.jaxrl_games import test_hanabi_text
+from tests.jaxrl_games import test_diplomacy_text, test_hanabi_text
 from tests.jaxrl_games.test_forms import Driver, check_random_replies, check_replies_are_canonical
 from tests.jaxrl_games.test_prompts import check_prompts_equal_the_tokenizers
 from tests.peers.vocabularies import FAMILIES, real_tokenizer
@@ -36,6 +36,14 @@ def test_hanabi_is_spelt_as_the_tokenizer_spells_it(real):
     for scaffold in ("sherlock", "mycroft"):
         test_hanabi_text.check_prompts(jaxrl_games.make("hanabi", scaffold=scaffold), vocabulary, 12)
     test_hanabi_text.check_replies(test_hanabi_text.GAME, vocabulary, 4, end=FAMILIES[family][3][0])
+
+
+views, legal_orders = test_diplomacy_text.views, test_diplomacy_text.legal_orders
+
+
+def test_diplomacy_is_spelt_as_the_tokenizer_spells_it(real, views, legal_orders):
+    test_diplomacy_text.check_the_fullest_prompts_are_whole(real[1], views)
+    test_diplomacy_text.check_any_reply_gives_one_legal_order_for_each_unit(real[1], views, legal_orders, 4)
 
 
 def test_control_and_media_tokens_and_spare_rows_are_never_written(real):
