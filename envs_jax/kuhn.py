@@ -65,7 +65,7 @@ class Kuhn:
 
     @property
     def strategies(self) -> Mapping[str, Callable[[Observation], Array]]:
-        return {name: partial(_chance, np.float32(table)) for name, table in CHANCES.items()}
+        return {name: partial(_chance, np.array(table, np.float32)) for name, table in CHANCES.items()}
 
     def openings(self) -> State:
         return State(jnp.asarray(DEALS), jnp.full((len(DEALS), MOST_MOVES), NO_MOVE, jnp.int8))

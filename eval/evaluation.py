@@ -33,7 +33,7 @@ def schedule(game: TextGame, seat: int | str, episodes: int) -> tuple[np.ndarray
     if seat != "all":
         return np.full(episodes, seat, np.int32), np.arange(episodes)
     numbers, players = np.arange(for_every_seat(game, episodes)), game.rules.num_players
-    return np.int32(numbers % players), numbers // players if game.rules.duplicate else numbers
+    return (numbers % players).astype(np.int32), numbers // players if game.rules.duplicate else numbers
 
 
 def evaluate(request: Request) -> dict[str, Any]:

@@ -17,13 +17,13 @@ def summary(made: Forecast, deals: np.ndarray) -> dict[str, Any] | None:
     """
     if not made.counts.any():
         return None
-    chance, outcome, deals = (np.float64(x[made.counts]) for x in (made.chance, made.outcome, deals))
+    chance, outcome, deals = (np.asarray(x[made.counts], float) for x in (made.chance, made.outcome, deals))
     rate = outcome.mean()
     brier, base_brier = (chance - outcome) ** 2, (rate - outcome) ** 2
     right = np.where(chance == 0.5, 0.5, (chance > 0.5) == outcome)
     scores = {"base_rate": outcome, "brier": brier, "base_rate_brier": base_brier, "brier_gain": base_brier - brier}
-    scores |= {"accuracy": right, "base_rate_accuracy": np.float64(outcome == (rate > 0.5))}
-    bins = np.minimum(np.int32(chance * BINS + 1e-4), BINS - 1)
+    scores |= {"accuracy": right, "base_rate_accuracy": (outcome == (rate > 0.5)).astype(float)}
+    bins = np.minimum((chance * BINS + 1e-4).astype(int), BINS - 1)
     calibration = [
         {"count": int(inside.sum()), "forecast": chance[inside].mean(), "frequency": outcome[inside].mean()}
         for inside in (bins == each for each in np.unique(bins))

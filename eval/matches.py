@@ -110,7 +110,7 @@ class Referee:
             return values.sum(0, where=asked) / np.where(asked.any(0), asked.sum(0), np.nan)
 
         each = jax.tree.map(lambda x: x[acted], (valid, cut_off, forecasts, np.broadcast_to(deals, acted.shape)))
-        return Results(kept[1], deals, scores, jax.tree.map(mean, judged), *each, turns=turns)
+        return Results(kept[1], deals, scores, jax.tree.map(mean, judged), *each)._replace(turns=turns)
 
     def _beginning(self, stream: PRNGKeyArray, number: Array) -> tuple[Match, Reply | None, PRNGKeyArray]:
         for_start, for_play = jax.random.split(jax.random.fold_in(stream, number))

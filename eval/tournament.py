@@ -30,7 +30,7 @@ def tournament(names: Sequence[str], request: "Request") -> dict[str, Any]:
     rewards = np.zeros((len(names), len(names), len(seats)))
     with terminal.progress("Playing", rewards.size) as advance:
         for (row, player), (column, others) in product(enumerate(players), repeat=2):
-            results = Referee(player.game, others).play(player, np.int32(seats), request.seed, deals, advance)
+            results = Referee(player.game, others).play(player, seats.astype(np.int32), request.seed, deals, advance)
             rewards[row, column] = results.scores["reward"]
     by_deal = rewards.reshape(len(names), len(names), -1, seats_in_all).mean(-1)
     ratings = by_deal.mean(1) - by_deal.mean((0, 1))

@@ -41,7 +41,7 @@ def odds(rules: Game, opponents: str, lineup: Mapping[str, Any]) -> np.ndarray:
             raise UsageError(f"lineup maps a seat from 0 to {seats[-1]} to its players, not {seat} to {names!r}.")
     usual = listed(rules, opponents)
     lists = [listed(rules, lineup[seat]) if seat in lineup else usual for seat in seats]
-    return np.float32([[names.count(role) / len(names) for role in roles(rules)] for names in lists])
+    return np.array([[names.count(role) / len(names) for role in roles(rules)] for names in lists], np.float32)
 
 
 def draw(odds: Odds, learner: Array, key: PRNGKeyArray) -> Cast:

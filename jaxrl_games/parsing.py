@@ -169,8 +169,8 @@ def _fit(part: Part, value: Any) -> Any:
             except _Misfit:
                 return None
         case Repeat(inner, most):
-            items = (_fit(Maybe(inner), item) for item in (value if isinstance(value, list) else [value]))
-            return [item for item in items if item is not None][:most]
+            fitted = (_fit(Maybe(inner), item) for item in (value if isinstance(value, list) else [value]))
+            return [item for item in fitted if item is not None][:most]
     raise _Misfit
 
 

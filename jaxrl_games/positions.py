@@ -45,7 +45,9 @@ def appraisals(game: TextGame, observations: Any, keys: PRNGKeyArray, playouts: 
     # One position's playouts fill a CPU's cache; an accelerator wants many more.
     together = None if jax.default_backend() == "cpu" else min(len(keys), 64)
     with jax.named_scope("appraise"):
-        return jax.lax.map(lambda each: game.appraise(*each, playouts), (observations, keys), batch_size=together)
+        return jax.lax.map(
+            lambda each: game.appraise(each[0], each[1], playouts), (observations, keys), batch_size=together
+        )
 
 
 def appraised(game: TextGame, positions: Position, keys: PRNGKeyArray, playouts: int) -> Position:

@@ -85,7 +85,7 @@ def to_tokens(parts: Sequence[Part], vocabulary: Vocabulary) -> tuple[Int[Array,
             widths.append(len(leaf.tokens))
         else:
             columns = leaf.columns if isinstance(leaf, Rows) else [leaf]
-            numbers = [np.int32([rows.setdefault(text, len(rows)) for text in each.options]) for each in columns]
+            numbers = [np.array([rows.setdefault(text, len(rows)) for text in each.options]) for each in columns]
             cells = [jnp.asarray(own)[jnp.int32(each.which)] for own, each in zip(numbers, columns, strict=True)]
             picked.append(jnp.where(shown, jnp.stack(cells, -1).ravel(), 0))
             widths += [_capacity([each], vocabulary) for each in columns] * cells[0].size

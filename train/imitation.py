@@ -37,7 +37,8 @@ class Imitator:
 
     def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Tree]:
         tree = self.lessons.batch("train", int(progress.step))
-        return *self.update(self.backbone, adapter, progress, tree), tree
+        adapter, progress, metrics = self.update(self.backbone, adapter, progress, tree)
+        return adapter, progress, metrics, tree
 
     def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
         """The loss on held-out examples, and a merit that rises as it falls."""

@@ -57,7 +57,7 @@ def arena(stage: Stage) -> Arena:
     if stage.playout_bot and not stage.playout_bot.startswith("bot:"):
         raise UsageError(f"Playouts are scripted, and {stage.playout_bot!r} is no bot. Give bot:NAME.")
     odds = casting.odds(game.rules, stage.opponents, stage.lineup)
-    models = odds[:, : casting.FIRST_BOT].any(1)
+    models = odds[:, : casting.FIRST_BOT].sum(1) > 0
     learners = range(len(models)) if stage.seat == "all" or stage.data else [stage.seat]  # a position has its own
     model_seats = max(1 + int(np.delete(models, seat).sum()) for seat in learners)
     if model_seats > 1 and stage.kind == "grpo" and stage.grouping == "fork":

@@ -40,7 +40,8 @@ class Validator:
 
     def __call__(self, adapter: Adapter, merit: float) -> tuple[dict[str, float], float]:
         """Figures to log, and the merit that picks the best checkpoint: the one given, unless games are played."""
-        stage, figures = self.stage, {}
+        stage = self.stage
+        figures: dict[str, np.ndarray] = {}
         self.player.use(adapter)
         if stage.validation_positions:
             figures |= {f"positions/{name}": values for name, values in self._examiner.score(self.player).items()}

@@ -65,7 +65,7 @@ PROVINCE_OF = np.array([PROVINCES.index(name[:3]) for name in PLACES], np.int32)
 WITHIN = PROVINCE_OF[:, None] == np.arange(len(PROVINCES))  # [place, province]
 
 BORDERS = np.stack([_borders(_MARCHED), _borders(_SAILED)])  # [army or fleet, place, place]
-STANDS = BORDERS.any(-1)  # [army or fleet, place]
+STANDS = np.asarray(BORDERS.any(-1))  # [army or fleet, place]
 REACHES = BORDERS @ WITHIN  # [army or fleet, place, province]: by any coast, which is enough for a support
 
 SEA = ~STANDS[ARMY, : len(PROVINCES)]

@@ -42,7 +42,7 @@ def piers_with(observation: Observation, luck: Float[Array, ""]) -> Array:
     provable = (theirs != NO_CARD) & (colour_proves | rank_proves)
 
     can_hint, can_discard = table.tokens > 0, table.tokens < TOKENS
-    in_order = [
+    in_order: list[tuple[Array, Array | int]] = [
         ((table.undrawn == 0) & spare_life, likeliest),
         (chance.max() == 1, likeliest),
         (spare_life & (chance.max() >= SAFE_ENOUGH), likeliest),

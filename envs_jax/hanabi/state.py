@@ -111,4 +111,4 @@ def unseen(observation: Observation) -> Int[Array, "25"]:
     """The copies of each card that are in the deck or in the observer's own hand."""
     table = observation.table
     played = (np.arange(cards.RANKS) < table.fireworks[:, None]).ravel()
-    return cards.COPIES - played - table.discards - cards.counted(observation.hands[1:])
+    return jnp.asarray(cards.COPIES) - played - table.discards - cards.counted(observation.hands[1:])

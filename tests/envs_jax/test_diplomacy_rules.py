@@ -33,9 +33,11 @@ MOVEMENTS = {
     "equals bounce": ("A PAR - BUR", "A MUN - BUR", "A PAR, A MUN", ""),
     "no swap over land": ("A BUR - MUN", "A MUN - BUR", "A BUR, A MUN", ""),
     "a support wins": ("A PAR - BUR, A MAR S A PAR - BUR", "A BUR H", "A BUR, A MAR", "A BUR"),
-    "a supported hold": ("A PAR - BUR, A MAR S A PAR - BUR", "A BUR H, A MUN S A BUR", "A PAR, A MAR, A BUR, A MUN", ""),
+    "a supported hold": ("A PAR - BUR, A MAR S A PAR - BUR", "A BUR H, A MUN S A BUR",
+                         "A PAR, A MAR, A BUR, A MUN", ""),
     "a mover takes no support to hold": (
-        "A PAR - BUR, A MAR S A PAR - BUR, A BEL H", "A BUR - BEL, A MUN S A BUR", "A BUR, A MAR, A BEL, A MUN", "A BUR"),
+        "A PAR - BUR, A MAR S A PAR - BUR, A BEL H", "A BUR - BEL, A MUN S A BUR",
+        "A BUR, A MAR, A BEL, A MUN", "A BUR"),
     "an attack cuts": ("A PAR - BUR, A MAR S A PAR - BUR", "A BUR H, A PIE - MAR", "A PAR, A MAR, A BUR, A PIE", ""),
     "but not from the target": ("A PAR - BUR, A MAR S A PAR - BUR", "A BUR - MAR", "A BUR, A MAR", "A BUR"),
     "no power dislodges itself": ("A PAR - BUR, A MAR S A PAR - BUR, A BUR H", "", "A PAR, A MAR, A BUR", ""),
@@ -45,7 +47,7 @@ MOVEMENTS = {
     "a beleaguered garrison stays": (
         "A PAR - BUR, A MAR S A PAR - BUR", "A MUN - BUR, A RUH S A MUN - BUR", "A PAR, A MAR, A MUN, A RUH", ""),
     "a circle moves": ("F BRE - PIC, A PIC - PAR", "A PAR - BRE", "F PIC, A PAR, A BRE", ""),
-    "a convoy of two fleets": ("A LON - POR VIA, F ENG C A LON - POR", "F MAO C A LON - POR", "A POR, F ENG, F MAO", ""),
+    "two fleets convoy": ("A LON - POR VIA, F ENG C A LON - POR", "F MAO C A LON - POR", "A POR, F ENG, F MAO", ""),
     "a dislodged fleet carries nobody": (
         "A LON - BEL VIA, F ENG C A LON - BEL", "F MAO - ENG, F IRI S F MAO - ENG", "A LON, F ENG, F IRI", "F ENG"),
     "a second route is enough": (
@@ -77,10 +79,10 @@ def test_with_explicit_via_an_army_next_door_marches_unless_it_says_so():
 
 def test_legal_orders():
     state = board({"FRANCE": "A PIC, F ENG", "GERMANY": "A BUR"})
-    coasts = "BEL BRE LON WAL".split()
+    coasts = ["BEL", "BRE", "LON", "WAL"]
     assert legal_orders(state, "GERMANY") == {
         "A BUR H", "A BUR S A PIC", "A BUR S A PIC - BEL", "A BUR S A PIC - PAR", "A BUR S F ENG - BEL",
-        "A BUR S F ENG - PIC", *(f"A BUR - {to}" for to in "BEL GAS MAR MUN PAR PIC RUH".split()),
+        "A BUR S F ENG - PIC", *(f"A BUR - {to}" for to in ["BEL", "GAS", "MAR", "MUN", "PAR", "PIC", "RUH"]),
     }  # fmt: skip
     assert {order for order in legal_orders(state, "FRANCE") if "VIA" in order or " C " in order} == {
         *(f"A PIC - {to} VIA" for to in coasts), *(f"F ENG C A PIC - {to}" for to in coasts)

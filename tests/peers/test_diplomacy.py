@@ -127,7 +127,7 @@ def has_route(order, fleets):
 
 
 def by_sea(orders):
-    """Each army that says VIA, or is offered a whole convoy with a fleet of its own: (order, whether it has a route)."""
+    """Each army that says VIA, or is offered a whole convoy with a fleet of its own; and if it has a route."""
     for power, own in orders.items():
         for order in (order for order in own if order[0] == "A" and order[6] == "-"):
             fleets = {each[2:5]: other for other in orders for each in orders[other] if each[6:] == f"C {order[:11]}"}
@@ -223,7 +223,8 @@ def test_random_phases_agree_in_results_and_legal_orders():
         while game.get_current_phase()[-1] in "RA":
             orders = other_orders(rng, offers_agreed(game, state), game.get_state())
             processed(game, orders)
-            assert agree(game, state := ours.after(state, orders)), orders
+            state = ours.after(state, orders)
+            assert agree(game, state), orders
     print(seen, *unexplained, sep="\n")
     assert not unexplained
     assert min(seen["M"], seen["R"], seen["A"]) > PHASES / 10 and min(seen["S"], seen["C"]) > PHASES / 2

@@ -77,7 +77,7 @@ class SavedGames(Records):
 @jax.jit
 def _as_played(state: State, action: Action) -> tuple[Action, Array]:
     """Each power's orders as they were carried out, and whether it had any to give."""
-    actions = jax.vmap(orders.own, (None, 0, None))(state, SEATS, orders.sanitised(state, action))
+    actions = jax.vmap(orders.own, (None, 0, None))(state, jnp.asarray(SEATS), orders.sanitised(state, action))
     return actions, acting(state)
 
 

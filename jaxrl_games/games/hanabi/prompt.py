@@ -88,7 +88,7 @@ def belief(title: str, shown: Belief) -> Iterator[Part]:
     yield from ["\n", title]
     colours, ranks = shown.colours.ravel(), shown.ranks.ravel()
     for index, label in enumerate(spelling.slots(len(shown.colours))):
-        yield from [f" {label}", _word(COLOUR_SETS, colours[index]), _word(RANK_SETS, ranks[index])]
+        yield from (f" {label}", _word(COLOUR_SETS, colours[index]), _word(RANK_SETS, ranks[index]))
 
 
 def _word(words: Iterable[str], which: Any) -> OneOf:
