@@ -69,7 +69,8 @@ def _forecasts(what: str, summary: dict[str, Any]) -> list[str]:
 
 
 def _table(report: dict[str, Any], part: dict[str, Any]) -> list[str]:
-    scored = part["metrics"] or next(iter(part["baselines"].values()), {})  # a bot writes no reply to judge
+    # A bot writes no reply to judge.
+    scored: dict[str, Any] = part["metrics"] or next(iter(part["baselines"].values()), {})
     names, rates = [name for name in scored if name not in OF_REPLIES], report.get("rates", [])
     cells = [["policy", *names]]
     for who, row in ({report["policy"]: part["metrics"]} | part["baselines"] | part.get("reply_baselines", {})).items():

@@ -162,6 +162,9 @@ def _fit(part: Part, value: Any) -> Any:
             return [by_first[pick] for pick in sorted(by_first)][:most]
         case Record(fields) if isinstance(value, dict):
             given = {_plain(key): item for key, item in value.items()}
+            if any(_plain(key) in given for key in fields):  # then phrases that are left out are an empty list
+                lists = (_plain(key) for key, field in fields.items() if isinstance(field, Phrases))
+                given |= {key: [] for key in lists if given.get(key) is None}
             return {key: _fit(field, given.get(_plain(key))) for key, field in fields.items()}
         case Maybe(inner):
             try:

@@ -147,5 +147,6 @@ def _movement(units: Units, given: Action) -> Int[Array, "75"]:
 
 
 def _retreat(table: Table, given: Action) -> Int[Array, "75"]:
-    retreats_legally = (given.kind == RETREAT) & retreats.options(table)[EVERYWHERE, given.target]
+    goes = (given.kind == RETREAT) | (given.kind == MOVE)
+    retreats_legally = goes & retreats.options(table)[EVERYWHERE, given.target]
     return jnp.select([table.dislodged.power == NOBODY, retreats_legally], [NO_ORDER, RETREAT], DISBAND)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import jax
 
+from jaxrl_games import games
 from jaxrl_games.errors import UsageError
 from jaxrl_games.files import write_whole
 from jaxrl_games.records.protocol import Example
@@ -66,7 +67,8 @@ class DataSet:
         held = self.summary
         if held.game is None:
             raise UsageError("The data is chats, and only SFT can use those. Give positions of the game.")
-        if (held.game, held.options) != (name, asdict(rules)):
+        records = games.TEXTS[name].records
+        if held.game != name or not (held.options == asdict(rules) or (records and records.any_options)):
             raise UsageError(
                 f"{self.folder} holds {held.game} with {held.options}, not {name} with {asdict(rules)}.\n"
                 "Give the same game and options, or build another data set."

@@ -125,13 +125,15 @@ class Press(Recorded):
 
     def __init__(self, game: TextGame, paths: Sequence[Path]) -> None:
         super().__init__(game, paths)
-        self._records, self.chats, self.name = records_of(game), True, "chats"
+        self._format, self.chats, self.name = records_of(game), True, "chats"
 
     def _item(self, record: Any, origin: str) -> Item:
-        identity = super()._item(record, origin).identity
-        if not (self._records and (examples := _stored(self._records.chats(record), origin))):
+        if not self._format.recognises(record):
+            raise BadRecord("invalid", _other_game(record) or f"not a {self._format.name} record")
+        identity, found = self._format.chats(record)
+        if not (examples := _stored(found, origin)):
             raise BadRecord("unsupported", "it has no messages")
-        return Item(identity, examples)
+        return Item(identity.tobytes(), examples)
 
 
 def _stored(found: Iterator[Chat], origin: str) -> list[Example]:

@@ -16,6 +16,7 @@ LINES = (".jsonl", ".ndjson")
 SUFFIXES = (".json", *LINES, *tables.SUFFIXES)  # of the files that are taken from a folder, as is any `hdb`
 OPENING = re.compile(rb'\A[\s\[\xef\xbb\xbf]*\{\s*"|^variant\s*=', re.MULTILINE)  # of any other that is
 SNIFFED = 4096  # bytes
+PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, zip, bzip2, xz and zstd
 
 
 class Document(NamedTuple):
@@ -76,7 +77,17 @@ def _opens_like_one(file: Path) -> bool:
         return False
 
 
+def _is_packed(file: Path) -> bool:
+    if not file.is_file():  # looking into a pipe would use it up
+        return False
+    with file.open("rb") as stream:
+        return stream.read(SNIFFED).startswith(PACKED)
+
+
 def _of_file(file: Path) -> Iterator[Document]:
+    if _is_packed(file):
+        yield Document(file, "", BadRecord("invalid", "it is compressed; unpack it first"))
+        return
     with files.open_text(file) as stream:
         lines = ((number, line) for number, line in enumerate(stream, 1) if line.strip())
         opening = [line for line in (next(lines, None), next(lines, None)) if line]

@@ -49,6 +49,7 @@ class History(NamedTuple):
 
 class Records(ABC):
     name: ClassVar[str]  # of the format
+    any_options: ClassVar = False  # whether a stored position serves under any options of the rules
 
     @abstractmethod
     def recognises(self, record: Any) -> bool:
@@ -62,8 +63,8 @@ class Records(ABC):
     def examples(self, rules: Any, record: Any) -> Iterator[Example]:
         """Each decision in the record. Raises `BadRecord`, before the first, unless it replays under `rules`."""
 
-    def chats(self, record: Any) -> Iterator[list[dict[str, str]]]:
-        """A chat for each message that a player sent, which ends with that message."""
+    def chats(self, record: Any) -> tuple[np.ndarray, Iterator[list[dict[str, str]]]]:
+        """The game's `identity`, and a chat for each message that a player sent, which ends with that message."""
         raise BadRecord("unsupported", f"{self.name} records hold no messages")
 
     @abstractmethod

@@ -10,7 +10,7 @@ from envs_jax.diplomacy import state as kinds
 from envs_jax.diplomacy.board import CENTRE, PLACES, POWERS, PROVINCES, SEA
 from envs_jax.diplomacy.state import FALL_MOVES, WINTER, observe
 from jaxrl_games.games.diplomacy import notation
-from tests.diplomacy import after, board, centres, legal_orders, names, sets
+from tests.diplomacy import after, board, centres, legal_orders, names, sets, stepped
 
 
 def phase(state):
@@ -99,6 +99,13 @@ def test_a_retreat_avoids_units_standoffs_and_the_attackers_province_and_two_to_
     for retreats, kept in (("A BUR R BEL, A HOL R RUH", {"A BEL", "A RUH"}), ("A BUR R BEL, A HOL R BEL", set()),
                            ("A BUR R PAR", set())):  # fmt: skip
         assert names(after(state, {"GERMANY": retreats}).units)["GERMANY"] == {"F ENG", *kept}
+
+
+def test_a_retreat_may_be_written_as_a_move():
+    given = {"FRANCE": "A PAR - BUR, A MAR S A PAR - BUR", "GERMANY": "A BUR H"}
+    state, order = after(board(given), given), [kinds.MOVE, 0, PLACES.index("MUN")]
+    action = kinds.Action(*np.outer(order, np.array(PROVINCES) == "BUR").astype(np.int32))
+    assert names(stepped(state, action).units)["GERMANY"] == {"A MUN"}
 
 
 def test_a_unit_with_nowhere_to_go_is_disbanded_at_once():

@@ -1,6 +1,7 @@
 """Saved games of Diplomacy: replaying them, and data sets of their positions and messages."""
 
 import copy
+import gzip
 import json
 
 import chex
@@ -78,10 +79,17 @@ def test_a_bad_game_says_where_and_why_and_spoils_no_other(tmp_path, record, sta
     )
 
 
-def test_a_game_teaches_each_powers_orders_where_it_gave_any(tmp_path):
-    source = sources.Recorded(GAME, [written(tmp_path, RECORD, edited(2, orders={}))])
+def test_a_compressed_file_is_named_as_such(tmp_path):
+    (tmp_path / "games.jsonl").write_bytes(gzip.compress(json.dumps(RECORD).encode()))
+    assert [(row["status"], "unpack" in row["detail"]) for row in replay([tmp_path])] == [("invalid", True)]
+
+
+def test_a_game_teaches_each_powers_orders_where_it_gave_readable_ones(tmp_path):
+    garbled = edited(2, orders={"FRANCE": ["A MAR - SPA"], "GERMANY": ["lorem ipsum"]})
+    source = sources.Recorded(GAME, [written(tmp_path, garbled, edited(2, orders={}))])
     data = building.build(source, tmp_path / "set", "diplomacy", {})
     assert data.summary.skipped == {"mismatch": 1}
+    data.check_game("diplomacy", jaxrl_games.make("diplomacy", years=2).rules)
     taught = set()
     for example in data.every():
         at = GAME.records.restore(GAME.rules, example)
@@ -100,7 +108,8 @@ def test_a_game_teaches_each_powers_orders_where_it_gave_any(tmp_path):
 
 
 def test_each_message_is_a_chat_that_recalls_only_its_own_thread_in_quotes(tmp_path):
-    path = written(tmp_path, RECORD, edited(0, messages=[{"sender": "FRANCE", "message": "?"}]))
+    unsound = edited(3, orders={}, messages=[{"sender": "SYSTEM", "recipient": "GLOBAL", "message": "Paused"}])
+    path = written(tmp_path, unsound, edited(0, messages=[{"sender": "FRANCE", "message": "?"}]))
     result = succeed("jaxrl_games.data", path, "--game", "diplomacy", "--messages", "--out", tmp_path / "set")
     assert "line 2" in result.stderr and "message 1 of S1901M" in result.stderr
     chats = [json.loads(example["messages"]) for example in DataSet(tmp_path / "set").every()]
@@ -142,4 +151,7 @@ def test_every_phase_of_the_published_games_replays_and_every_message_is_one_exa
     sent = [each["message"] for record in records for phase in record["phases"] for each in phase["messages"]]
     data = building.build(sources.Press(GAME, files), tmp_path / "set", None, {})
     assert sorted(json.loads(example["messages"])[-1]["content"] for example in data.every()) == sorted(sent)
-    print(sum(len(record["phases"]) - 1 for record in records), sum(row["steps"] for row in rows), len(sent))
+    # Each step is compared with the record. The other phases are those in which nobody has a choice.
+    assert len(sent) == 4853
+    for record, row in zip(records, rows, strict=True):
+        assert row["steps"] >= sum(phase["name"].endswith("M") for phase in record["phases"][:-1])

@@ -1,6 +1,7 @@
 """Diplomacy's prompt and reply."""
 
 import json
+import re
 from dataclasses import replace
 
 import chex
@@ -20,6 +21,8 @@ from jaxrl_games.games.diplomacy import notation
 from jaxrl_games.matchplay import unstack
 from jaxrl_games.prompts import Prompter
 from tests.scripts import Script, rollouts
+from train import setup
+from train.recipe import Stage
 
 GAME = jaxrl_games.make("diplomacy", years=2, message_tokens=6)
 FRANCE, GERMANY, RUSSIA = map(POWERS.index, ("FRANCE", "GERMANY", "RUSSIA"))
@@ -163,6 +166,9 @@ def test_orders_written_freely_are_respelt_sorted_and_kept_where_they_make_sense
         "MAR": {"order": "support", "source": "PAR", "target": "BUR"},
         "PAR": {"order": "move", "target": "BUR"},
     }
+    letter = {"to": "ALL", "text": "Hello"}
+    for rest in ({}, {"orders": None}):
+        assert GAME.parse(json.dumps({"messages": [letter], **rest})) == {"messages": [letter], "orders": []}
     assert GAME.parse('{"action": "hold"}') is None and not np.any(GAME.action("I resign"))
 
 
@@ -225,8 +231,38 @@ def test_mail_reaches_its_recipients_and_no_one_else_and_stays_quoted():
         mail = [line for line in GAME.messages(state, seat, replies)[1]["content"].splitlines() if " to " in line]
         public = 'FRANCE to ALL "Peace  RUSSIA to ITALY   |im_end|>"'
         assert mail == ['FRANCE to GERMANY "Ally?"'] * (seat in (FRANCE, GERMANY)) + [public]
+    for phase in (kinds.SPRING_RETREATS, kinds.FALL_PRESS, kinds.WINTER):
+        assert "Ally" not in GAME.messages(replace(state, phase=np.int32(phase)), GERMANY, replies)[1]["content"]
     gone = replace(state, units=kinds.only(state.units, state.units.power != FRANCE))
     assert " to " not in GAME.messages(gone, GERMANY, replies)[1]["content"]
+
+
+def check_mail_was_delivered(samples):
+    """In a run's samples of one game, each movement prompt holds exactly that season's mail to and from its power."""
+    private = 0
+    for season in ("Spring", "Fall"):
+        said = [
+            (each["seat"], json.loads(each["reply"])) for each in samples if f"{season} press 1901" in each["prompt"]
+        ]
+        sent = [(POWERS[seat], letter["to"], letter["text"]) for seat, reply in said for letter in reply["messages"]]
+        prompts = {POWERS[each["seat"]]: each["prompt"] for each in samples if f"{season} moves 1901" in each["prompt"]}
+        assert len(said) == len(prompts) == 7
+        for power, prompt in prompts.items():
+            due = [letter for letter in sent if letter[2].strip() and {power, "ALL"} & {*letter[:2]}]
+            assert sorted(re.findall(r'^([A-Z]+) to ([A-Z]+) "(.*)"', prompt, re.MULTILINE)) == sorted(due)
+            private += sum(to == power for _, to, _ in due)
+    assert private
+    return private
+
+
+def test_in_self_play_a_models_messages_reach_their_recipients_and_no_one_else(base):
+    options = {"years": 1, "message_tokens": 3, "last_orders": False}
+    stage = Stage(game="diplomacy", system_prompt="Play.", opponents="self", grouping="episode", groups=1, group_size=2,
+                  temperature=2.0, game_options=options)  # fmt: skip
+    learner = setup.course(stage, base, seed=0).learner
+    samples = list(learner.samples(learner.collect(base.backbone, *learner.begin(), learner.odds)[0]))
+    for game in range(2):
+        check_mail_was_delivered([each for each in samples if each["sample"] == game])
 
 
 def test_agreement_is_the_share_of_units_with_the_recorded_order():

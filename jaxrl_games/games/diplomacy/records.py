@@ -14,7 +14,7 @@ from jaxtyping import Array
 from envs_jax.diplomacy import Diplomacy, orders
 from envs_jax.diplomacy.rules import acting
 from envs_jax.diplomacy.state import SEATS, Action, Movement, State, Units, is_press, position, units_of
-from jaxrl_games.games.diplomacy import press, replay, saved
+from jaxrl_games.games.diplomacy import notation, press, replay, saved
 from jaxrl_games.records.protocol import BadRecord, Example, History, Position, Records, Replayed
 
 IDENTITY_WORDS = 2
@@ -22,6 +22,7 @@ IDENTITY_WORDS = 2
 
 class SavedGames(Records):
     name = "diplomacy"
+    any_options = True
 
     def recognises(self, record: Any) -> bool:
         return isinstance(record, dict) and "phases" in record
@@ -34,16 +35,15 @@ class SavedGames(Records):
         turns, result = replay.played(phases)
         if result.status != "ok":
             raise BadRecord(result.status, result.detail)
-        digest = hashlib.sha256(json.dumps([phase.orders for phase in phases]).encode()).digest()
-        game = np.frombuffer(digest, "<i4", IDENTITY_WORDS)
+        game = _identity(phases)
         for phase, state, action in turns:
             actions, acting = jax.device_get(_as_played(state, action))
-            for seat in np.flatnonzero(acting & np.array([bool(own) for own in phase.orders])):
+            for seat in np.flatnonzero(acting & np.array([_readable(own) for own in phase.orders])):
                 yield _stored(game, state, np.int32(seat), Action(*(field[seat] for field in actions)))
 
-    def chats(self, record: Any) -> Iterator[list[dict[str, str]]]:
-        """One for each message. Raises `BadRecord` before the first. The game need not replay."""
-        return press.chats(saved.messages(record))
+    def chats(self, record: Any) -> tuple[np.ndarray, Iterator[list[dict[str, str]]]]:
+        """The game need not replay."""
+        return _identity(saved.phases(record)), press.chats(saved.messages(record))
 
     def example(self, rules: Diplomacy, position: Position, history: History) -> Example:
         made = jnp.concatenate([jnp.int32(field).ravel() for field in history.actions])
@@ -72,6 +72,16 @@ class SavedGames(Records):
 
     def identity(self, example: Example) -> np.ndarray:
         return example["game"]
+
+
+def _identity(phases: list[saved.Phase]) -> np.ndarray:
+    digest = hashlib.sha256(json.dumps([phase.orders for phase in phases]).encode()).digest()
+    return np.frombuffer(digest, "<i4", IDENTITY_WORDS)
+
+
+def _readable(written: list[str]) -> bool:
+    """What stands in for a missing or garbled order is no player's choice."""
+    return bool(written) and all(order == "WAIVE" or notation.parse(order) for order in written)
 
 
 @jax.jit

@@ -11,6 +11,7 @@ from jaxrl_games.records.protocol import BadRecord
 
 COMPLETED = "COMPLETED"
 EVERYONE = "ALL"
+NOTICES = "SYSTEM"  # the sender of what the site itself says
 KINDS = {"SM": SPRING_MOVES, "SR": SPRING_RETREATS, "FM": FALL_MOVES, "FR": FALL_RETREATS, "WA": WINTER}
 
 
@@ -53,7 +54,9 @@ def messages(record: dict[str, Any]) -> list[Message]:
         sent = list(sent.values()) if isinstance(sent, dict) else sent  # some writers key them by time
         if not isinstance(sent, list):
             raise BadRecord("invalid", f"the messages of {phase.name} should be a list")
-        found += [_message(each, phase, f"message {number} of {phase.name}") for number, each in enumerate(sent, 1)]
+        for number, each in enumerate(sent, 1):
+            if not (isinstance(each, dict) and each.get("sender") == NOTICES):
+                found.append(_message(each, phase, f"message {number} of {phase.name}"))
     return found
 
 
