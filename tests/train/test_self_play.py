@@ -81,7 +81,7 @@ def test_the_trainers_expected_gradient_is_the_exact_policy_gradient(base, tree,
     asked = tree.observations, said, jnp.ones(12, bool), seeds.keys(jax.random.key(0), 12, 12), 1.0
     spoken = jax.jit(speaker.speak)(backbone, adapter, *asked, speaker.no_rules(backbone), False)
     actions = np.asarray(spoken.replies.picks["action"]).reshape(12, 12) % 2
-    firsts = spoken.tree._replace(replies=spoken.tree.replies[:, :1], reply_lengths=spoken.tree.reply_lengths[:, :1])
+    firsts = replace(spoken.tree, replies=spoken.tree.replies[:, :1], reply_lengths=spoken.tree.reply_lengths[:, :1])
 
     def strategy(adapter):
         logits, samples = plain.reply_logits(backbone, adapter, firsts), jax.tree.map(lambda x: x[::12], spoken.samples)
