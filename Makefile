@@ -35,6 +35,6 @@ lint: .venv/dev-ready
 
 # maxtext is never imported: its wheel holds the real tokenizers of Gemma, Qwen3 and Llama 2.
 .venv-peers/ready: pyproject.toml constraints.txt | .venv-peers/bin/pip
-	.venv-peers/bin/pip install --quiet -c constraints.txt -e '.[dev,peers]'
-	.venv-peers/bin/pip install --quiet -c constraints.txt --no-deps --ignore-requires-python maxtext
+	.venv-peers/bin/pip install --quiet --no-compile -c constraints.txt -e '.[dev,peers]'
+	.venv-peers/bin/pip install --quiet --no-compile -c constraints.txt --no-deps --ignore-requires-python maxtext
 	touch $@

@@ -7,12 +7,21 @@ from envs_jax.boardroom import Boardroom
 from envs_jax.diplomacy import Diplomacy
 from envs_jax.hanabi import Hanabi
 from envs_jax.kuhn import Kuhn
+from envs_jax.market import Arbitrage, Haggle
 from envs_jax.poker import Poker
 from envs_jax.protocol import Game, GameError
 
 __all__ = ["GAMES", "Game", "GameError", "make"]
 
-GAMES: dict[str, Any] = {"boardroom": Boardroom, "hanabi": Hanabi, "poker": Poker, "kuhn": Kuhn, "diplomacy": Diplomacy}
+GAMES: dict[str, Any] = {
+    "boardroom": Boardroom,
+    "hanabi": Hanabi,
+    "poker": Poker,
+    "kuhn": Kuhn,
+    "diplomacy": Diplomacy,
+    "haggle": Haggle,
+    "arbitrage": Arbitrage,
+}
 
 
 def make(name: str, /, **options: Any) -> Game:

@@ -79,3 +79,17 @@ class Solvable(Game, Protocol):
 
     def openings(self) -> Any:
         """Every first state, stacked. They are equally likely."""
+
+
+@runtime_checkable
+class OneSided(Game, Protocol):
+    """A game that is learnt and judged in seat 0 alone. Every bot plays the other seat by the same script."""
+
+    @property
+    def informed_bots(self) -> Mapping[str, Bot]:
+        """Yardsticks for seat 0 that are given the whole state, secrets included, in place of an observation."""
+
+
+def playable_seats(game: Game) -> int:
+    """How many seats, from seat 0, a policy may be trained or judged in."""
+    return 1 if isinstance(game, OneSided) else game.num_players

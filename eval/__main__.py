@@ -1,5 +1,6 @@
 """Play a policy, and report it beside the scripted baselines on the same games."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -12,7 +13,8 @@ def _parser() -> cli.Parser:
     add(
         "--policy",
         required=True,
-        help="bot:NAME, RUN[@best|latest|stageN|STEP], a PEFT adapter, a Hugging Face model or nano",
+        help="bot:NAME, RUN[@best|latest|stageN|STEP], a PEFT adapter, a Hugging Face model, nano, "
+        "or openai:MODEL@BASE_URL",
     )
     add("--game", help="default: the game that the policy was trained on")
     add("--opponents", metavar="POLICY|self", help="in the other seats (default: self if cooperative, else a bot)")
@@ -34,8 +36,14 @@ def _parser() -> cli.Parser:
     add("--system-prompt", type=cli.file_text, metavar="FILE", help="default: as trained, else the game's own")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")
     add("--save-episodes", type=Path, metavar="FILE.jsonl", help="write each game, turn by turn, to a new file")
+    add("--no-baselines", dest="baselines", action="store_false", help="leave out the bots' games")
     add("--json", action="store_true", help="print one JSON object")
     parser.add_platform()
+    add = parser.add_argument_group("for an endpoint, whose key is read from OPENAI_API_KEY").add_argument
+    add("--concurrency", type=cli.ranged(int, 1, 256), metavar="N", help="requests at once (default: 8)")
+    add("--timeout", type=cli.ranged(float, 0.01, 86400), metavar="SECONDS", help="for one request (default: 120)")
+    add("--retries", type=cli.ranged(int, 0), metavar="N", help="after a time-out, 429 or 5xx (default: 5)")
+    add("--reply-tokens", type=cli.ranged(int, 1), metavar="N", help="the longest reply (default: 1024)")
     return parser
 
 
@@ -47,9 +55,15 @@ def _evaluate() -> None:
         files.check_new(flags["save_episodes"], "--save-episodes", folder=False)
     platforms.start(platform)
     from eval import evaluation, tables
+    from jaxrl_games.endpoints import EndpointError, Limits
 
-    report = evaluation.evaluate(evaluation.Request(**flags))
+    limits = Limits(
+        **{field.name: flags.pop(field.name) for field in dataclasses.fields(Limits) if field.name in flags}
+    )
+    report = evaluation.evaluate(evaluation.Request(**flags, limits=limits))
     print(json.dumps(report) if as_json else cli.printable(tables.to_text(report)))
+    if "failure" in report:
+        raise EndpointError(report["failure"])
 
 
 def main() -> None:

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+from eval.guests import EndpointPlayer, Interpreted
 from eval.players import BotPlayer, ModelPlayer, Player
-from jaxrl_games import games
+from jaxrl_games import endpoints, games
+from jaxrl_games.endpoints import Client, EndpointPolicy, Limits
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies import BotPolicy, ModelPolicy, load_model_policy, read_card
 from jaxrl_games.runs import Setting
 from jaxrl_games.speaker import Speaker
+from jaxrl_games.translation import Codec
+from jaxrl_games.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Request:
     positions: int = 0
     data: Path | None = None
     save_episodes: Path | None = None
+    baselines: bool = True
+    limits: Limits = field(default_factory=Limits)  # for endpoints
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,9 @@ class Venue:
     @classmethod
     def of(cls, request: Request, policies: Sequence[str]) -> "Venue":
         """The first of `policies` that was trained on the game supplies what the request leaves open."""
+        for policy in policies:
+            if policy.startswith(endpoints.PREFIX):
+                EndpointPolicy.named(policy)
         cards = filter(None, map(read_card, policies))
         if (name := request.game or next((card.setting.game for card in cards), None)) is None:
             raise UsageError(f"Name the game to play with --game: {', '.join(games.TEXTS)}.")
@@ -64,27 +74,60 @@ class Venue:
     def temperature(self) -> float:
         return self.game.temperature if self.request.temperature is None else self.request.temperature
 
-    def players(self, names: Sequence[str], meets_itself: bool = True) -> list[Player]:
-        """One for each name. Unless it `meets_itself`, the first never reads what a model of its own wrote."""
-        loaded: dict[str, Player] = {  # a wrong bot is refused before a model is loaded
-            name: BotPlayer(self.game, BotPolicy(name)) for name in names if name.startswith("bot:")
-        }
-        models = {name: load_model_policy(name, [self.name]) for name in dict.fromkeys(names) if name not in loaded}
-        if self.game.relays and len({tuple(model.vocabulary.texts) for model in models.values()}) > 1:
-            raise UsageError("The policies must share a tokenizer, since their messages travel as tokens.")
-        rivals_write = self.game.relays and any(name in models for name in names[not meets_itself :])
-        loaded |= {name: self._player(name, model, rivals_write) for name, model in models.items()}
-        return [loaded[name] for name in names]
+    def players(self, names: Sequence[str], meets_itself: bool = True) -> list[tuple[Player, Player]]:
+        """For each name, who plays as the one being judged, and who as one of the others.
 
-    def _player(self, name: str, policy: ModelPolicy, rivals_write: bool) -> Player:
+        The first never takes the others' seats unless it `meets_itself`. All the messages at the table are in the
+        tokens of the first that writes any.
+        """
+        bots = {name: BotPlayer(self.game, BotPolicy(name)) for name in names if name.startswith("bot:")}
+        writers = {name: self._load(name) for name in dict.fromkeys(names) if name not in bots}  # after a wrong bot
+        rivals = writers.keys() & names[not meets_itself :]
+        rivals_write, table = self.game.relays and bool(rivals), list[Codec]()
+
+        @cache
+        def seated(name: str, far_side: bool) -> Player:
+            if name in bots:
+                return bots[name]
+            player = self._player(name, writers[name], int(far_side), rivals_write)
+            table.append(player.codec)  # type: ignore[arg-type]
+            return self._at_table(player, table[0]) if self.game.relays else player
+
+        one_sided = self.game.seats < self.game.rules.num_players
+        judged = names if meets_itself else names[:1]
+        return [
+            (seated(name, one_sided and name not in judged), seated(name, one_sided and name in rivals))
+            for name in names
+        ]
+
+    def guest(self, name: str, codec: Codec, loaded: ModelPolicy | None = None) -> Player:
+        """A player for the other seats of a table that already has its tokens."""
+        return Interpreted(self._player(name, loaded or self._load(name), 1, self.game.relays), self.game, codec)
+
+    def _load(self, name: str) -> ModelPolicy | EndpointPolicy:
+        return EndpointPolicy.named(name) if name.startswith(endpoints.PREFIX) else load_model_policy(name, [self.name])
+
+    def _at_table(self, player: Player, codec: Codec) -> Player:
+        own = player.codec
+        alike = own is codec or (
+            isinstance(own, Vocabulary) and isinstance(codec, Vocabulary) and own.texts == codec.texts
+        )
+        same_form = player.game.form.fields.keys() == self.game.form.fields.keys()
+        return player if alike and same_form else Interpreted(player, self.game, codec)
+
+    def _player(self, name: str, policy: ModelPolicy | EndpointPolicy, seat: int, rivals_write: bool) -> Player:
+        game, own_memory = self._game_of(name).for_seat(seat), self.request.memory == "own"
+        if isinstance(policy, EndpointPolicy):
+            schema = None if self.request.decoding == "free" else game.schema
+            return EndpointPlayer(game, Client(policy, self.request.limits, self.temperature, schema), own_memory)
         request, trained = self.request, dict[str, Any](decoding="form")
         if policy.card:
             trained = {key: getattr(policy.card.setting, key) for key in ("decoding", "free_tokens", "thinking_tokens")}
         trained["decoding"] = request.decoding or trained["decoding"]
         if request.thinking_tokens is not None:
             trained["thinking_tokens"] = request.thinking_tokens
-        speaker = Speaker(self._game_of(name), policy.vocabulary, rivals_write=rivals_write, **trained)
-        return ModelPlayer(speaker, policy, self.temperature, request.memory == "own")
+        speaker = Speaker(game, policy.vocabulary, rivals_write=rivals_write, **trained)
+        return ModelPlayer(speaker, policy, self.temperature, own_memory)
 
     def _game_of(self, policy: str) -> TextGame:
         """A guest reads its own system prompt. Where no words pass between seats, it keeps its own form too."""
@@ -99,7 +142,7 @@ class Venue:
 
 def for_every_seat(game: TextGame, episodes: int) -> int:
     """So many games or a few more: equally many in each seat, since seats differ, and two, for an interval."""
-    return max(math.ceil(episodes / game.rules.num_players), 2) * game.rules.num_players
+    return max(math.ceil(episodes / game.seats), 2) * game.seats
 
 
 def _setting(policy: str, game: str) -> Setting | None:

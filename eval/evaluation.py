@@ -7,21 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from envs_jax.protocol import Solvable
+from envs_jax.protocol import OneSided, Solvable
 from eval import forecasts, positions
 from eval.entrants import Request, Venue, for_every_seat
 from eval.exploitability import GameTree
+from eval.guests import EndpointPlayer
 from eval.matches import PLAYER, Referee, Results
-from eval.players import BotPlayer, ModelPlayer, Player
+from eval.players import BotPlayer, ModelPlayer, Player, baseline_names
 from eval.statistics import estimate, exact
 from jaxrl_games import games, terminal
 from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
+from jaxrl_games.endpoints import EndpointError
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies import BotPolicy
 
-SELF = "self"
+SELF, SCRIPTED = "self", "scripted"
 
 
 def usual_opponents(game: TextGame) -> str:
@@ -32,7 +34,7 @@ def schedule(game: TextGame, seat: int | str, episodes: int) -> tuple[np.ndarray
     """Each game's seat and deal. All the seats of a duplicate game take turns on the same deal."""
     if seat != "all":
         return np.full(episodes, seat, np.int32), np.arange(episodes)
-    numbers, players = np.arange(for_every_seat(game, episodes)), game.rules.num_players
+    numbers, players = np.arange(for_every_seat(game, episodes)), game.seats
     return (numbers % players).astype(np.int32), numbers // players if game.rules.duplicate else numbers
 
 
@@ -43,7 +45,10 @@ def evaluate(request: Request) -> dict[str, Any]:
     game.check_seat(seat)
     _check(game, name, request)
     rivals = request.opponents or usual_opponents(game)
-    player, *others = venue.players([request.policy] + [rivals] * (rivals != SELF), meets_itself=rivals == SELF)
+    one_sided = isinstance(game.rules, OneSided)
+    names = [request.policy] + [request.policy if rivals == SELF else rivals] * (rivals != SELF or one_sided)
+    (player, _), *others = venue.players(names, meets_itself=rivals == SELF)
+    rivals = SCRIPTED if one_sided and names[-1].startswith("bot:") else rivals
 
     report: dict[str, Any] = {"game": name, "game_options": options, "policy": request.policy, "opponents": rivals}
     report |= {"players": game.rules.num_players, "seat": seat, "episodes": 0, "seed": request.seed}
@@ -51,13 +56,21 @@ def evaluate(request: Request) -> dict[str, Any]:
         report |= {"temperature": venue.temperature, "decoding": "free" if player.speaker.free else "form"}
         report |= {"step": player.policy.step} | ({"memory": request.memory} if game.remembers else {})
     if request.episodes:
-        report |= _games(Referee(game, others[0] if others else None), player, name, request, seat)
-    if request.positions:
+        report |= _games(Referee(game, others[0][1] if others else None), player, name, request, seat)
+    if request.positions and "failure" not in report:
         examiner, baselines = _examiner(name, json.dumps(options), request.data, request.positions, request.seed)
         with terminal.progress("Positions", examiner.count) as advance:
-            metrics = _estimates(examiner.score(player, advance))
-        source = str(request.data or f"bot:{game.rules.default_bot}")
-        report["positions"] = {"count": examiner.count, "source": source, "metrics": metrics, "baselines": baselines}
+            part = {"count": examiner.count, "source": str(request.data or f"bot:{game.rules.default_bot}")}
+            try:
+                metrics = _estimates(examiner.score(player, advance))
+                report["positions"] = part | {"metrics": metrics, "baselines": baselines}
+            except EndpointError as error:
+                if not request.episodes:
+                    raise
+                report["failure"] = str(error)
+    if isinstance(player, EndpointPlayer):
+        report |= {"temperature": venue.temperature, "decoding": "schema" if player.client.schema else "free"}
+        report |= {"memory": request.memory} if game.remembers else {}
     return report
 
 
@@ -80,35 +93,66 @@ def _games(referee: Referee, player: Player, name: str, request: Request, seat: 
         results = referee.play(player, seats, request.seed, deals, advance, request.save_episodes is not None)
     if request.save_episodes:
         _save(request.save_episodes, name, request, game, results)
-    bots = {f"bot:{bot}": BotPlayer(game, BotPolicy(f"bot:{bot}")) for bot in game.rules.bots}
-    with terminal.progress("Baselines", len(seats) * len(bots)) as advance:
-        played = {bot: referee.play(each, seats, request.seed, deals, advance) for bot, each in bots.items()}
+    planned, seats, deals = len(seats), results.seats, results.deals
+    bots = {bot: BotPlayer(game, BotPolicy(bot)) for bot in baseline_names(game) if request.baselines}
+    played, failure = _baselines(referee, bots, results, request.seed)
 
     metrics, rewards = _metrics(results), results.scores["reward"]
     report: dict[str, Any] = {"episodes": len(seats), "deals": len(set(deals)), "metrics": metrics}
+    report |= {"planned_episodes": planned, "failure": str(failure)} if failure else {}
     report["rates"] = [name for name, values in results.scores.items() if values.dtype == bool]
     report |= {"lowest_reward": float(rewards.min()), "highest_reward": float(rewards.max())}
+    if peaks := [name for name in game.peaks if name in metrics]:
+        report["highest"] = {name: float(np.nanmax(results.scores[name])) for name in peaks}
     report["baselines"] = {bot: _metrics(each) for bot, each in played.items()}
     if isinstance(game.rules, Solvable):
         tree = GameTree(game.rules)
-        for row, each in zip([metrics, *report["baselines"].values()], [player, *bots.values()], strict=True):
+        for row, each in zip([metrics, *report["baselines"].values()], [player, *bots.values()], strict=False):
             if (strategy := tree.strategy(game, each)) is not None:
                 row["exploitability"] = exact(tree.exploitability(strategy))
-    if isinstance(player, ModelPlayer) and len(results.valid):
+    if player.codec and len(results.valid):
         judged = {who: _estimates(terms, deals) for who, terms in results.judged.items() if terms}
         metrics |= judged.pop(PLAYER, {})
         report |= {"reply_baselines": judged} if judged else {}
         summaries = {what: forecasts.summary(made, results.dealt) for what, made in results.forecasts.items()}
         report |= {"forecasts": kept} if (kept := {what: each for what, each in summaries.items() if each}) else {}
-        if player.speaker.prompter.thinking:
-            metrics["thinking_cut_off"] = estimate(results.cut_off)
-        metrics["valid_replies"] = estimate(results.valid)
+        metrics |= _of_replies(player, results)
+    if referee.opponent and referee.opponent.codec and len(results.others_valid):
+        metrics["opponents_valid_replies"] = estimate(results.others_valid)
     if seat == "all":
         report["seats"] = [
             {"seat": at, "metrics": _metrics(results, at), "baselines": {b: _metrics(r, at) for b, r in played.items()}}
-            for at in range(game.rules.num_players)
+            for at in np.unique(seats).tolist()
         ]
     return report
+
+
+def _baselines(
+    referee: Referee, bots: dict[str, BotPlayer], results: Results, seed: int
+) -> tuple[dict[str, Results], EndpointError | None]:
+    """Each bot on the games in `results`, for as long as the other seats can be played, and what failed."""
+    played: dict[str, Results] = {}
+    with terminal.progress("Baselines", len(results.seats) * len(bots)) as advance:
+        for name, bot in bots.items():
+            try:
+                made = referee.play(bot, results.seats, seed, results.deals, advance)
+            except EndpointError as error:
+                return played, results.failure or error
+            if made.failure:
+                return played, results.failure or made.failure
+            played[name] = made
+    return played, results.failure
+
+
+def _of_replies(player: Player, results: Results) -> dict[str, Any]:
+    shares = {"valid_replies": results.valid}
+    if not isinstance(player, ModelPlayer) or player.speaker.free:
+        shares |= {"unreadable_replies": ~results.readable, "illegal_moves": results.readable & ~results.valid}
+    if not isinstance(player, ModelPlayer):
+        shares["replies_cut_off"] = results.cut_off
+    elif player.speaker.prompter.thinking:
+        shares["thinking_cut_off"] = results.cut_off
+    return {name: estimate(values) for name, values in shares.items()}
 
 
 @lru_cache(maxsize=1)  # a run's closing evaluation puts the same positions to each stage

@@ -1,6 +1,7 @@
 """Playing whole games. A game's chance depends on the seed and the number of its deal alone, whoever plays it."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from eval.players import Moves, Player, batch_size
 from jaxrl_games import matchplay, seeds
+from jaxrl_games.endpoints import EndpointError
 from jaxrl_games.forms import Reply
 from jaxrl_games.games.protocol import Forecast, TextGame
 from jaxrl_games.matchplay import Match
@@ -23,10 +25,13 @@ class Results(NamedTuple):
     scores: dict[str, np.ndarray]  # per game, for that seat: the reward and the game's outcomes
     judged: dict[str, dict[str, np.ndarray]]  # for PLAYER and each idle reply, by term: the mean over a game's turns
     valid: np.ndarray  # per decision
+    readable: np.ndarray
     cut_off: np.ndarray
     forecasts: dict[str, Forecast]
     dealt: np.ndarray  # the deal in which each decision was made
+    others_valid: np.ndarray  # per decision of the other seats
     turns: list[list[dict[str, Any]]]  # per game, if it was recorded
+    failure: EndpointError | None = None  # what ended play early; then only the finished games are here
 
 
 class Referee:
@@ -47,19 +52,31 @@ class Referee:
         on_progress: Callable[[float], None] = lambda games: None,
         record: bool = False,
     ) -> Results:
-        """One game for each of `seats`, by default each on its own deal, in equal batches that compile once."""
+        """One game for each of `seats`, by default each on its own deal, in equal batches that compile once.
+
+        If an endpoint fails before any game has ended, its error is raised.
+        """
         count, deals = len(seats), np.arange(len(seats)) if deals is None else deals
         size = batch_size(count, min(player.rows, (self.opponent or player).rows))
-        batches = []
+        batches: list[Results] = []
         for start in range(0, count, size):
             numbers, wanted = np.arange(start, start + size) % count, min(size, count - start)
             begun = self._begin(seeds.stream(seed, self.purpose), deals[numbers])
-            batches.append(
-                self._play_batch(player, begun, seats[numbers], deals[numbers][:wanted], record, on_progress)
-            )
+            try:
+                batch = self._play_batch(player, begun, seats[numbers], deals[numbers][:wanted], record, on_progress)
+                failure = batch.failure
+                batches.append(batch._replace(failure=None))
+            except EndpointError as error:
+                if not batches:
+                    raise
+                failure = error
+            if failure:
+                break
         joined = jax.tree.map(lambda *parts: np.concatenate(parts), *(batch._replace(turns=[]) for batch in batches))
         scores = {name: joined.scores[name] for name in batches[0].scores}  # in the game's order
-        return joined._replace(scores=scores, turns=[turns for batch in batches for turns in batch.turns])
+        return joined._replace(
+            scores=scores, turns=[turns for batch in batches for turns in batch.turns], failure=failure
+        )
 
     def _play_batch(
         self,
@@ -74,22 +91,32 @@ class Referee:
         rules, kept, (matches, apart, keys) = self.game.rules, (np.arange(wanted), seats[:wanted]), begun
         turns: list[list[dict[str, Any]]] = [[] for _ in range(wanted)]
         moves: list[Any] = [None] * rules.num_players
-        decisions, shown = [], 0.0
+        decisions, shown, failure, asked = [], 0.0, None, np.arange(len(seats)) < wanted
         while True:
             keys, for_chance, for_seats, on_device, outcome = self._view(matches, keys, seats)
             if not (acting := np.asarray(on_device)).any():
                 break
-            for offset, for_seat in enumerate(for_seats):
-                at = (seats + offset) % rules.num_players
-                if moves[offset] is None or acting[np.arange(len(at)), at].any():  # else its old moves are ignored
-                    view = matches._replace(said=apart) if offset and apart is not None else matches
-                    moves[offset], written = (self.opponent if offset and self.opponent else player)(view, at, for_seat)
-                    if not offset:
-                        transcript = written
+            try:
+                for offset, for_seat in enumerate(for_seats):
+                    at, mover = (seats + offset) % len(moves), self.opponent if offset and self.opponent else player
+                    if moves[offset] is None or acting[np.arange(len(at)), at].any():  # else its old moves are ignored
+                        view = matches._replace(said=apart) if offset and apart is not None else matches
+                        moves[offset], written = mover(view, at, for_seat, asked)
+                        if not offset:
+                            transcript = written
+            except EndpointError as error:
+                if acting[:wanted].any(-1).all():
+                    raise
+                failure = error
+                break
             before, acted = matches, acting[kept]
+            others = [
+                (acting[kept[0], (kept[1] + offset) % len(moves)], moves[offset].valid[:wanted])
+                for offset in range(1, len(moves))
+            ]
             matches, apart, judged = self._step(matches, apart, seats, moves, for_chance)
-            noted = *judged, moves[0].valid, moves[0].cut_off
-            decisions.append((acted, jax.tree.map(lambda x: np.asarray(x)[:wanted], noted)))
+            noted = *judged, moves[0].valid, moves[0].replies.readable, moves[0].cut_off
+            decisions.append((acted, jax.tree.map(lambda x: np.asarray(x)[:wanted], noted), np.array(others)))
             if record:
                 gained = (np.asarray(matches.earned) - np.asarray(before.earned))[kept]
                 actions = jax.device_get(moves[0].actions)
@@ -103,14 +130,8 @@ class Referee:
             on_progress(advance)
         on_progress(wanted - shown)
         scores = {name: np.asarray(values)[kept] for name, values in {"reward": matches.earned, **outcome}.items()}
-        acted, (judged, forecasts, valid, cut_off) = jax.tree.map(lambda *steps: np.stack(steps), *decisions)
-
-        def mean(values: np.ndarray) -> np.ndarray:  # NaN for a game that asked the seat nothing
-            asked = acted & ~np.isnan(values)
-            return values.sum(0, where=asked) / np.where(asked.any(0), asked.sum(0), np.nan)
-
-        each = jax.tree.map(lambda x: x[acted], (valid, cut_off, forecasts, np.broadcast_to(deals, acted.shape)))
-        return Results(kept[1], deals, scores, jax.tree.map(mean, judged), *each)._replace(turns=turns)
+        noted = jax.tree.map(lambda *steps: np.stack(steps), *decisions)
+        return _gathered(kept[1], deals, scores, noted, turns, ~acting[:wanted].any(-1))._replace(failure=failure)
 
     def _beginning(self, stream: PRNGKeyArray, number: Array) -> tuple[Match, Reply | None, PRNGKeyArray]:
         for_start, for_play = jax.random.split(jax.random.fold_in(stream, number))
@@ -139,3 +160,20 @@ class Referee:
                 match = match._replace(said=matchplay.heard(match.said, at, move.replies, acting[at]))
         actions = jax.tree.map(lambda *values: jnp.roll(jnp.stack(values), seat, 0), *(move.actions for move in moves))
         return matchplay.step(game.rules, match, actions, key), apart, (judged, game.forecasts(truth, moves[0].replies))
+
+
+def _gathered(
+    seats: np.ndarray, deals: np.ndarray, scores: dict[str, np.ndarray], noted: Any, turns: list, ended: Any
+) -> Results:
+    """The games that have ended, from what was `noted` at each step."""
+    acted, (judged, forecasts, *of_replies), others = noted
+    acted, (others_acted, others_valid) = acted & ended, np.moveaxis(others, 2, 0)
+
+    def mean(values: np.ndarray) -> np.ndarray:  # NaN for a game that asked the seat nothing
+        asked = acted & ~np.isnan(values)
+        return values.sum(0, where=asked) / np.where(asked.any(0), asked.sum(0), np.nan)
+
+    by_game = jax.tree.map(lambda x: x[ended], (seats, deals, scores, jax.tree.map(mean, judged)))
+    by_decision = jax.tree.map(lambda x: x[acted], (*of_replies, forecasts, np.broadcast_to(deals, acted.shape)))
+    results = Results(*by_game, *by_decision, others_valid[others_acted & ended], list(compress(turns, ended)))  # type: ignore[call-arg]
+    return results._replace(scores={name: results.scores[name] for name in scores})

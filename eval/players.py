@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from envs_jax.protocol import OneSided
 from jaxrl_games import forms, matchplay
 from jaxrl_games.forms import Reply
 from jaxrl_games.games.protocol import TextGame
@@ -18,6 +19,7 @@ from jaxrl_games.matchplay import Match
 from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.prefix_tree import Store
 from jaxrl_games.speaker import Speaker
+from jaxrl_games.translation import Codec
 from models.backbone import Adapter, Backbone
 
 
@@ -25,7 +27,7 @@ class Moves(NamedTuple):
     actions: Any
     replies: Reply
     valid: Bool[Array, "B"]  # readable and legal
-    cut_off: Bool[Array, "B"]  # the thinking ran into its budget
+    cut_off: Bool[Array, "B"]  # the thinking, or an endpoint's reply, ran into its budget
     logprob: Float[Array, "B"]  # of a model's whole reply
 
 
@@ -37,7 +39,17 @@ class Player(Protocol):
     game: TextGame
     rows: int  # how many decisions it is best given at once
 
-    def __call__(self, matches: Match, seats: np.ndarray, keys: PRNGKeyArray) -> tuple[Moves, Transcript]: ...
+    @property
+    def codec(self) -> Codec | None:
+        """What its messages are written in; None if it writes nothing."""
+
+    def __call__(self, matches: Match, seats: Any, keys: PRNGKeyArray, asked: Any = True) -> tuple[Moves, Transcript]:
+        """It need answer only the rows that are `asked`, and in which the seat is due."""
+
+
+def baseline_names(game: TextGame) -> list[str]:
+    informed = game.rules.informed_bots if isinstance(game.rules, OneSided) else {}
+    return [f"bot:{name}" for name in [*game.rules.bots, *informed]]
 
 
 def batch_size(count: int, most: int) -> int:
@@ -47,17 +59,22 @@ def batch_size(count: int, most: int) -> int:
 
 class BotPlayer:
     rows = 4096
+    codec = None
 
     def __init__(self, game: TextGame, policy: BotPolicy) -> None:
-        self.game, self.name, script = game, policy.name.removeprefix("bot:"), policy.script(game.rules)
+        self.game, self.name, rules = game, policy.name.removeprefix("bot:"), game.rules
+        informed = rules.informed_bots.get(self.name) if isinstance(rules, OneSided) else None
+        script = rules.bots[rules.default_bot] if informed else policy.script(rules)
 
         def move(match: Match, seat: Array, key: Array) -> Moves:
-            action = script(game.rules.observe(match.state, seat), key)
+            action = script(rules.observe(match.state, seat), key)
+            if informed:
+                action = matchplay.select(seat == 0, informed(match.state, key), action)
             return Moves(action, forms.silence(game.form), jnp.array(True), jnp.array(False), jnp.float32(jnp.nan))
 
         self._move = jax.jit(jax.vmap(move))
 
-    def __call__(self, matches: Match, seats: np.ndarray, keys: PRNGKeyArray) -> tuple[Moves, Transcript]:
+    def __call__(self, matches: Match, seats: Any, keys: PRNGKeyArray, asked: Any = True) -> tuple[Moves, Transcript]:
         return self._move(matches, seats, keys), lambda row: {}
 
 
@@ -66,7 +83,7 @@ class ModelPlayer:
 
     def __init__(self, speaker: Speaker, policy: ModelPolicy, temperature: float, own_memory: bool = True) -> None:
         speaker.check_fits(policy.backbone)
-        self.speaker, self.game, self.policy = speaker, speaker.game, policy
+        self.speaker, self.game, self.policy, self.codec = speaker, speaker.game, policy, policy.vocabulary
         self.temperature, self.own_memory = temperature, own_memory
         self._rules = jax.device_put(speaker.no_rules(policy.backbone), policy.backbone.replicated)
         self._rules_ready = False
@@ -76,9 +93,10 @@ class ModelPlayer:
         """Play with other trained weights, without compiling again."""
         self.policy, self._rules_ready = replace(self.policy, adapter=adapter), False
 
-    def __call__(self, matches: Match, seats: np.ndarray, keys: PRNGKeyArray) -> tuple[Moves, Transcript]:
+    def __call__(self, matches: Match, seats: Any, keys: PRNGKeyArray, asked: Any = True) -> tuple[Moves, Transcript]:
         weights, speaker = (self.policy.backbone, self.policy.adapter), self.speaker
-        inputs = jax.device_put((matches, seats, keys, self.own_memory), self.policy.backbone.replicated)
+        asked = np.broadcast_to(asked, len(seats))
+        inputs = jax.device_put((matches, seats, keys, asked, self.own_memory), self.policy.backbone.replicated)
         moves, self._rules, record = self._move(*weights, *inputs, self.temperature, self._rules, self._rules_ready)
         self._rules_ready = True
 
@@ -95,6 +113,7 @@ class ModelPlayer:
         matches: Match,
         seats: Array,
         keys: PRNGKeyArray,
+        asked: Array,
         own_memory: bool,
         temperature: float,
         rules: Store,
@@ -103,7 +122,7 @@ class ModelPlayer:
         game = self.speaker.game
         matches = jax.vmap(partial(matchplay.reminded, game, own=own_memory))(matches, seats)
         observations = jax.vmap(game.rules.observe)(matches.state, seats)
-        active = jax.vmap(partial(matchplay.is_due, game.rules))(matches, seats)
+        active = jax.vmap(partial(matchplay.is_due, game.rules))(matches, seats) & asked
         spoken = self.speaker.speak(
             backbone, adapter, observations, matches.said, active, keys[:, None], temperature, rules, rules_ready
         )

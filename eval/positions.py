@@ -45,13 +45,13 @@ class Examiner:
 
     def score(self, player: Player, on_progress: Callable[[float], None] = lambda count: None) -> Scores:
         """A model that goes by its own memory first answers the seat's previous turn, given the engine's."""
-        writes, scores = isinstance(player, ModelPlayer), []
+        writes, scores = player.codec is not None, []
         for index, (batch, (for_before, for_now)) in enumerate(self.batches):
-            matches = self._seat(batch.state, batch.seat)
-            if isinstance(player, ModelPlayer) and player.own_memory and self.game.remembers:
-                before, _ = player(self._seat(batch.earlier, batch.seat), batch.seat, for_before)
+            matches, asked = self._seat(batch.state, batch.seat), index * self.size + np.arange(self.size) < self.count
+            if getattr(player, "own_memory", False) and self.game.remembers:
+                before, _ = player(self._seat(batch.earlier, batch.seat), batch.seat, for_before, asked)
                 matches = self._remember(matches, batch, before)
-            scores.append(self._judge(batch, player(matches, batch.seat, for_now)[0]))
+            scores.append(self._judge(batch, player(matches, batch.seat, for_now, asked)[0]))
             on_progress(min(self.size, self.count - index * self.size))
         joined = self._joined(scores)
         if not writes:

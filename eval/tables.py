@@ -4,7 +4,14 @@ from typing import Any
 
 from eval.statistics import Estimate
 
-OF_REPLIES = ("valid_replies", "thinking_cut_off")
+OF_REPLIES = {
+    "unreadable_replies": "Unreadable replies",
+    "illegal_moves": "Readable replies with an illegal move",
+    "replies_cut_off": "Replies cut off at the token limit",
+    "thinking_cut_off": "Replies whose thinking was cut off",
+    "opponents_valid_replies": "Valid replies of the other seats",
+}
+OTHERS = {"self": "in self-play", "scripted": "against its scripts"}
 
 
 def to_text(report: dict[str, Any]) -> str:
@@ -27,14 +34,14 @@ def tournament(report: dict[str, Any]) -> str:
     cells = [["policy", "rating", *(f"among {name}" for name in ranked)]]
     for name in ranked:
         row = [report["ratings"][name], *(report["cross_play"][name][other] for other in ranked)]
-        cells.append([name, *(_cell(value, rate=False) for value in row)])
+        cells.append([name, *(cell(value, rate=False) for value in row)])
     title = f"{report['game']}: {report['episodes']} games a pair over all {report['players']} seats"
     note = "A rating is the policy's mean reward over its row, less the mean of the whole table."
-    return "\n".join([f"{title}, seed {report['seed']}, with 95% intervals", "", *_aligned(cells), "", note])
+    return "\n".join([f"{title}, seed {report['seed']}, with 95% intervals", "", *aligned(cells), "", note])
 
 
 def _games(report: dict[str, Any]) -> list[str]:
-    others = "in self-play" if report["opponents"] == "self" else f"beside {report['opponents']}"
+    others = OTHERS.get(report["opponents"], f"beside {report['opponents']}")
     lines = [
         f"{report['game']}: {report['episodes']} games in seat {report['seat']} of {report['players']} {others}, "
         f"seed {report['seed']}, with 95% intervals",
@@ -43,27 +50,30 @@ def _games(report: dict[str, Any]) -> list[str]:
         "",
         f"Lowest reward {report['lowest_reward']:.2f}, highest {report['highest_reward']:.2f}.",
     ]
+    lines += [f"Highest {name} {value:.3f}." for name, value in report.get("highest", {}).items()]
+    if report["episodes"] < report.get("planned_episodes", 0):
+        lines.append(f"Only these of {report['planned_episodes']} games ended, so short ones may be over-represented.")
     if report["deals"] < report["episodes"]:
         lines.append(f"Each of {report['deals']} deals was played from every seat.")
     for what, summary in report.get("forecasts", {}).items():
         lines += _forecasts(what, summary)
     if valid := report["metrics"].get("valid_replies"):
         setting = f"{report['decoding']} decoding at temperature {report['temperature']}"
-        lines.append(f"Valid replies {_cell(valid, rate=True)}, with {setting}.")
-    if cut_off := report["metrics"].get("thinking_cut_off"):
-        lines.append(f"Thinking was cut off in {_cell(cut_off, rate=True)} of the replies.")
+        lines.append(f"Valid replies {cell(valid, rate=True)}, with {setting}.")
+    shares = report["metrics"]
+    lines += [f"{words}: {cell(shares[name], rate=True)}." for name, words in OF_REPLIES.items() if name in shares]
     return lines
 
 
 def _forecasts(what: str, summary: dict[str, Any]) -> list[str]:
-    def cell(name: str) -> str:
-        return _cell(summary[name], rate="brier" not in name)
+    def shown(name: str) -> str:
+        return cell(summary[name], rate="brier" not in name)
 
     bins = (f"{b['frequency']:.0%} of {b['count']} at {b['forecast']:.0%}" for b in summary["calibration"])
     return [
-        f"{summary['count']} {what} judgements, with a base rate of {cell('base_rate')}:",
-        f"  Brier score {cell('brier')}; the base rate's is {cell('base_rate_brier')}; gain {cell('brier_gain')}.",
-        f"  Accuracy {cell('accuracy')}; the base rate's is {cell('base_rate_accuracy')}.",
+        f"{summary['count']} {what} judgements, with a base rate of {shown('base_rate')}:",
+        f"  Brier score {shown('brier')}; the base rate's is {shown('base_rate_brier')}; gain {shown('brier_gain')}.",
+        f"  Accuracy {shown('accuracy')}; the base rate's is {shown('base_rate_accuracy')}.",
         f"  Came true, by the chance given: {', '.join(bins)}.",
     ]
 
@@ -71,20 +81,20 @@ def _forecasts(what: str, summary: dict[str, Any]) -> list[str]:
 def _table(report: dict[str, Any], part: dict[str, Any]) -> list[str]:
     # A bot writes no reply to judge.
     scored: dict[str, Any] = part["metrics"] or next(iter(part["baselines"].values()), {})
-    names, rates = [name for name in scored if name not in OF_REPLIES], report.get("rates", [])
+    names, rates = [name for name in scored if name not in ("valid_replies", *OF_REPLIES)], report.get("rates", [])
     cells = [["policy", *names]]
     for who, row in ({report["policy"]: part["metrics"]} | part["baselines"] | part.get("reply_baselines", {})).items():
         if row.keys() & set(names):
-            cells.append([who, *(_cell(row[name], name in rates) if name in row else "" for name in names)])
-    return _aligned(cells)
+            cells.append([who, *(cell(row[name], name in rates) if name in row else "" for name in names)])
+    return aligned(cells)
 
 
-def _aligned(cells: list[list[str]]) -> list[str]:
+def aligned(cells: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
-def _cell(value: Estimate, rate: bool) -> str:
+def cell(value: Estimate, rate: bool) -> str:
     form = "{:.1%}" if rate else "{:.3f}" if abs(value["mean"]) < 2 else "{:.2f}"
     interval = (
         "" if value["low"] == value["high"] else f" ({form.format(value['low'])} to {form.format(value['high'])})"

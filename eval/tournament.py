@@ -25,12 +25,14 @@ def tournament(names: Sequence[str], request: "Request") -> dict[str, Any]:
     if len(names) < 2 or len(set(names)) < len(names):
         raise UsageError("A tournament needs two or more different policies.")
     venue = entrants.Venue.of(request, names)
-    players, seats_in_all = venue.players(names), venue.game.rules.num_players
+    players, seats_in_all = venue.players(names), venue.game.seats
     deals, seats = np.divmod(np.arange(entrants.for_every_seat(venue.game, request.episodes)), seats_in_all)
     rewards = np.zeros((len(names), len(names), len(seats)))
     with terminal.progress("Playing", rewards.size) as advance:
-        for (row, player), (column, others) in product(enumerate(players), repeat=2):
+        for (row, (player, _)), (column, (_, others)) in product(enumerate(players), repeat=2):
             results = Referee(player.game, others).play(player, seats.astype(np.int32), request.seed, deals, advance)
+            if results.failure:
+                raise results.failure
             rewards[row, column] = results.scores["reward"]
     by_deal = rewards.reshape(len(names), len(names), -1, seats_in_all).mean(-1)
     ratings = by_deal.mean(1) - by_deal.mean((0, 1))

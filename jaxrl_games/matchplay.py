@@ -48,7 +48,7 @@ def replace_seat(everyone: Any, seat: Array, own: Any) -> Any:
     return jax.tree.map(lambda all_, one: all_.at[seat].set(one), everyone, own)
 
 
-def heard(said: Reply, seat: Array, reply: Reply, spoke: Array) -> Reply:
+def heard(said: Any, seat: Array, reply: Any, spoke: Array) -> Any:
     return replace_seat(said, seat, select(spoke, reply, unstack(said, seat)))
 
 

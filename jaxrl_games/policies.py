@@ -8,7 +8,8 @@ from typing import Any
 import jax
 
 from envs_jax.protocol import Bot, Game
-from jaxrl_games import cli, nano, runs
+from jaxrl_games import cli, endpoints, nano, runs
+from jaxrl_games.endpoints import EndpointPolicy
 from jaxrl_games.errors import UsageError
 from jaxrl_games.runs import PolicyCard
 from jaxrl_games.vocabulary import Vocabulary, load_tokenizer
@@ -49,12 +50,14 @@ class ModelPolicy:
         return self.name != self.source.name
 
 
-Policy = BotPolicy | ModelPolicy
+Policy = BotPolicy | EndpointPolicy | ModelPolicy
 
 
 def load_policy(name: str) -> Policy:
     """Load `bot:NAME`, a run folder (`RUN` or `RUN@best|latest|stageN|STEP`), a PEFT adapter, a Hugging Face model,
-    or random weights: `nano`, or a `config.json` file."""
+    `openai:MODEL@BASE_URL`, or random weights: `nano`, or a `config.json` file."""
+    if name.startswith(endpoints.PREFIX):
+        return EndpointPolicy.named(name)
     return BotPolicy(name) if name.startswith("bot:") else load_model_policy(name)
 
 
@@ -63,6 +66,8 @@ def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> 
 
     A model without a tokenizer gets one for the games to be `played`, or for all.
     """
+    if name.startswith(endpoints.PREFIX):
+        raise UsageError("An endpoint has no weights to load. It can be evaluated, or be named in opponents.")
     (folder, which), card = split(name), read_card(name)
 
     def numerics(trained: Numerics) -> Numerics:

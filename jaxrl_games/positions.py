@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from envs_jax.protocol import Bot, Game
+from envs_jax.protocol import Bot, Game, playable_seats
 from jaxrl_games import matchplay
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.matchplay import unstack
@@ -32,6 +32,7 @@ def played(rules: Game, bot: Bot, slips: float, key: PRNGKeyArray) -> tuple[Posi
 
     opening, steps = rules.init(for_start), jnp.arange(rules.max_steps)
     states, meant, made, acting = jax.lax.scan(turn, opening, jax.random.split(for_turns, len(steps)))[1]
+    acting &= jnp.arange(players) < playable_seats(rules)
     step, seat = jnp.divmod(jax.random.categorical(for_choice, jnp.log(acting.ravel())), players)
     before = jnp.where(acting[:, seat] & (steps < step), steps, -1).max()
     action = unstack(meant, (step, seat))

@@ -66,7 +66,7 @@ class Rollouts:
 
     def opening(self, key: PRNGKeyArray) -> Seated:
         game, (for_seat, for_start, _) = self.speaker.game, jax.random.split(key, 3)
-        drawn = jax.random.randint(for_seat, (), 0, game.rules.num_players)
+        drawn = jax.random.randint(for_seat, (), 0, game.seats)
         seat = drawn if self.seat is None else jnp.int32(self.seat)
         cast = casting.draw(self.odds, seat, jax.random.fold_in(for_seat, 2))
         return Seated(matchplay.new_match(game, for_start), seat, cast)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
-from jaxrl_games import forms, grammar, parsing, prefix_tree, sampler
+from jaxrl_games import forms, grammar, parsing, prefix_tree, sampler, translation
 from jaxrl_games.automaton import Automaton
 from jaxrl_games.decoding import Prefixes
 from jaxrl_games.errors import UsageError
@@ -16,7 +16,7 @@ from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.prefix_tree import Store, Tree
 from jaxrl_games.prompts import Prompter
 from jaxrl_games.sampler import Samples
-from jaxrl_games.vocabulary import ANCHOR, Vocabulary
+from jaxrl_games.vocabulary import Vocabulary
 from models.backbone import Adapter, Backbone
 
 
@@ -121,14 +121,10 @@ class Speaker:
         if not self.free:
             return jax.vmap(lambda cursor: self.automaton.reply(form, vocabulary.message_bytes, cursor))(cursors)
 
-        def encode(message: str) -> list[int]:
-            ids = vocabulary.encode(ANCHOR + message)[len(vocabulary.encode(ANCHOR)) :]
-            return [id_ for id_ in ids if vocabulary.texts[id_]]
-
         def parse(tokens: Array, lengths: Array) -> Reply:
             texts = map(self.text, np.asarray(tokens), np.asarray(lengths))
-            replies = [parsing.to_reply(form, self.game.parse(text), encode) for text in texts]
-            return jax.tree.map(lambda *values: np.stack(values), *replies)
+            read = (parsing.to_reply(form, self.game.parse(text), vocabulary.message_ids) for text in texts)
+            return translation.stacked(read)
 
         rows = len(samples.lengths)
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), forms.silence(form))

@@ -71,6 +71,10 @@ class Vocabulary:
             )
         return tuple(ids[len(self._anchor) :])
 
+    def message_ids(self, message: str) -> list[int]:
+        """The ids of text from outside the sampler, with no control token among them."""
+        return [id_ for id_ in self.encode(ANCHOR + message)[len(self._anchor) :] if self.texts[id_]]
+
     def decode(self, ids: Iterable[int]) -> str:
         """The inverse of `piece`."""
         text = self.tokenizer.decode([*self._anchor, *map(int, ids)], clean_up_tokenization_spaces=False)

@@ -59,8 +59,10 @@ def _train() -> None:
         folder.check(out, recipe)
     from train import loop, setup, supplies
 
-    for stage in recipe.stages:
-        setup.arena(stage)
+    for part in (part for stage in recipe.stages for part in stage.parts):
+        setup.arena(part)
+    for probe in recipe.probes:
+        setup.check_probe(probe)
     supplies.check(recipe, out)
     if args.dry_run:
         print(recipe.to_toml(), end="")
@@ -86,6 +88,8 @@ def _conclude(recipe: Recipe, out: Path) -> None:
 
     for report in closing.evaluations(recipe, out):
         print(cli.printable(tables.to_text(report)), end="\n\n", flush=True)
+    if recipe.probes:
+        print(cli.printable(closing.transfer(recipe, out)), end="\n\n", flush=True)
     python = Path(sys.executable)
     python = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python
     command = [str(python), "-m", "train.export", str(out), "--out", str(Path("exports") / out.absolute().name)]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from eval import evaluation
 from jaxrl_games import files, games
-from train import folder
+from train import folder, transfer_table
 from train.recipe import Recipe
 from train.validation import yardsticks
 
@@ -33,3 +33,10 @@ def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
                 reports.append({"stage": number} | evaluation.evaluate(request))
                 files.write_whole(out / folder.REPORTS, json.dumps(reports, indent=1) + "\n")
                 yield reports[-1]
+
+
+def transfer(recipe: Recipe, out: Path) -> str:
+    """The probes' tables as text. They are kept in the run folder too."""
+    made = transfer_table.summary(recipe, out)
+    files.write_whole(out / folder.TRANSFER_TABLE, json.dumps(made, indent=1) + "\n")
+    return transfer_table.to_text(recipe, made)

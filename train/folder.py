@@ -16,7 +16,7 @@ from train import recipe as recipes
 from train.recipe import Recipe
 
 RECIPE, VERSIONS, METRICS, SAMPLES = "recipe.toml", "versions.json", "metrics.jsonl", "samples.jsonl"
-REPORTS = "evaluations.json"
+REPORTS, TRANSFER, TRANSFER_TABLE = "evaluations.json", "transfer.json", "transfer_table.json"
 PACKAGES = ("jaxrl-games", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers")
 
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Int
 
 from jaxrl_games import logprobs, prefix_tree
 from jaxrl_games.data.lessons import Lessons
+from jaxrl_games.data.reading import Split
 from jaxrl_games.prefix_tree import Store, Tree
 from models.backbone import Adapter, Backbone
 from train.descent import Descended, Descent
@@ -42,9 +43,12 @@ class Imitator:
 
     def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
         """The loss on held-out examples, and a merit that rises as it falls."""
-        trees = (self.lessons.batch("validation", index) for index in range(self.stage.validation_batches))
-        loss = sum(float(self._measure(self.backbone, adapter, tree)) for tree in trees) / self.stage.validation_batches
+        count = self.stage.validation_batches
+        loss = sum(self.loss(adapter, "validation", index) for index in range(count)) / count
         return {"validation/loss": loss}, -loss
+
+    def loss(self, adapter: Adapter, split: Split, index: int) -> float:
+        return float(self._measure(self.backbone, adapter, self.lessons.batch(split, index)))
 
     def note(self, metrics: dict[str, float]) -> str:
         return f"loss {metrics['loss']:.3f}  {metrics['decisions'] / metrics['seconds']:.1f} examples/s"

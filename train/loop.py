@@ -14,6 +14,7 @@ from models import hub
 from train import exporting, folder, setup, start, supplies, uploads
 from train.recipe import Recipe
 from train.setup import Course
+from train.transfer import Recorder
 
 MOST_SKIPS = 3  # steps in a row with a non-finite gradient
 FLAT_STEPS = 5  # steps without anything to compare, before a warning
@@ -33,10 +34,12 @@ def train(recipe: Recipe, out: Path, device: str, stop_after: int | None = None,
         policy = start.resume(out, recipe) if resuming else start.begin(recipe)
         if hub_id:
             exporting.check_repository(hub_id, merge=not (policy.backbone.lora and policy.source.folder))
+        fed = [list(map(data.get, supplies.names(stage, number))) for number, stage in enumerate(recipe.stages)]
         courses = [
-            setup.course(stage, policy, recipe.seed, data[number], number, last - stage.steps)
+            setup.course(stage, policy, recipe.seed, fed[number], number, last - stage.steps)
             for number, (stage, last) in enumerate(zip(recipe.stages, recipe.last_steps, strict=True))
         ]
+        recorder = Recorder(recipe, policy, [own for own, *_ in fed], out) if recipe.probes else None
         with folder.claim(out, recipe, device):
             supplies.keep(data, out, Path(scratch))
             if not resuming:
@@ -46,10 +49,12 @@ def train(recipe: Recipe, out: Path, device: str, stop_after: int | None = None,
             cli.log(f"Training {recipe.model} on {device}, in {out}.")
             if recipe.stages[0].kind == "grpo" and recipe.stages[0].beta and policy.adapted:
                 cli.log(f"The KL reference is the start of this run, not {policy.source.name}.")
-            return run_stages(courses, out, min(stop_after or total, total), hub_id) == total
+            return run_stages(courses, out, min(stop_after or total, total), hub_id, recorder) == total
 
 
-def run_stages(courses: list[Course], out: Path, last: int, hub_id: str | None = None) -> int:
+def run_stages(
+    courses: list[Course], out: Path, last: int, hub_id: str | None = None, recorder: Recorder | None = None
+) -> int:
     """Train from the latest checkpoint up to step `last`, and return the step reached."""
     checkpoints = Checkpoints(out, writable=True)
     if done := checkpoints.latest or 0:
@@ -65,8 +70,13 @@ def run_stages(courses: list[Course], out: Path, last: int, hub_id: str | None =
                 learner.reference = checkpoints.restore(best, adapter=learner.reference)["adapter"]
                 role = ", which is also its KL reference" * (learner.stage.kind == "grpo" and learner.stage.beta > 0)
                 cli.log(f"Stage {course.number} starts from the best of the one before, step {best}{role}.")
+            if recorder:
+                recorder.before(course, learner.reference)
             _run_stage(course, checkpoints, done, end, hub_id)
             done = end
+        if recorder and done == course.steps_before + learner.stage.steps:
+            best = checkpoints.find(f"stage{course.number}")
+            recorder.after(course, checkpoints.restore(best, adapter=learner.reference)["adapter"])
     return done
 
 

@@ -4,9 +4,10 @@ import dataclasses
 import math
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
+from operator import or_
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -18,6 +19,13 @@ from jaxrl_games.errors import UsageError
 BUILT_IN = Path(__file__).parent / "recipes"
 CPU_MODEL, ACCELERATOR_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/gemma-4-E2B-it"
 SMALLEST = 1e-12  # the lower limit of keys that must be positive
+
+# A part of a mix starts with the defaults of these keys. It takes the others from its stage, and may change some.
+OF_THE_GAME = (
+    *("game", "game_options", "system_prompt", "opponents", "lineup", "seat", "grouping", "playout_bot", "rewards"),
+    *("data", "data_positions", "slips", "weight"),
+)
+OF_THE_BATCH = ("groups", "group_size", "playouts", "temperature", "exploration", "form_weight", "form_rows")
 
 
 def _key(default: Any, about: str, low: float = 0, high: float = math.inf) -> Any:
@@ -35,7 +43,8 @@ class Stage:
     system_prompt: str = _key("", "a system prompt in place of the game's own")
     opponents: str = _key(
         "",
-        "each other seat draws from this list of bot:NAME, self and pool, with commas; empty for the usual bot",
+        "each other seat draws from this list, with commas, of bot:NAME, self, and pool or one other policy or "
+        "endpoint; empty for the usual bot",
     )
     lineup: dict = _key({}, "such lists for single seats, as SEAT=LIST")
     pool_size: int = _key(4, "earlier copies of the policy that the pool keeps", 1)
@@ -48,6 +57,7 @@ class Stage:
         "bot:NAME for a bot's play, a data set, a file or folder of game records, or chats in JSONL; "
         "without it, GRPO forks live games",
     )
+    examples: Literal["moves", "messages"] = _key("moves", "what SFT takes from game records")
     data_positions: int = _key(0, "with bot:NAME, store so many positions as a data set; 0 plays new ones each step")
     slips: float = _key(0.0, "with bot:NAME, the share of random moves on the way to a position", 0, 1)
     batch_size: int = _key(16, "examples per SFT step", 1)
@@ -64,6 +74,9 @@ class Stage:
     playouts: int = _key(128, "scripted playouts that value each forked reply, or rate each move", 1)
     playout_bot: str = _key("", "the bot in the learner's seat during playouts; empty for the game's default")
     rewards: dict = _key({"game": 1.0}, "weights of the reward terms: game, length, format and the game's own")
+
+    weight: float = _key(1.0, "in a stage with a mix, this part's weight in the gradient", SMALLEST)
+    mix: tuple[dict[str, Any], ...] = ()  # further parts, each as the keys in which it differs
 
     loss: Literal["stakes", "grpo", "dapo", "dr_grpo"] = _key("stakes", "ours, or one of TRL's")
     advantage: Literal["auto", "stakes", "group", "unscaled"] = _key(
@@ -99,14 +112,33 @@ class Stage:
     def reads_files(self) -> bool:
         return bool(self.data) and not self.data.startswith("bot:")
 
+    @property
+    def parts(self) -> list["Stage"]:
+        """Itself, and the parts of its mix."""
+        fresh = {key: getattr(Stage(), key) for key in OF_THE_GAME}
+        return [self, *(dataclasses.replace(self, mix=(), **(fresh | part)) for part in self.mix)]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A game that is played before training and after it, to see what carries over."""
+
+    game: str = _key("haggle", "the game")
+    game_options: dict = _key({}, "options of the game's rules and text")
+    opponents: str = _key("", "any policy, or base for the model that the run starts from; empty for the usual ones")
+    episodes: int = _key(100, "games, the same each time", 2)
+    positions: int = _key(0, "single positions that are scored as well")
+    after: Literal["each", "last"] = _key("each", "the stages after which it is played")
+
 
 @dataclass(frozen=True)
 class Recipe:
     model: str = _key(
         "auto",
         "a Hugging Face id or folder; a run, adapter or export to go on from; or nano or a CONFIG.json, with random "
-        "weights. auto is SmolLM2-135M on a CPU, and Gemma 4 E2B elsewhere",
+        "weights. auto is SmolLM2-135M on a CPU",
     )
+    accelerator_model: str = _key(ACCELERATOR_MODEL, "what auto stands for on a GPU or TPU")
     seed: int = _key(0, "the seed of all randomness", 0, cli.MOST_SEED)
     tuning: Literal["auto", "lora", "full"] = _key("auto", "auto is lora, but full for nano and after a full run")
     lora_rank: int = _key(16, "rank of the adapter, on every projection", 1)
@@ -120,16 +152,22 @@ class Recipe:
     remat: Literal["attention", "layers"] = _key("attention", "what the backward pass redoes, to save memory")
     eval_episodes: int = _key(16, "games in the closing evaluation of each stage")
     eval_positions: int = _key(0, "single positions that it scores as well")
+    own_metric_cases: int = _key(64, "with probes, the cases that show whether a stage improved its own metric", 2)
     stages: tuple[Stage, ...] = (Stage(),)
+    probes: tuple[Probe, ...] = ()
 
     @property
     def last_steps(self) -> list[int]:
         """Each stage's last step. Steps are counted through the whole run, from 1."""
         return list(accumulate(stage.steps for stage in self.stages))
 
+    def probed_after(self, probe: Probe) -> list[int]:
+        """After how many stages."""
+        return list(range(len(self.stages) + 1)) if probe.after == "each" else [0, len(self.stages)]
+
     def to_toml(self) -> str:
-        table = dataclasses.asdict(self)
-        return tomli_w.dumps(table | {"stages": list(table["stages"])}, multiline_strings=True)
+        table = dataclasses.asdict(self, dict_factory=lambda pairs: {key: each for key, each in pairs if each != ()})
+        return tomli_w.dumps(table, multiline_strings=True)
 
 
 def keys(kind: type) -> dict[str, dataclasses.Field[Any]]:
@@ -141,7 +179,8 @@ def built_in() -> dict[str, Path]:
 
 
 def load(name: str, flags: Mapping[str, Any]) -> Recipe:
-    """A built-in recipe or a TOML file, under `flags`. A stage's key applies to every stage."""
+    """A built-in recipe or a TOML file, under `flags`. A stage's key applies to every stage, but if some stages
+    read files, `data` replaces just those."""
     path = built_in().get(name, Path(name))
     if not path.is_file():
         raise UsageError(f"There is no recipe {name!r}. Give a TOML file, or one of: {', '.join(built_in())}.")
@@ -151,25 +190,54 @@ def load(name: str, flags: Mapping[str, Any]) -> Recipe:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
     if not table:
         raise UsageError(f"{path} is empty. `python -m train --dry-run` prints a recipe to start from.")
-    stages = table.pop("stages", [{}])
-    if not isinstance(stages, list) or not stages or not all(isinstance(stage, dict) for stage in stages):
-        raise UsageError(f"{path} must give its stages as one or more [[stages]] tables.")
-    built = tuple(Stage(**_values(Stage, stage, flags, path)) for stage in stages)
-    return Recipe(**_values(Recipe, table, flags, path), stages=built)
+    stages, probes = _tables(table, "stages", path, [{}]), _tables(table, "probes", path, [])
+    mixes = [tuple(_part(part, path) for part in _tables(stage, "mix", path, [])) for stage in stages]
+
+    def built(flags: Mapping[str, Any]) -> Recipe:
+        return Recipe(
+            **_values(Recipe, table, flags, path),
+            stages=tuple(
+                Stage(**_values(Stage, each, flags, path), mix=mix) for each, mix in zip(stages, mixes, strict=True)
+            ),
+            probes=tuple(Probe(**_values(Probe, probe, {}, path)) for probe in probes),
+        )
+
+    as_saved = built({key: value for key, value in flags.items() if key != "data"})
+    if "data" in flags and any(part.reads_files for stage in as_saved.stages for part in stage.parts):
+        return _with_files(as_saved, lambda _: flags["data"])
+    return built(flags)
+
+
+def _tables(table: dict[str, Any], key: str, path: Path, default: list[Any]) -> list[dict[str, Any]]:
+    found = table.pop(key, default)
+    if not isinstance(found, list) or (default and not found) or not all(isinstance(each, dict) for each in found):
+        raise UsageError(f"{path} must give its {key} as one or more [[{'stages.' * (key == 'mix')}{key}]] tables.")
+    return found
+
+
+def _part(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    values = _values(Stage, table, {}, path)
+    for key in values.keys() - {*OF_THE_GAME, *OF_THE_BATCH}:
+        raise UsageError(f"The parts of a mix share their stage's {key}. In {path}, move it up to [[stages]].")
+    return values
 
 
 def settled(recipe: Recipe, platform: str) -> Recipe:
     """The recipe with its model and data named so that the run opens on any platform and from any folder."""
     model = recipe.model
     if model == "auto":
-        model = CPU_MODEL if platform == "cpu" else ACCELERATOR_MODEL
+        model = CPU_MODEL if platform == "cpu" else recipe.accelerator_model
     elif (Path(model).exists() and model != "nano") or ("@" in model and Path(model.rpartition("@")[0]).is_dir()):
         model = str(Path(model).resolve())
-    stages = (
-        dataclasses.replace(stage, data=str(Path(stage.data).resolve())) if stage.reads_files else stage
-        for stage in recipe.stages
-    )
-    return dataclasses.replace(recipe, model=model, stages=tuple(stages))
+    return _with_files(dataclasses.replace(recipe, model=model), lambda data: str(Path(data).resolve()))
+
+
+def _with_files(recipe: Recipe, renamed: Callable[[str], str]) -> Recipe:
+    def changed(stage: Stage) -> Stage:
+        own, *others = ({"data": renamed(part.data)} if part.reads_files else {} for part in stage.parts)
+        return dataclasses.replace(stage, **own, mix=tuple(map(or_, stage.mix, others)))  # type: ignore[arg-type]
+
+    return dataclasses.replace(recipe, stages=tuple(map(changed, recipe.stages)))
 
 
 def differences(old: Recipe, new: Recipe) -> Iterator[str]:
@@ -178,17 +246,23 @@ def differences(old: Recipe, new: Recipe) -> Iterator[str]:
         yield f"the number of stages ({len(old.stages)} there, {len(new.stages)} here)"
     for index, (before, after) in enumerate([(old, new), *zip(old.stages, new.stages, strict=False)], -1):
         where = f"stage {index}'s " if index >= 0 and len(new.stages) > 1 else ""
-        for key in keys(type(before)):
+        for key in [*keys(type(before)), "mix" if index >= 0 else "probes"]:
             was, now = getattr(before, key), getattr(after, key)
             if was != now:
-                yield where + (key if key == "system_prompt" else f"{key} ({was!r} there, {now!r} here)")
+                yield where + (
+                    key if key in ("system_prompt", "mix", "probes") else f"{key} ({was!r} there, {now!r} here)"
+                )
 
 
 def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path: Path) -> dict[str, Any]:
     fields = keys(kind)
     for key in table.keys() - fields.keys():
         home = "under [[stages]]" if kind is Recipe else "above [[stages]]"
-        hint = f"; it belongs {home}" if key in keys(Recipe) | keys(Stage) else cli.suggest(key, fields)
+        hint = (
+            f"; it belongs {home}"
+            if kind is not Probe and key in keys(Recipe) | keys(Stage)
+            else cli.suggest(key, fields)
+        )
         raise UsageError(f"Unknown key {key!r} in {path}{hint}. See `python -m train --help` for the keys.")
     values = {key: _checked(fields[key], value) for key, value in table.items()}
     for key in fields.keys() & flags.keys():

@@ -1,28 +1,36 @@
 """From a stage of a recipe to its learner, with every check that needs no weights made first."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from envs_jax.protocol import Bot, Solvable
 from eval import positions
-from jaxrl_games import casting, games, seeds
+from eval.entrants import Request, Venue
+from jaxrl_games import casting, endpoints, games, seeds
 from jaxrl_games.data import feeds, lessons, sources
 from jaxrl_games.data.reading import DataSet, is_data_set
+from jaxrl_games.episodes import Answers
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.hosting import Guest
 from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.rollouts import REWARD_TERMS, Rollouts
 from jaxrl_games.speaker import Speaker
 from models import adapters
 from train.imitation import Imitator
-from train.recipe import Stage
+from train.mixture import Mixture
+from train.recipe import Probe, Stage
 from train.step import Learner
 from train.validation import EXPLOITABILITY, Validator
+
+PART_STRIDE = 256  # parts draw from the random streams of stages that no recipe reaches
 
 
 class Arena(NamedTuple):
@@ -30,12 +38,13 @@ class Arena(NamedTuple):
     odds: np.ndarray
     model_seats: int  # the most that one game can have
     playout_bot: Bot
+    guest: str | None
 
 
 class Course(NamedTuple):
     """A stage, ready to run."""
 
-    learner: Learner | Imitator
+    learner: Learner | Mixture | Imitator
     validator: Validator
     number: int = 0
     steps_before: int = 0
@@ -58,19 +67,45 @@ def arena(stage: Stage) -> Arena:
         raise UsageError(f"Playouts are scripted, and {stage.playout_bot!r} is no bot. Give bot:NAME.")
     odds = casting.odds(game.rules, stage.opponents, stage.lineup)
     models = odds[:, : casting.FIRST_BOT].sum(1) > 0
-    learners = range(len(models)) if stage.seat == "all" or stage.data else [stage.seat]  # a position has its own
+    learners = range(game.seats) if stage.seat == "all" or stage.data else [stage.seat]  # a position has its own
     model_seats = max(1 + int(np.delete(models, seat).sum()) for seat in learners)
     if model_seats > 1 and stage.kind == "grpo" and stage.grouping == "fork":
-        raise UsageError(
-            "Forks are valued by scripted playouts, so self and pool need whole games. Set grouping to episode."
-        )
-    return Arena(game, odds, model_seats, BotPolicy(stage.playout_bot or game.rules.default_bot).script(game.rules))
+        raise UsageError("Forks are valued by scripted playouts, so models need whole games. Set grouping to episode.")
+    if (guest := casting.guest(game.rules, stage.opponents, stage.lineup)) and guest.startswith(endpoints.PREFIX):
+        endpoints.EndpointPolicy.named(guest)
+    playout_bot = BotPolicy(stage.playout_bot or game.rules.default_bot).script(game.rules)
+    return Arena(game, odds, model_seats, playout_bot, guest)
+
+
+def check_probe(probe: Probe) -> None:
+    game = games.configure(probe.game, probe.game_options, None)
+    if probe.positions:
+        positions.check(game)
+    if probe.opponents.startswith(endpoints.PREFIX):
+        endpoints.EndpointPolicy.named(probe.opponents)
+    if probe.opponents == "self" or probe.opponents.startswith("bot:"):
+        casting.listed(game.rules, probe.opponents)
 
 
 def course(
-    stage: Stage, base: ModelPolicy, seed: int, data: DataSet | None = None, number: int = 0, steps_before: int = 0
+    stage: Stage,
+    base: ModelPolicy,
+    seed: int,
+    data: Sequence[DataSet | None] = (),
+    number: int = 0,
+    steps_before: int = 0,
 ) -> Course:
-    game, odds, model_seats, playout_bot = arena(stage)
+    """`data` has an entry for each of the stage's parts."""
+    first, *others = (
+        _part(part, base, seed, own, number + PART_STRIDE * index)
+        for index, (part, own) in enumerate(zip_longest(stage.parts, data))
+    )
+    learner = Mixture([each.learner for each in (first, *others)]) if others else first.learner  # type: ignore[misc]
+    return Course(learner, first.validator, number, steps_before)
+
+
+def _part(stage: Stage, base: ModelPolicy, seed: int, data: DataSet | None, number: int) -> Course:
+    game, odds, model_seats, playout_bot, guest = arena(stage)
     speaker = Speaker(
         game,
         base.vocabulary,
@@ -106,7 +141,8 @@ def course(
             playouts=stage.playouts,
             terms=tuple(stage.rewards),
         )
-        learner = Learner(stage, rollouts, base.backbone, start, stream, feed if stage.data else None)
+        seated = _guest(guest, stage, game, base) if guest else None
+        learner = Learner(stage, rollouts, base.backbone, start, stream, feed if stage.data else None, seated)
     elif chats:
         thinking, context = stage.thinking_tokens > 0, base.backbone.config.context
         taught = lessons.Chats(base.vocabulary, chats, stage.batch_size, seed + number, thinking, context)
@@ -114,7 +150,18 @@ def course(
     else:
         _check_no_thinking(stage)
         learner = Imitator(stage, lessons.Moves(speaker, feed, stage.batch_size, stage.playouts), base.backbone, start)
-    return Course(learner, Validator(stage, speaker, base, feed, seed), number, steps_before)
+    return Course(learner, Validator(stage, speaker, base, feed, seed))
+
+
+def _guest(name: str, stage: Stage, game: TextGame, base: ModelPolicy) -> Guest:
+    """It plays as it would in `python -m eval`."""
+    player = Venue(Request(name), "", stage.game, stage.game_options, game).guest(name, base.vocabulary)
+
+    def answers(*asked: Any) -> Answers:
+        moves, _ = player(*asked)
+        return Answers(moves.actions, moves.replies)
+
+    return answers
 
 
 def _check_rewards(stage: Stage, game: TextGame) -> None:
@@ -136,6 +183,10 @@ def _check_no_thinking(stage: Stage) -> None:
 
 
 def _check_data(stage: Stage, game: TextGame) -> None:
+    if stage.kind == "sft" and stage.mix:
+        raise UsageError("Only a GRPO stage can have a mix. Give each SFT source a stage of its own.")
+    if stage.examples == "messages" and not (stage.kind == "sft" and stage.reads_files):
+        raise UsageError("examples = messages is for an SFT stage whose data is game records.")
     if stage.kind == "sft" and not stage.data:
         raise UsageError(f"An SFT stage needs data: bot:{game.rules.default_bot}, records, a data set or chats.")
     if stage.data.startswith("bot:"):

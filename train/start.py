@@ -36,7 +36,7 @@ def begin(recipe: Recipe) -> ModelPolicy:
         raise UsageError("Quantised weights cannot be trained. Use --tuning lora, or --quantize none.")
     asked = {"dtype": recipe.dtype, "quantize": "none" if whole else recipe.quantize}
     changes = {key: value for key, value in asked.items() if value != "auto"}
-    played = [stage.game for stage in recipe.stages]
+    played = [part.game for stage in recipe.stages for part in stage.parts] + [probe.game for probe in recipe.probes]
     policy = policies.load_model_policy(name, played, masters=whole, remat=recipe.remat == "layers", **changes)
     if policy.backbone.lora is None:
         return policy

@@ -11,9 +11,10 @@ import optax
 from jaxtyping import Array, Int
 
 from jaxrl_games import episodes, seeds
-from jaxrl_games.casting import POOL, Odds
+from jaxrl_games.casting import RIVAL, Odds
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import Split
+from jaxrl_games.hosting import Guest, Host
 from jaxrl_games.prefix_tree import Store
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.rollouts import Batch, Rollouts, Seated
@@ -36,10 +37,15 @@ class Progress(NamedTuple):
 
 
 NEARLY_ALL = 0.9
+Slope = Callable[[Adapter, Any], tuple[Adapter, dict[str, Array]]]
+"""(weights, the sampler's store if they are the ones that it used) -> the gradient and its metrics."""
 
 
 class Learner:
-    """With a `feed`, groups start from its positions, and not from live games. `reference` is where it starts."""
+    """With a `feed`, groups start from its positions, and not from live games. `reference` is where it starts.
+
+    With a `guest`, the host driver collects the batch.
+    """
 
     def __init__(
         self,
@@ -49,23 +55,29 @@ class Learner:
         start: Adapter,
         stream: Callable[[seeds.Purpose], Array],
         feed: Feed | None = None,
+        guest: Guest | None = None,
     ) -> None:
         self.stage, self.rollouts, self.backbone, self.stream, self.feed = stage, rollouts, backbone, stream, feed
         self.reference = start
         self.objective = Objective(stage, rollouts.speaker.automaton.tables.writable)
         self.descent = Descent(stage, stage.updates)
-        self.odds, self._pooled = jax.device_put(rollouts.odds, backbone.replicated), rollouts.odds[:, POOL].any()
-        self.collect, self.update = jax.jit(self._collect), jax.jit(self._update)
-        self._begin = jax.jit(self._beginning)
+        self.odds = jax.device_put(rollouts.odds, backbone.replicated)
+        self._pooled, self._host = rollouts.odds[:, RIVAL].any() and not guest, guest and Host(rollouts, guest)
+        self.collect: Any = self._collect if guest else jax.jit(self._collect)
+        self.update, self._begin, self._seat = jax.jit(self._update), jax.jit(self._beginning), jax.jit(self._seated)
 
     def begin(self) -> tuple[Adapter, Progress]:
         return self.reference, self._start(self.stream("games"), self.stream("training"), 0)
 
     def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Batch]:
+        progress, batch, sampled = self.gather(adapter, progress)
+        adapter, progress, metrics = self.update(self.backbone, adapter, self.reference, progress, batch, sampled)
+        return adapter, progress, metrics, batch
+
+    def gather(self, adapter: Adapter, progress: Progress) -> tuple[Progress, Batch, Store | None]:
         given = self._given("train", progress.step)
         batch, games, sampled, _ = self.collect(self.backbone, adapter, progress, self.odds, *given)
-        progress = progress._replace(games=games)
-        return *self.update(self.backbone, adapter, self.reference, progress, batch, sampled), batch
+        return progress._replace(games=games), batch, sampled
 
     def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
         """The mean reward on the same games and random numbers every time, by the program that trains."""
@@ -115,6 +127,10 @@ class Learner:
         start, end = self.stage.own_memory_start, self.stage.own_memory_end
         return start + (end - start) * step / max(self.stage.steps - 1, 1)
 
+    def _seated(self, backbone: Backbone, adapter: Adapter, given: Position, key: Array, odds: Odds) -> Seated:
+        looks_back = self.stage.own_memory_start + self.stage.own_memory_end > 0
+        return replace(self.rollouts, odds=odds).seat_at(backbone, adapter, given, key, looks_back)
+
     def _collect(
         self, backbone: Backbone, adapter: Adapter, progress: Progress, odds: Odds, given: Position | None = None
     ) -> tuple[Batch, Seated | None, Store | None, Array]:
@@ -122,47 +138,65 @@ class Learner:
         key, games = jax.random.fold_in(jax.random.wrap_key_data(progress.key), progress.step), progress.games
         if given is not None:
             key, for_memory = jax.random.split(key)
-            games = rollouts.seat_at(
-                backbone, adapter, given, for_memory, stage.own_memory_start + stage.own_memory_end > 0
-            )
+            games = self._seat(backbone, adapter, given, for_memory, odds)
         if stage.grouping == "fork":
             batch, games, sampled = rollouts.fork(backbone, adapter, games, key, given)
             return batch, games if given is None else None, sampled, self._describe(batch)["reward"]
         key, for_pool = jax.random.split(key)
-        frozen = progress.pool and pool.drawn(stage, progress.pool, progress.step, for_pool)
-        batch = episodes.play(rollouts, backbone, adapter, key, games, frozen)
+        if self._host:
+            batch = self._host.play(backbone, adapter, key, games, odds, rollouts.own_memory)
+        else:
+            frozen = progress.pool and pool.drawn(stage, progress.pool, progress.step, for_pool)
+            batch = episodes.play(rollouts, backbone, adapter, key, games, frozen)
         return batch, None, None, self._describe(batch)["reward"]
 
     def _update(
         self, backbone: Backbone, adapter: Adapter, reference: Adapter, progress: Progress, batch: Batch, sampled: Any
     ) -> tuple[Adapter, Progress, dict[str, Array]]:
-        stage = self.stage
-        players = self.rollouts.speaker.game.rules.num_players
+        slope, flat = self.compare(backbone, reference, progress, batch)
+        adapter, descended, metrics = self.descend(adapter, progress.step, progress.descent, slope, sampled)
+        progress, described = self.close(adapter, progress._replace(descent=descended), batch, flat)
+        return adapter, progress, metrics | described
+
+    def compare(self, backbone: Backbone, reference: Adapter, progress: Progress, batch: Batch) -> tuple[Slope, Array]:
+        """The batch's gradient as a function of the weights, and the share of groups with nothing to compare."""
+        stage, players = self.stage, self.rollouts.speaker.game.rules.num_players
         automatic = "stakes" if stage.loss == "stakes" else "group"
         method = automatic if stage.advantage == "auto" else stage.advantage
         compared, flat = advantages.by_seat(batch, self._rewards(batch), players, method)  # type: ignore[arg-type]
         targets = self.objective.targets(backbone, reference, batch, compared)
         exploration = stage.exploration * jnp.maximum(1 - progress.step / stage.exploration_steps, 0)
+        return lambda adapter, store: self.objective.gradient(
+            backbone, adapter, batch, targets, exploration, store
+        ), flat
 
-        def descend(carry: tuple[Adapter, Descended], sampled: Store | None) -> tuple[Any, dict[str, Array]]:
-            gradient, metrics = self.objective.gradient(backbone, carry[0], batch, targets, exploration, sampled)
+    def descend(
+        self, adapter: Adapter, step: Array, so_far: Descended, slope: Slope, sampled: Any
+    ) -> tuple[Adapter, Descended, dict[str, Array]]:
+        def update(carry: tuple[Adapter, Descended], sampled: Any) -> tuple[Any, dict[str, Array]]:
+            gradient, metrics = slope(carry[0], sampled)
             return self.descent.apply(*carry, gradient), metrics | {"grad_norm": optax.tree.norm(gradient)}
 
-        carry, metrics = descend((adapter, progress.descent), sampled)
-        if stage.updates > 1:
-            carry, later = jax.lax.scan(descend, carry, length=stage.updates - 1)
-            metrics = jax.tree.map(lambda first, rest: (first + rest.sum()) / stage.updates, metrics, later)
-        descended, described = self.descent.close_step(progress.step, progress.descent, carry[1])
+        carry, metrics = update((adapter, so_far), sampled)
+        if (updates := self.stage.updates) > 1:
+            carry, later = jax.lax.scan(update, carry, length=updates - 1)
+            metrics = jax.tree.map(lambda first, rest: (first + rest.sum()) / updates, metrics, later)
+        descended, described = self.descent.close_step(step, so_far, carry[1])
+        return carry[0], descended, metrics | described
 
-        metrics |= self._describe(batch) | described | {"frac_reward_zero_std": flat}
-        if not stage.beta:
+    def close(
+        self, adapter: Adapter, progress: Progress, batch: Batch, flat: Array
+    ) -> tuple[Progress, dict[str, Array]]:
+        """Count the step, renew the pool, and describe the batch."""
+        metrics = self._describe(batch) | {"frac_reward_zero_std": flat}
+        if not self.stage.beta:
             metrics["kl"] = jnp.float32(jnp.nan)  # there was no reference pass to measure it
         if self.rollouts.speaker.game.remembers:
             metrics["own_memory"] = self._own_memory(progress.step)
         flat_in_a_row = (progress.flat_in_a_row + 1) * (flat >= NEARLY_ALL)
-        progress = progress._replace(step=progress.step + 1, descent=descended, flat_in_a_row=flat_in_a_row)
-        copies = progress.pool and pool.updated(stage, progress.pool, progress.step, carry[0])
-        return carry[0], progress._replace(pool=copies), metrics
+        progress = progress._replace(step=progress.step + 1, flat_in_a_row=flat_in_a_row)
+        copies = progress.pool and pool.updated(self.stage, progress.pool, progress.step, adapter)
+        return progress._replace(pool=copies), metrics
 
     def _rewards(self, batch: Batch) -> Array:
         return jnp.stack([weight * batch.terms[name] for name, weight in sorted(self.stage.rewards.items())]).sum(0)

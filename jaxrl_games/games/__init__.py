@@ -10,6 +10,7 @@ from jaxrl_games.games.boardroom import BoardroomText
 from jaxrl_games.games.diplomacy import DiplomacyText
 from jaxrl_games.games.hanabi import HanabiText
 from jaxrl_games.games.kuhn import KuhnText
+from jaxrl_games.games.market import ArbitrageText, HaggleText
 from jaxrl_games.games.poker import PokerText
 from jaxrl_games.games.protocol import TextGame
 
@@ -19,6 +20,8 @@ TEXTS: dict[str, Any] = {
     "poker": PokerText,
     "kuhn": KuhnText,
     "diplomacy": DiplomacyText,
+    "haggle": HaggleText,
+    "arbitrage": ArbitrageText,
 }
 
 

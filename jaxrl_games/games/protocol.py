@@ -1,19 +1,20 @@
 """What joins a game's rules to text."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 import envs_jax
-from jaxrl_games import forms, parsing, templates
+from envs_jax.protocol import playable_seats
+from jaxrl_games import forms, parsing, templates, translation
 from jaxrl_games.errors import UsageError
 from jaxrl_games.forms import Record, Reply
 from jaxrl_games.records.protocol import Records
+from jaxrl_games.translation import Tongue, Words
 from jaxrl_games.vocabulary import Chat
 
 
@@ -36,6 +37,8 @@ class TextGame(ABC):
     relays: ClassVar[bool]  # whether a prompt shows what other seats wrote
     records: ClassVar[Records | None] = None
     temperature: ClassVar[float] = 0.7  # of evaluation; 1 where a policy must mix its moves as it learnt to
+    kin: ClassVar[tuple[str, ...]] = ()  # games so like it that after training on one, a result is not zero-shot
+    peaks: ClassVar[tuple[str, ...]] = ()  # results in the rules' `outcome` whose highest value is reported too
 
     remembers = False  # whether a prompt shows the seat's own last reply in place of something that the engine knows
     reply_terms: tuple[str, ...] = ()  # the rewards of `judge_reply`
@@ -66,6 +69,15 @@ class TextGame(ABC):
     @abstractmethod
     def answer(self, observation: Any, truth: Any, action: Any, appraisal: Any) -> dict[str, Any]:
         """On the host: a reply to imitate, which takes `action`. It gets an appraisal if `answers_need_appraisal`."""
+
+    def for_seat(self, seat: int) -> "TextGame":
+        """The game as that seat meets it. The far side of a one-sided game has a prompt and a form of its own."""
+        return self
+
+    @property
+    def seats(self) -> int:
+        """How many, from seat 0, a policy may be trained or judged in."""
+        return playable_seats(self.rules)
 
     def allowed(self, observation: Any) -> Any:
         """What `legal` goes by. This runs once for a reply, and `legal` for each token."""
@@ -115,20 +127,18 @@ class TextGame(ABC):
         replies = [None] * self.rules.num_players if replies is None else replies
         if len(replies) != self.rules.num_players or not 0 <= seat < self.rules.num_players:
             raise ValueError(f"Give a seat below {self.rules.num_players}, and one reply or None per seat.")
-        # There is no tokenizer here, so a whole message stands in as one token.
-        relayed: list[str] = []
+        reader, whole = self.for_seat(seat), Words(re.compile(".+"))  # a whole message stands in as one token
 
-        def intern(text: str) -> list[int]:
-            relayed.append(text)
-            return [len(relayed) - 1]
+        def heard(writer: TextGame, text: str | None) -> Reply:
+            reply = parsing.to_reply(writer.form, writer.parse(text or ""), whole.message_ids)
+            return translation.translated(reply, Tongue(writer.form, whole), Tongue(reader.form, whole))
 
-        read = [parsing.to_reply(self.form, self.parse(reply or ""), intern) for reply in replies]
+        read = [heard(self.for_seat(at), text) for at, text in enumerate(replies)]
         observation = self.rules.observe(state, seat)
         if replies[seat] is None:
             read[seat] = self.recall(observation, read[seat])
-        said = jax.tree.map(lambda *values: np.stack(values), *read)
-        parts = self.prompt(observation, said, rivals_write=True)
-        return self.chat(templates.to_text(parts, lambda ids: "".join(relayed[id_] for id_ in ids)))
+        parts = reader.prompt(observation, translation.stacked(read), rivals_write=True)
+        return reader.chat(templates.to_text(parts, whole.decode))
 
     def parse(self, text: str) -> dict[str, Any] | None:
         """The reply in `text`, spelt as `schema` has it, or None if there is none."""
@@ -144,8 +154,10 @@ class TextGame(ABC):
         return forms.json_schema(self.form)
 
     def check_seat(self, seat: int | str) -> None:
-        if seat != "all" and seat not in range(self.rules.num_players):
-            raise UsageError(f"There is no seat {seat}. Give 0 to {self.rules.num_players - 1}, or all.")
+        if seat in range(self.seats, self.rules.num_players):
+            raise UsageError(f"This game is played from seat 0. To put a model in seat {seat}, use --opponents.")
+        if seat != "all" and seat not in range(self.seats):
+            raise UsageError(f"There is no seat {seat}. Give 0 to {self.seats - 1}, or all.")
 
     def chat(self, user_message: str) -> Chat:
         return [{"role": "system", "content": self.system_prompt}, {"role": "user", "content": user_message}]

@@ -135,7 +135,7 @@ def test_the_bluff_score_is_one_less_the_squared_error(chance, score):
 def test_an_answer_names_the_nearest_size_and_admits_an_unknown_label():
     state = after(POT)  # half the pot raises to 60, and the pot to 90
     view, unknown = GAME.rules.observe(state, 0), replace(state, known=np.zeros(2, bool))
-    assert GAME.answer(view, truth(state, 0), Action(RAISE_TO, 80), None) == {"bluff": 0.8, "action": "raise pot"}
+    assert GAME.answer(view, truth(state, 0), Action(RAISE_TO, 80), None) == {"bluff": 0.6, "action": "raise pot"}
     assert GAME.answer(view, truth(unknown, 0), named(CALL), None) == {"bluff": 0.5, "action": "call"}
 
 

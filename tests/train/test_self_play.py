@@ -104,7 +104,7 @@ def test_the_trainers_expected_gradient_is_the_exact_policy_gradient(base, tree,
     assert (alike < 12).all() and cosine(ascent(batch), pull_back(own_slopes(tree, chances))) > 0.99
 
 
-@pytest.mark.parametrize("name", games.TEXTS)
+@pytest.mark.parametrize("name", [name for name in games.TEXTS if games.make(name).seats > 1])
 def test_what_a_seat_gets_for_being_that_seat_teaches_nothing(name):
     """Pitfall 30: add a different constant to each seat's rewards, and no advantage changes."""
     if name == "diplomacy":

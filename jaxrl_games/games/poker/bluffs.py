@@ -1,28 +1,21 @@
 """Whether a bet was a bluff."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array
 
 from envs_jax.poker import betting
 from envs_jax.poker.equity import equity
 from envs_jax.poker.state import State, open_board
+from jaxrl_games.games.judgement import Truth
 
 THRESHOLD = 0.5  # of equity against one random hand
 SAMPLES = 2048  # a standard error of at most 0.011, so only a hand within about 0.02 of the threshold is in doubt
 SEED = 0
 
 
-class Truth(NamedTuple):
-    faced: Bool[Array, ""]  # whether the seat has a bet or a raise to answer
-    known: Bool[Array, ""]  # and the cards of whoever made the last one are known
-    bluff: Bool[Array, ""]  # and they were under the threshold
-
-
 def truth(state: State, seat: Array) -> Truth:
-    """The samples are fixed, so the same cards always get the same label."""
+    """Of the last bet or raise, if the seat faces one. The samples are fixed, so the same cards get the same label."""
     table = state.table
     bettor, faced = table.raisers[table.street, -1], betting.faces_bet(table, seat)
     known = faced & jnp.asarray(state.known)[bettor]

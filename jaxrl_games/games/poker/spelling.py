@@ -28,10 +28,3 @@ def tidy_move(written: Any) -> Any:
     size = re.sub(r"^(bet|raise)\b ?", "", words)
     size = LOOSE_SIZES.get(size, size)
     return f"raise {size}" if size in SIZES else "raise" if words == "bet" else written
-
-
-def tidy_chance(written: Any) -> Any:
-    try:
-        return round(float(written), 1)
-    except (TypeError, ValueError, OverflowError):
-        return written

@@ -1,0 +1,85 @@
+"""The transfer table: each probe after each stage, paired with the start, beside what the stage did for itself."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eval import tables
+from eval.statistics import estimate
+from jaxrl_games import games
+from jaxrl_games.runs import PolicyCard
+from models.sources import read_json
+from train.folder import TRANSFER
+from train.recipe import Recipe
+
+TOO_LITTLE = "too little training to tell"
+
+
+def summary(recipe: Recipe, out: Path) -> list[dict[str, Any]]:
+    """A table for each probe. Changes are from the start, case by case, and the reading goes by the game's reward."""
+    kept, earlier = read_json(out / TRANSFER), [each["game"] for each in PolicyCard.read(out).lineage]
+    made = []
+    for index, probe in enumerate(recipe.probes):
+        kin, rows = {probe.game, *games.TEXTS[probe.game].kin}, []
+        dones = recipe.probed_after(probe)
+        for previous, done in zip([0, *dones], dones, strict=False):
+            trained = [*earlier, *(part.game for stage in recipe.stages[:done] for part in stage.parts)]
+            row: dict[str, Any] = {"stage": done - 1 if done else None, "zero_shot": kin.isdisjoint(trained)}
+            row |= _compared(kept[f"probe{index}/{done}"], kept[f"probe{index}/0"] if done else None)
+            if done:
+                gains = [_own_gain(kept, number) for number in range(previous, done)]
+                row |= {"own_metrics": gains, "reading": _reading(gains, row["changes"]["reward"])}
+            rows.append(row)
+        made.append({"game": probe.game, "opponents": probe.opponents, "episodes": probe.episodes, "rows": rows})
+    return made
+
+
+def to_text(recipe: Recipe, made: list[dict[str, Any]]) -> str:
+    return "\n".join(line for table in made for line in _lines(recipe, table)).rstrip()
+
+
+def _compared(now: dict[str, Any], start: dict[str, Any] | None) -> dict[str, Any]:
+    metrics, changes, rates = {}, {}, []
+    for part, deals in [("games", np.array(now["deals"])), ("positions", None)]:
+        for name, listed in now[part].items():
+            values = np.array(listed, bool if isinstance(listed[0], bool) else float)
+            rates += [name] * (values.dtype == bool)
+            if not np.isnan(values).all():
+                metrics[name] = estimate(values, deals)
+            if start and not np.isnan(change := values - np.array(start[part][name], float)).all():
+                changes[name] = estimate(change, deals)
+    return {"metrics": metrics, "changes": changes, "rates": rates}
+
+
+def _own_gain(kept: dict[str, Any], number: int) -> dict[str, Any]:
+    (name, before), (_, after) = kept[f"stage{number}/before"], kept[f"stage{number}/after"]
+    gain = estimate(np.subtract(after, before)) if after else None
+    return {"stage": number, "name": name, "gain": gain, "improved": bool(gain and (gain["low"] or 0) > 0)}
+
+
+def _reading(gains: list[dict[str, Any]], change: Any) -> str:
+    if not any(gain["improved"] for gain in gains):
+        return TOO_LITTLE
+    return "better" if (change["low"] or 0) > 0 else "worse" if (change["high"] or 0) < 0 else "no clear change"
+
+
+def _lines(recipe: Recipe, table: dict[str, Any]) -> Iterator[str]:
+    rows, against = table["rows"], f" against {table['opponents']}" * bool(table["opponents"])
+    names = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
+    cells = [["after", "", *names, "reward less the start's", "the stage's own gain", "reading"]]
+    for row in rows:
+        stage = None if row["stage"] is None else recipe.stages[row["stage"]]
+        line = [f"stage {row['stage']}, {stage.kind} on {stage.game}" if stage else "the start"]
+        line += ["zero-shot" if row["zero_shot"] else "trained on it"]
+        line += [
+            tables.cell(row["metrics"][name], name in row["rates"]) if name in row["metrics"] else "" for name in names
+        ]
+        if stage:
+            own = row["own_metrics"][-1]
+            gain = f"{own['name']} {tables.cell(own['gain'], False) if own['gain'] else 'has no test split'}"
+            line += [tables.cell(row["changes"]["reward"], False), gain, row["reading"]]
+        cells.append(line + [""] * (len(cells[0]) - len(line)))
+    yield from [f"{table['game']}{against}: the same {table['episodes']} games throughout, with 95% intervals", ""]
+    yield from [*tables.aligned(cells), ""]
