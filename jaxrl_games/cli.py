@@ -20,6 +20,14 @@ USAGE_STATUS, INTERRUPTED_STATUS, PIPE_STATUS = 2, 130, 141
 MOST_SEED = 2**32 - 1
 
 
+class Stopped(Exception):
+    """The command was sent a signal, and has put its work away."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.status = 128 + signal
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str | None) -> None:
         super().__init__(prog=prog, description=description, allow_abbrev=False)
@@ -44,6 +52,9 @@ def run(command: Callable[[], object]) -> None:
     except KeyboardInterrupt:
         log("Interrupted.")
         sys.exit(INTERRUPTED_STATUS)
+    except Stopped as stop:
+        log(str(stop))
+        sys.exit(stop.status)
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(PIPE_STATUS)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from jaxrl_games import cli, platforms
-from train import folder
+from train import folder, pauses
 from train import recipe as recipes
 from train.recipe import Recipe, Stage
 
@@ -22,6 +22,13 @@ def _parser() -> cli.Parser:
     add("--out", type=Path, metavar="DIR", help="the run folder (default: runs/RECIPE)")
     add("--dry-run", action="store_true", help="print the resolved recipe and stop, without loading the model")
     add("--stop-after", type=cli.ranged(int, 1), metavar="STEP", help="save and stop there, to resume later")
+    add(
+        "--save-minutes",
+        type=cli.ranged(float, 0),
+        default=pauses.SAVE_MINUTES,
+        metavar="X",
+        help="the longest time between checkpoints (default: %(default)g)",
+    )
     add("--hub-model-id", metavar="OWNER/NAME", help="upload each best checkpoint; a new repository is private")
     parser.add_platform()
     group = parser.add_argument_group(
@@ -66,7 +73,9 @@ def _train() -> None:
     supplies.check(recipe, out)
     if args.dry_run:
         print(recipe.to_toml(), end="")
-    elif loop.train(recipe, out, device.device_kind, args.stop_after, args.hub_model_id):
+    elif loop.train(
+        recipe, out, device.device_kind, args.stop_after, args.hub_model_id, pauses.Watch(args.save_minutes)
+    ):
         _conclude(recipe, out)
     else:
         cli.log("Stopped early. Run the command again, without --stop-after, to go on.")

@@ -12,6 +12,7 @@ from jaxrl_games.errors import UsageError
 from jaxrl_games.runs import Checkpoints
 from models import hub
 from train import exporting, folder, setup, start, supplies, uploads
+from train.pauses import Watch
 from train.recipe import Recipe
 from train.setup import Course
 from train.transfer import Recorder
@@ -24,7 +25,14 @@ class Diverged(UsageError):
     """The gradient keeps coming out as NaN or infinite."""
 
 
-def train(recipe: Recipe, out: Path, device: str, stop_after: int | None = None, hub_id: str | None = None) -> bool:
+def train(
+    recipe: Recipe,
+    out: Path,
+    device: str,
+    stop_after: int | None = None,
+    hub_id: str | None = None,
+    watch: Watch | None = None,
+) -> bool:
     """Start or resume the run in `out`, having checked every stage. Returns whether it is complete."""
     resuming, total = (out / runs.POLICY).exists(), recipe.last_steps[-1]
     if hub_id:
@@ -49,14 +57,19 @@ def train(recipe: Recipe, out: Path, device: str, stop_after: int | None = None,
             cli.log(f"Training {recipe.model} on {device}, in {out}.")
             if recipe.stages[0].kind == "grpo" and recipe.stages[0].beta and policy.adapted:
                 cli.log(f"The KL reference is the start of this run, not {policy.source.name}.")
-            return run_stages(courses, out, min(stop_after or total, total), hub_id, recorder) == total
+            return run_stages(courses, out, min(stop_after or total, total), hub_id, recorder, watch) == total
 
 
 def run_stages(
-    courses: list[Course], out: Path, last: int, hub_id: str | None = None, recorder: Recorder | None = None
+    courses: list[Course],
+    out: Path,
+    last: int,
+    hub_id: str | None = None,
+    recorder: Recorder | None = None,
+    watch: Watch | None = None,
 ) -> int:
     """Train from the latest checkpoint up to step `last`, and return the step reached."""
-    checkpoints = Checkpoints(out, writable=True)
+    checkpoints, watch = Checkpoints(out, writable=True), watch or Watch()
     if done := checkpoints.latest or 0:
         cli.log(f"Resuming after step {done}.")
         if hub_id:
@@ -72,7 +85,8 @@ def run_stages(
                 cli.log(f"Stage {course.number} starts from the best of the one before, step {best}{role}.")
             if recorder:
                 recorder.before(course, learner.reference)
-            _run_stage(course, checkpoints, done, end, hub_id)
+            with watch.listening():
+                _run_stage(course, checkpoints, done, end, hub_id, watch)
             done = end
         if recorder and done == course.steps_before + learner.stage.steps:
             best = checkpoints.find(f"stage{course.number}")
@@ -80,7 +94,9 @@ def run_stages(
     return done
 
 
-def _run_stage(course: Course, checkpoints: Checkpoints, done: int, last: int, hub_id: str | None) -> None:
+def _run_stage(
+    course: Course, checkpoints: Checkpoints, done: int, last: int, hub_id: str | None, watch: Watch
+) -> None:
     (learner, validator, number, before), out = course, checkpoints.run
     stage = learner.stage
     adapter, progress = learner.begin()
@@ -113,11 +129,15 @@ def _run_stage(course: Course, checkpoints: Checkpoints, done: int, last: int, h
                 )
             if due or step == before + 1:
                 folder.append(out / folder.SAMPLES, (place | sample for sample in learner.samples(batch)))  # type: ignore[arg-type]
-            if due or step == last:
+            overdue, stop = watch.poll()
+            if due or overdue or step == last:
                 merit = merit if merit is not None and math.isfinite(merit) else None
                 checkpoints.save(step, merit, number, adapter=adapter, training=progress)
-                if hub_id and checkpoints.find("best") == step:
+                watch.saved()
+                if hub_id and (due or step == last) and checkpoints.find("best") == step:
                     uploads.upload(out, hub_id, step)
+            if stop := stop or watch.poll()[1] * due:
+                raise cli.Stopped(f"Saved step {step}. Run the same command to go on.", stop)
             if getattr(progress, "flat_in_a_row", 0) == FLAT_STEPS:
                 cli.log(
                     f"warning: for {FLAT_STEPS} steps nearly every group's rewards were equal, so nothing is being "
