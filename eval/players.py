@@ -19,6 +19,7 @@ from jaxrl_games.matchplay import Match
 from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.prefix_tree import Store
 from jaxrl_games.speaker import Speaker
+from jaxrl_games.spreading import DATA
 from jaxrl_games.translation import Codec
 from models.backbone import Adapter, Backbone
 
@@ -85,6 +86,7 @@ class ModelPlayer:
         speaker.check_fits(policy.backbone)
         self.speaker, self.game, self.policy, self.codec = speaker, speaker.game, policy, policy.vocabulary
         self.temperature, self.own_memory = temperature, own_memory
+        self.rows = ModelPlayer.rows * policy.backbone.mesh.shape[DATA]
         self._rules = jax.device_put(speaker.no_rules(policy.backbone), policy.backbone.replicated)
         self._rules_ready = False
         self._move = jax.jit(self._moves)
@@ -96,9 +98,12 @@ class ModelPlayer:
     def __call__(self, matches: Match, seats: Any, keys: PRNGKeyArray, asked: Any = True) -> tuple[Moves, Transcript]:
         weights, speaker = (self.policy.backbone, self.policy.adapter), self.speaker
         asked = np.broadcast_to(asked, len(seats))
-        inputs = jax.device_put((matches, seats, keys, asked, self.own_memory), self.policy.backbone.replicated)
+        inputs = matches, seats, jax.random.key_data(keys), asked, np.array(self.own_memory)
+        inputs = jax.device_put(inputs, self.policy.backbone.replicated)
         moves, self._rules, record = self._move(*weights, *inputs, self.temperature, self._rules, self._rules_ready)
         self._rules_ready = True
+        if self.policy.backbone.mesh.size > 1:  # the referee and the other players have devices of their own
+            moves, record = jax.device_get((moves, record))
 
         def transcript(row: int) -> dict[str, Any]:
             observation, said, tokens, length = jax.tree.map(lambda x: np.asarray(x)[row], record)
@@ -112,14 +117,14 @@ class ModelPlayer:
         adapter: Adapter,
         matches: Match,
         seats: Array,
-        keys: PRNGKeyArray,
+        keys: Array,
         asked: Array,
         own_memory: bool,
         temperature: float,
         rules: Store,
         rules_ready: bool,
     ) -> tuple[Moves, Store, Any]:
-        game = self.speaker.game
+        game, keys = self.speaker.game, jax.random.wrap_key_data(keys)
         matches = jax.vmap(partial(matchplay.reminded, game, own=own_memory))(matches, seats)
         observations = jax.vmap(game.rules.observe)(matches.state, seats)
         active = jax.vmap(partial(matchplay.is_due, game.rules))(matches, seats) & asked
@@ -129,4 +134,4 @@ class ModelPlayer:
         actions, logprob = jax.vmap(game.to_action)(spoken.replies), spoken.samples.logprobs.sum(-1)
         moves = Moves(actions, spoken.replies, spoken.valid, spoken.samples.cut_off, logprob)
         record = observations, matches.said, spoken.samples.tokens, spoken.samples.lengths
-        return moves, self.speaker.rules_of(spoken.store), record
+        return backbone.settled((moves, spoken.rules, record))

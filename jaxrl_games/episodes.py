@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxrl_games import casting, matchplay, seeds
+from jaxrl_games import casting, matchplay, seeds, spreading
 from jaxrl_games.casting import FIRST_BOT, RIVAL, SELF, Cast
 from jaxrl_games.forms import Reply
 from jaxrl_games.matchplay import Match
@@ -99,12 +99,13 @@ def wave(
 ) -> tuple[_Carry, Batch]:
     """The rival's seats are answered by `frozen`, or else from `rivals`."""
     (tables, own_rules, frozen_rules), speaker = carry, rollouts.speaker
+    tables = spreading.games(backbone.mesh, tables)
     (before, roles, keys), to_actions = turn_up(rollouts, key, tables, index), jax.vmap(speaker.game.to_action)
     spoken, seats = rollouts.speak(backbone, adapter, before, keys, own_rules, index > 0, roles == SELF), before.seat
     answers = Answers(to_actions(spoken.replies), spoken.replies)
     if frozen is not None:
         others = rollouts.speak(backbone, frozen, before, keys, frozen_rules, index > 0, roles == RIVAL)
-        rivals, frozen_rules = Answers(to_actions(others.replies), others.replies), speaker.rules_of(others.store)
+        rivals, frozen_rules = Answers(to_actions(others.replies), others.replies), others.rules
     if rivals is not None:
         answers = jax.vmap(matchplay.select)(roles == RIVAL, rivals, answers)
     for_judging, turns = _shared(rollouts, _wave_keys(key, index)[2]), _of(tables.turns, seats)
@@ -112,7 +113,7 @@ def wave(
     # The first decision is credited with the whole game.
     sunk = {name: -_of(so_far, seats) * (turns > 0) for name, so_far in jax.vmap(rollouts.totals)(tables.match).items()}
     after = jax.vmap(partial(_answered, rollouts))(tables, seats, answers, roles < FIRST_BOT)
-    return _Carry(after, speaker.rules_of(spoken.store), frozen_rules), rollouts.wave(
+    return _Carry(after, spoken.rules, frozen_rules), rollouts.wave(
         spoken, sunk | judged, seats, turns
     )
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from envs_jax.protocol import Bot
-from jaxrl_games import casting, matchplay, positions, seeds
+from jaxrl_games import casting, matchplay, positions, seeds, spreading
 from jaxrl_games.casting import Cast, Odds
 from jaxrl_games.forms import Reply
 from jaxrl_games.matchplay import Match
@@ -117,7 +117,7 @@ class Rollouts:
 
     def fork(
         self, backbone: Backbone, adapter: Adapter, games: Seated, key: PRNGKeyArray, given: Position | None = None
-    ) -> tuple[Batch, Seated, Store]:
+    ) -> tuple[Batch, Seated, Store | None]:
         """Sample replies to each game, value each by playouts, and move the game on by the first.
 
         `given` is the positions at which the games stand, if those come from data.
@@ -129,6 +129,7 @@ class Rollouts:
             backbone, adapter, games, seeds.keys(for_replies, *shape), speaker.no_rules(backbone), False
         )
         replies = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), spoken.replies)
+        games, replies = spreading.games(backbone.mesh, (games, replies))
         of_group = jax.vmap(self._value, in_axes=(None, 0, None))  # a group's replies share their luck
         with jax.named_scope("playouts"):
             values = jax.vmap(of_group)(games, replies, seeds.keys(for_values, self.groups))

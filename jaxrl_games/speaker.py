@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
-from jaxrl_games import forms, grammar, parsing, prefix_tree, sampler, translation
-from jaxrl_games.automaton import Automaton
+from jaxrl_games import forms, grammar, parsing, prefix_tree, sampler, spreading, translation
+from jaxrl_games.automaton import Automaton, Cursor
 from jaxrl_games.decoding import Prefixes
 from jaxrl_games.errors import UsageError
 from jaxrl_games.forms import Reply
@@ -16,6 +16,7 @@ from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.prefix_tree import Store, Tree
 from jaxrl_games.prompts import Prompter
 from jaxrl_games.sampler import Samples
+from jaxrl_games.spreading import DATA, Spread
 from jaxrl_games.vocabulary import Vocabulary
 from models.backbone import Adapter, Backbone
 
@@ -25,7 +26,8 @@ class Spoken(NamedTuple):
     samples: Samples
     replies: Reply
     valid: Bool[Array, "R"]  # readable and legal
-    store: Store  # of the whole tree if it was asked for, else of the prompts; the rules come first
+    rules: Store
+    store: Store | None = None  # of each shard's whole tree, if that was asked for and the update has room for it
 
 
 class Speaker:
@@ -38,8 +40,10 @@ class Speaker:
         micro_batch: int = 128,
         rivals_write: bool = False,
         thinking_tokens: int = 0,
+        wave_rows: int = 0,
     ) -> None:
-        self.game, self.vocabulary, self.micro_batch = game, vocabulary, micro_batch
+        """`wave_rows` is the most replies that a shard samples at once; 0 is no limit."""
+        self.game, self.vocabulary, self.micro_batch, self.wave_rows = game, vocabulary, micro_batch, wave_rows
         self.free = decoding == "free"
         self.prompter = Prompter(game, vocabulary, rivals_write, thinking_tokens > 0)
         if self.free:
@@ -60,9 +64,6 @@ class Speaker:
     def no_rules(self, backbone: Backbone) -> Store:
         return prefix_tree.empty_store(backbone.config, len(self.prompter.rules))
 
-    def rules_of(self, store: Store) -> Store:
-        return jax.tree.map(lambda x: x[: len(self.prompter.rules)], store)
-
     def speak(
         self,
         backbone: Backbone,
@@ -78,39 +79,59 @@ class Speaker:
     ) -> Spoken:
         """Sample S replies to each of G observations, given [G, S] keys.
 
-        `rules` is `no_rules`, or, with `rules_ready`, `rules_of` an earlier result from the same adapter.
+        `rules` is `no_rules`, or, with `rules_ready`, the `rules` of an earlier result from the same adapter.
         """
         groups, size = keys.shape
         prompts, lengths = jax.vmap(self.prompter.tokens)(observations, said)
         unanswered = jnp.zeros((groups, size, 0), jnp.int32), jnp.zeros((groups, size), jnp.int32)
         tree = Tree(jnp.asarray(self.prompter.rules), prompts, lengths * active, *unanswered)
-        store = jax.tree.map(lambda x: jnp.pad(x, [(0, prompts.size)] + [(0, 0)] * (x.ndim - 1)), rules)
-        store = prefix_tree.forward(backbone, adapter, tree, store, self.micro_batch, rules_ready * len(tree.rules))
+        allowed = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), jax.vmap(self.game.allowed)(observations))
+        batch = groups, size, backbone.mesh.shape[DATA], self.wave_rows
+        spread = Spread.of(*batch)
+        keep_store &= spread.waves == 1 and spread == Spread.of_update(*batch)
 
-        last = store.hidden[len(tree.rules) + np.arange(groups) * prompts.shape[1] + lengths - 1]
-        allowed = jax.vmap(self.game.allowed)(observations)
-        last, allowed, active = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), (last, allowed, active))
-        prefixes = Prefixes(tree, store, size)
-        samples, cursors, cache = sampler.sample(
-            backbone.bind(adapter),
-            self.automaton,
-            prefixes,
-            last,
-            allowed,
-            active,
-            keys.ravel(),
-            temperature,
-            keep_store,
-        )
+        def on_a_shard(common: Any, waves: Any) -> tuple[Store, Any]:
+            backbone, adapter, temperature, *known = common
+
+            def wave(known: Any, asked: Any) -> tuple[Any, Any]:
+                rules, *written = self._wave(backbone, adapter, temperature, *known, *asked, keep_store)
+                return [rules, jnp.array(True)], written
+
+            (rules, _), (samples, cursors, store) = jax.lax.scan(wave, known, waves)
+            return rules, (samples, cursors, jax.tree.map(lambda x: x[0], store))
+
+        common = backbone, adapter, jnp.asarray(temperature), rules, jnp.asarray(rules_ready)
+        waves = spread.trees(tree), *spread.by_row((allowed, jax.random.key_data(keys.ravel())))
+        rules, (*written, store) = spreading.on_shards(backbone.mesh, on_a_shard, common, waves)
+        samples, cursors = spread.joined(written)
         answers = samples.tokens.reshape(groups, size, -1), samples.lengths.reshape(groups, size)
         replies = self._read(samples, cursors)
-        return Spoken(
-            tree=Tree(tree.rules, prompts, tree.prompt_lengths, *answers),
-            samples=samples,
-            replies=replies,
-            valid=jax.vmap(self.game.is_valid)(allowed, replies),
-            store=prefixes.whole_store(cache) if keep_store else store,
+        valid = jax.vmap(self.game.is_valid)(allowed, replies)
+        return Spoken(Tree(tree.rules, prompts, tree.prompt_lengths, *answers), samples, replies, valid, rules, store)
+
+    def _wave(
+        self,
+        backbone: Backbone,
+        adapter: Adapter,
+        temperature: Array,
+        rules: Store,
+        rules_ready: Array,
+        tree: Tree,
+        allowed: Any,
+        keys: Array,
+        keep_store: bool,
+    ) -> tuple[Store, Samples, Cursor, Store | None]:
+        (groups, room), size, start = tree.prompts.shape, tree.replies.shape[1], len(tree.rules)
+        store = jax.tree.map(lambda x: jnp.pad(x, [(0, groups * room)] + [(0, 0)] * (x.ndim - 1)), rules)
+        store = prefix_tree.forward(backbone, adapter, tree, store, self.micro_batch, rules_ready * start)
+        last = store.hidden[start + np.arange(groups) * room + tree.prompt_lengths - 1]
+        last, active = (jnp.repeat(x, size, axis=0) for x in (last, tree.prompt_lengths > 0))
+        prefixes, keys = Prefixes(tree, store, size), jax.random.wrap_key_data(keys)
+        samples, cursors, cache = sampler.sample(
+            backbone.bind(adapter), self.automaton, prefixes, last, allowed, active, keys, temperature, keep_store
         )
+        rules = jax.tree.map(lambda x: x[:start], store)
+        return rules, samples, cursors, prefixes.whole_store(cache) if keep_store else None
 
     def text(self, tokens: Any, length: Any) -> str:
         """A reply as written, without its stop token."""

@@ -9,6 +9,7 @@ from jaxtyping import PRNGKeyArray
 from models.backbone import Adapter, Backbone, Parameter
 from models.config import LoraConfig
 from models.packing import unpack
+from models.sharding import fetch
 
 
 def widen(backbone: Backbone, adapter: Adapter, lora: LoraConfig) -> tuple[Backbone, Adapter]:
@@ -17,7 +18,7 @@ def widen(backbone: Backbone, adapter: Adapter, lora: LoraConfig) -> tuple[Backb
     added, rescale = lora.rank - backbone.lora.rank, backbone.lora.scale / lora.scale
 
     def padded(parameter: Parameter) -> np.ndarray:
-        factor = np.pad(adapter[parameter.path], [(0, added * (axis == "rank")) for axis in parameter.axes])
+        factor = np.pad(fetch(adapter[parameter.path]), [(0, added * (axis == "rank")) for axis in parameter.axes])
         return factor * np.float32(rescale) if parameter.path.endswith("lora_B") else factor
 
     wider = replace(backbone, lora=lora)
@@ -34,8 +35,8 @@ def revive(backbone: Backbone, adapter: Adapter, key: PRNGKeyArray) -> Adapter:
         module, _, name = parameter.path.rpartition(".")
         if name == "lora_B":
             return adapter[parameter.path]
-        in_use = np.asarray(adapter[f"{module}.lora_B"]).any(axis=1, keepdims=True)
-        return np.where(np.swapaxes(in_use, 1, 2), adapter[parameter.path], fresh[parameter.path])
+        in_use = fetch(adapter[f"{module}.lora_B"]).any(axis=1, keepdims=True)
+        return np.where(np.swapaxes(in_use, 1, 2), *fetch((adapter[parameter.path], fresh[parameter.path])))
 
     return backbone.place(factor)
 
@@ -56,5 +57,5 @@ def update(backbone: Backbone, adapter: Adapter, path: str, layer: int | slice =
     module = path.removesuffix(".weight")
     if backbone.lora is None or f"{module}.lora_A" not in adapter:
         return 0
-    a, b = (np.asarray(adapter[f"{module}.lora_{side}"])[layer] for side in "AB")
+    a, b = (fetch(adapter[f"{module}.lora_{side}"])[layer] for side in "AB")
     return np.float32(backbone.lora.scale) * b @ a

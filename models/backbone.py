@@ -14,6 +14,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from models.config import DecoderConfig, LoraConfig, Numerics
 from models.decoder import Decoder
+from models.hardware import has_bfloat16
 from models.layers import Plan
 from models.sharding import sharding
 
@@ -49,7 +50,7 @@ class Backbone:
         return factors(self.config, self.lora) if self.lora else weights(self.config)
 
     def bind(self, adapter: Adapter) -> Decoder:
-        compute = compute_type(self.numerics.dtype, self.mesh.devices.flat[0])
+        compute = compute_type(self.numerics.dtype, self.mesh.local_devices[0])
         graph, _ = _blueprint(Plan(self.config, self.lora, compute, self.numerics.remat))
         flat = {
             tuple(int(part) if part.isdigit() else part for part in path.split(".")): value
@@ -59,10 +60,30 @@ class Backbone:
 
     def place(self, value: Callable[[Parameter], Any]) -> Adapter:
         """Make the trainable parameters one at a time, each straight on its devices."""
-        return {
-            parameter.path: jax.device_put(value(parameter), sharding(self.mesh, parameter.axes, parameter.shape))
-            for parameter in self.trainable
-        }
+
+        def placed(parameter: Parameter) -> Array:
+            made, home = value(parameter), sharding(self.mesh, parameter.axes, parameter.shape)
+            if isinstance(made, np.ndarray) and not home.is_fully_addressable:
+                return jax.make_array_from_callback(made.shape, home, made.__getitem__)
+            return jax.device_put(made, home)
+
+        return {parameter.path: placed(parameter) for parameter in self.trainable}
+
+    def homes(self, values: Any) -> Any:
+        """Where training's state belongs: what mirrors a trainable parameter beside it, and the rest everywhere."""
+        parameters = {parameter.path: parameter for parameter in self.trainable}
+
+        def home(path: Any, value: Any) -> NamedSharding:
+            parameter = parameters.get(getattr(path[-1], "key", None)) if path else None  # type: ignore[arg-type]
+            if parameter is None or value.shape[-len(parameter.shape) :] != parameter.shape:
+                return self.replicated
+            return sharding(self.mesh, ("small",) * (value.ndim - len(parameter.shape)) + parameter.axes, value.shape)
+
+        return jax.tree.map_with_path(home, values)
+
+    def settled(self, values: Any) -> Any:
+        """Inside a compiled program, send values to their `homes`."""
+        return values if self.mesh.size == 1 else jax.lax.with_sharding_constraint(values, self.homes(values))
 
     def new_adapter(self, key: PRNGKeyArray) -> Adapter:
         """PEFT's start: A uniform within 1/sqrt(inputs) and B zero, so that the model is unchanged."""
@@ -78,9 +99,8 @@ class Backbone:
 
 
 def compute_type(dtype: str, device: Any) -> str:
-    """NVIDIA cards before Ampere lack bfloat16, and float16 overflows in Gemma. They store one and use float32."""
-    too_old = device.platform == "gpu" and float(device.compute_capability) < 8
-    return "float32" if too_old else dtype
+    """A card that lacks bfloat16 stores it and computes in float32, since float16 overflows in Gemma."""
+    return dtype if has_bfloat16(device) else "float32"
 
 
 def weights(config: DecoderConfig) -> list[Parameter]:

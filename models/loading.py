@@ -11,13 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from models import hardware, sharding
 from models.backbone import Backbone, Parameter, weights
 from models.config import DecoderConfig, LoraConfig, Numerics
+from models.hardware import Hardware
 from models.packing import pack
-from models.sharding import one_device, sharding
+from models.sharding import Shape
 from models.sources import Source
 
 LARGE = 10**9  # parameters above which even a CPU holds the weights in bfloat16
+TRAINED_COPIES = 4  # of weights that are trained in full: themselves, the reference and the optimiser's two
 
 
 def load(
@@ -25,12 +28,12 @@ def load(
 ) -> tuple[Backbone, str]:
     """The weights, and their fingerprint. That depends on the stored values alone: not on the files' type or
     sharding, nor on `numerics`."""
-    mesh, digest = mesh or one_device(), hashlib.sha256()
-    numerics = _resolved(numerics or Numerics(), source.config, mesh)
+    devices, digest = hardware.present(), hashlib.sha256()
+    numerics = resolved(numerics or Numerics(), source.config, devices.platform)
+    mesh = mesh or sharding.mesh(mesh_shape(source.config, numerics, devices))
     frozen = {}
     for parameter in weights(source.config):
-        kind = _kind(parameter, numerics)
-        blanks = jax.eval_shape(partial(pack, kind=kind), jax.ShapeDtypeStruct(parameter.shape, jnp.float32))
+        kind, blanks = _kind(parameter, numerics), _stored(parameter, numerics)
         whole = jax.tree.map(partial(_zeros, mesh, parameter.axes), blanks)
         for layer, name in enumerate(source.names(parameter.path)):
             for start, stored in source.slices(name):
@@ -42,11 +45,40 @@ def load(
     return Backbone(frozen, source.config, lora, mesh, numerics), digest.hexdigest()[:16]
 
 
-def _resolved(numerics: Numerics, config: DecoderConfig, mesh: Mesh) -> Numerics:
+def outline(config: DecoderConfig, lora: LoraConfig, numerics: Numerics, mesh: Mesh) -> Backbone:
+    """What `load` returns, with shapes in place of arrays."""
+
+    def placed(parameter: Parameter, blank: Any) -> Any:
+        return blank.update(sharding=_home(mesh, parameter.axes, blank))
+
+    frozen = {each.path: jax.tree.map(partial(placed, each), _stored(each, numerics)) for each in weights(config)}
+    return Backbone(frozen, config, lora, mesh, numerics)
+
+
+def mesh_shape(config: DecoderConfig, numerics: Numerics, devices: Hardware) -> Shape:
+    if devices.devices == 1 and not devices.mesh:
+        return Shape()
+    size = weight_bytes(config, numerics, Shape()) * (TRAINED_COPIES if numerics.masters else 1)
+    return sharding.choose(config, size, devices.devices, devices.memory, devices.mesh)
+
+
+def weight_bytes(config: DecoderConfig, numerics: Numerics, shape: Shape) -> int:
+    """On one device."""
+    stored = ((each, blank) for each in weights(config) for blank in jax.tree.leaves(_stored(each, numerics)))
+    return sum(share(shape, each.axes, blank.shape) * blank.dtype.itemsize for each, blank in stored)
+
+
+def share(shape: Shape, axes: tuple[str, ...], sizes: tuple[int, ...]) -> int:
+    """How many of an array's values one device holds."""
+    over = filter(None, sharding.splits(shape._asdict(), axes, sizes))
+    return math.prod(sizes) // math.prod(getattr(shape, name) for name in over)
+
+
+def resolved(numerics: Numerics, config: DecoderConfig, platform: str) -> Numerics:
     if numerics.dtype != "auto":
         return numerics
     small = sum(math.prod(parameter.shape) for parameter in weights(config)) < LARGE
-    return replace(numerics, dtype="float32" if small and mesh.devices.flat[0].platform == "cpu" else "bfloat16")
+    return replace(numerics, dtype="float32" if small and platform == "cpu" else "bfloat16")
 
 
 def _kind(parameter: Parameter, numerics: Numerics) -> str:
@@ -56,8 +88,13 @@ def _kind(parameter: Parameter, numerics: Numerics) -> str:
     return numerics.quantize if parameter.stacked and numerics.quantize != "none" else numerics.dtype
 
 
+def _stored(parameter: Parameter, numerics: Numerics) -> Any:
+    blank = jax.ShapeDtypeStruct(parameter.shape, jnp.float32)
+    return jax.eval_shape(partial(pack, kind=_kind(parameter, numerics)), blank)
+
+
 def _home(mesh: Mesh, axes: tuple[str, ...], blank: Any) -> Any:
-    return sharding(mesh, axes, blank.shape)
+    return sharding.sharding(mesh, axes, blank.shape)
 
 
 def _zeros(mesh: Mesh, axes: tuple[str, ...], blank: Any) -> Any:

@@ -24,8 +24,6 @@ class Script:
     def no_rules(self, _):
         return None
 
-    rules_of = no_rules
-
     def speak(self, backbone, adapter, observations, said, active, keys, *_):
         which = jnp.arange(keys.size) % len(self.replies.readable)
         if self.choose:

@@ -1,6 +1,6 @@
 """An SFT step: the cross-entropy of the replies' tokens, and of nothing in their prompts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int
 
-from jaxrl_games import logprobs, prefix_tree
+from jaxrl_games import logprobs, prefix_tree, spreading
 from jaxrl_games.data.lessons import Lessons
 from jaxrl_games.data.reading import Split
+from jaxrl_games.matchplay import unstack
 from jaxrl_games.prefix_tree import Store, Tree
+from jaxrl_games.spreading import DATA, Spread
 from models.backbone import Adapter, Backbone
 from train.descent import Descended, Descent
 from train.recipe import Stage
@@ -34,7 +36,7 @@ class Imitator:
 
     def begin(self) -> tuple[Adapter, Progress]:
         progress = jax.jit(lambda adapter: Progress(jnp.int32(0), self.descent.begin(adapter)))(self.reference)
-        return self.reference, jax.device_put(progress, self.backbone.replicated)
+        return self.reference, jax.device_put(progress, self.backbone.homes(progress))
 
     def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Tree]:
         tree = self.lessons.batch("train", int(progress.step))
@@ -60,11 +62,15 @@ class Imitator:
             yield {"sample": row, "prompt": decode(prompt), "reply": decode(reply[: tree.reply_lengths[row, 0] - 1])}
 
     def gradient(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> tuple[Adapter, dict[str, Array]]:
-        store = self._forward(backbone, adapter, tree)
-        (to_head, to_hidden), metrics = jax.grad(_loss, (1, 2), True)(backbone, adapter, store.hidden, tree)
-        cotangents = Store(to_hidden, jax.tree.map(jnp.zeros_like, store.kv))
-        gradient, _ = prefix_tree.backward(backbone, adapter, tree, store, cotangents, self.stage.micro_batch_tokens)
-        return jax.tree.map(jnp.add, gradient, to_head), metrics
+        def of_a_wave(backbone: Backbone, adapter: Adapter, tokens: Array, tree: Tree) -> Any:
+            store, size = self._forward(backbone, adapter, tree), self.stage.micro_batch_tokens
+            pull = jax.grad(_loss, (1, 2), True)
+            (to_head, to_hidden), metrics = pull(backbone, adapter, store.hidden, tree, tokens)
+            cotangents = Store(to_hidden, jax.tree.map(jnp.zeros_like, store.kv))
+            gradient, _ = prefix_tree.backward(backbone, adapter, tree, store, cotangents, size)
+            return jax.tree.map(jnp.add, gradient, to_head), metrics
+
+        return self._summed(of_a_wave, backbone, adapter, tree)
 
     def _update(
         self, backbone: Backbone, adapter: Adapter, progress: Progress, tree: Tree
@@ -74,20 +80,35 @@ class Imitator:
         descended, described = self.descent.close_step(progress.step, progress.descent, descended)
         metrics |= {"grad_norm": optax.tree.norm(gradient), "completion_length": tree.reply_lengths.mean()}
         metrics["decisions"] = jnp.int32(len(tree.prompts))
-        return adapter, Progress(progress.step + 1, descended), metrics | described
+        return backbone.settled((adapter, Progress(progress.step + 1, descended), metrics | described))
 
     def _forward(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> Store:
         empty = prefix_tree.empty_store(backbone.config, tree.slots)
         return prefix_tree.forward(backbone, adapter, tree, empty, self.stage.micro_batch_tokens)
 
     def _measured(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> Array:
-        return _loss(backbone, adapter, self._forward(backbone, adapter, tree).hidden, tree)[0]
+        def of_a_wave(backbone: Backbone, adapter: Adapter, tokens: Array, tree: Tree) -> Array:
+            return _loss(backbone, adapter, self._forward(backbone, adapter, tree).hidden, tree, tokens)[0]
+
+        return self._summed(of_a_wave, backbone, adapter, tree)
+
+    def _summed(self, of_a_wave: Callable[..., Any], backbone: Backbone, adapter: Adapter, tree: Tree) -> Any:
+        spread = Spread.of_update(len(tree.prompts), 1, backbone.mesh.shape[DATA], self.stage.wave_rows)
+
+        def on_a_shard(common: Any, trees: Tree) -> tuple[Any, None]:
+            wave = jax.jit(lambda index: of_a_wave(*common, unstack(trees, index)))  # one trace
+            nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(wave, jnp.int32(0)))
+            total = jax.lax.fori_loop(0, spread.waves, lambda at, so_far: optax.tree.add(so_far, wave(at)), nothing)
+            return spreading.summed(backbone.mesh, total), None
+
+        common = backbone, adapter, tree.reply_lengths.sum()
+        return spreading.on_shards(backbone.mesh, on_a_shard, common, spread.trees(tree))[0]
 
 
-def _loss(backbone: Backbone, adapter: Adapter, hidden: Array, tree: Tree) -> tuple[Array, dict[str, Array]]:
-    """The mean over all the batch's reply tokens, the stop token among them."""
+def _loss(backbone: Backbone, adapter: Adapter, hidden: Array, tree: Tree, count: Array) -> tuple[Array, Any]:
+    """This tree's share of the mean over the batch's `count` reply tokens, the stop tokens among them."""
     tokens = tree.replies[:, 0]
     live = jnp.arange(tokens.shape[-1]) < tree.reply_lengths
     each = logprobs.likelihoods(backbone.bind(adapter), tree.predictors(hidden), tokens, live)
-    likelihood, accuracy = each.sum((1, 2)) / live.sum()
+    likelihood, accuracy = each.sum((1, 2)) / count
     return -likelihood, {"loss": -likelihood, "mean_token_accuracy": accuracy}

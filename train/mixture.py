@@ -75,7 +75,7 @@ class Mixture:
         numbers = range(len(closed))
         metrics |= {name: self._weighed([metrics[f"part{at}/{name}"] for at in numbers]) for name in SHARED}
         metrics["decisions"] = jnp.stack([metrics[f"part{at}/decisions"] for at in numbers]).sum()
-        return adapter, Mixed(mixed.step + 1, [own for own, _ in closed], descended), metrics
+        return backbone.settled((adapter, Mixed(mixed.step + 1, [own for own, _ in closed], descended), metrics))
 
     def _weighed(self, values: Sequence[Any]) -> Any:
         return sum(share * value for share, value in zip(self.shares, values, strict=True))

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxrl_games import logprobs, prefix_tree
+from jaxrl_games import logprobs, prefix_tree, spreading
 from jaxrl_games.logprobs import Scores
 from jaxrl_games.matchplay import unstack
 from jaxrl_games.prefix_tree import Store, Tree
 from jaxrl_games.rollouts import Batch
 from jaxrl_games.sampler import Samples
+from jaxrl_games.spreading import DATA, Spread
 from models.backbone import Adapter, Backbone
 from train import losses
 from train.recipe import Stage
@@ -28,6 +29,16 @@ class Targets(NamedTuple):
     reference: Float[Array, "W R L"]
     weights: Float[Array, "W R L"]
     taught: Bool[Array, "W R"]
+
+
+class _Totals(NamedTuple):
+    """Over the whole batch, so that its parts can simply be added up."""
+
+    replies: Array
+    tokens: Array
+    taught: Array
+    scale: Array  # the two extra terms are sums per reply; this puts them on the scale of the chosen reduction
+    exploration: Array
 
 
 @dataclass(frozen=True)
@@ -49,17 +60,21 @@ class Objective:
         )
 
     def logprobs(self, backbone: Backbone, adapter: Adapter, batch: Batch) -> Float[Array, "W R L"]:
-        def wave(index: Array, carry: tuple[Store, Array]) -> tuple[Store, Array]:
-            tree, samples = unstack((batch.trees, batch.samples), index)
-            skip = len(tree.rules) * (index > 0)
-            store = prefix_tree.forward(backbone, adapter, tree, carry[0], self.stage.micro_batch_tokens, skip)
-            nobody = jnp.zeros(len(samples.lengths), bool)
-            return store, carry[1].at[index].set(
-                self._score(backbone, adapter, tree, store.hidden, samples, nobody).logprob
-            )
+        def on_a_shard(weights: tuple[Backbone, Adapter], waves: tuple[Tree, Samples]) -> tuple[None, Array]:
+            def wave(index: Array, carry: tuple[Store, Array]) -> tuple[Store, Array]:
+                tree, samples = unstack(waves, index)
+                skip = len(tree.rules) * (index > 0)
+                store = prefix_tree.forward(*weights, tree, carry[0], self.stage.micro_batch_tokens, skip)
+                scores = self._score(*weights, tree, store.hidden, samples, jnp.zeros(len(samples.lengths), bool))
+                return store, carry[1].at[index].set(scores.logprob)
 
-        start = _empty_store(backbone, batch), jnp.zeros_like(batch.samples.logprobs)
-        return jax.lax.fori_loop(0, _waves(batch), wave, start)[1]
+            start = _empty_store(backbone, waves[0]), jnp.zeros_like(waves[1].logprobs)
+            return None, jax.lax.fori_loop(0, _waves(waves[1]), wave, start)[1]
+
+        spread = self._spread(backbone, batch)
+        _, found = spreading.on_shards(backbone.mesh, on_a_shard, (backbone, adapter), _dealt(spread, batch))
+        by_wave = found.reshape(spread.shards, len(batch.live), spread.waves, *found.shape[1:]).swapaxes(0, 1)
+        return jax.vmap(lambda x: spread.joined(x.reshape(-1, *x.shape[2:])))(by_wave)
 
     def gradient(
         self,
@@ -71,11 +86,15 @@ class Objective:
         sampled: Store | None = None,
     ) -> tuple[Adapter, dict[str, Array]]:
         """`sampled` is the sampler's store for a batch of one wave, if `adapter` has not changed since."""
-        stage, count = self.stage, _waves(batch)
-        replies, tokens = jnp.maximum(batch.live.sum(), 1), jnp.maximum(batch.samples.chosen.sum(), 1)
-        taught = jnp.maximum(targets.taught.sum(), 1)
-        # The two extra terms are sums per reply; this puts them on the scale of the chosen reduction.
-        scale = targets.weights.sum() * replies / tokens
+        counts = batch.live.sum(), batch.samples.chosen.sum(), targets.taught.sum()
+        replies, tokens, taught = (jnp.maximum(count, 1) for count in counts)
+        totals = _Totals(replies, tokens, taught, targets.weights.sum() * replies / tokens, jnp.asarray(exploration))
+        dealt = _dealt(self._spread(backbone, batch), batch, targets), sampled
+        return spreading.on_shards(backbone.mesh, self._on_a_shard, (backbone, adapter, totals), dealt)[0]
+
+    def _on_a_shard(self, common: tuple[Backbone, Adapter, _Totals], dealt: Any) -> tuple[Any, None]:
+        (backbone, adapter, (replies, tokens, taught, scale, exploration)), (waves, sampled) = common, dealt
+        stage, count = self.stage, _waves(waves[1])
 
         def loss(adapter: Adapter, hidden: Array, tree: Tree, samples: Samples, targets: Targets) -> tuple[Array, Any]:
             scores = self._score(backbone, adapter, tree, hidden, samples, targets.taught)
@@ -92,7 +111,7 @@ class Objective:
 
         def wave(index: Array, carry: tuple[Adapter, dict[str, Array], Store, Store]) -> Any:
             total, sums, store, cotangents = carry
-            tree, samples, own = unstack((batch.trees, batch.samples, targets), index)
+            tree, samples, own = unstack(waves, index)
             rules, size = len(tree.rules), stage.micro_batch_tokens
             if sampled is None:
                 store = prefix_tree.forward(backbone, adapter, tree, store, size, rules * (index > 0))
@@ -105,9 +124,13 @@ class Objective:
             total = jax.tree.map(lambda a, b, c: a + b + c, total, gradient, to_head)
             return total, jax.tree.map(jnp.add, sums, metrics), store, cotangents
 
-        empty, zeros = _empty_store(backbone, batch), dict.fromkeys(METRICS, jnp.float32(0))
+        empty, zeros = _empty_store(backbone, waves[0]), dict.fromkeys(METRICS, jnp.float32(0))
         start = jax.tree.map(jnp.zeros_like, adapter), zeros, empty if sampled is None else sampled, empty
-        return jax.lax.fori_loop(0, count, wave, start)[:2]
+        return spreading.summed(backbone.mesh, jax.lax.fori_loop(0, count, wave, start)[:2]), None
+
+    def _spread(self, backbone: Backbone, batch: Batch) -> Spread:
+        _, groups, size = batch.trees.reply_lengths.shape
+        return Spread.of_update(groups, size, backbone.mesh.shape[DATA], self.stage.wave_rows)
 
     def _score(
         self, backbone: Backbone, adapter: Adapter, tree: Tree, hidden: Array, samples: Samples, taught: Array
@@ -116,11 +139,22 @@ class Objective:
         return logprobs.score(decoder, tree.predictors(hidden), samples, self.writable, self.stage.temperature, taught)
 
 
-def _empty_store(backbone: Backbone, batch: Batch) -> Store:
-    return prefix_tree.empty_store(backbone.config, batch.trees.slots // len(batch.live))
+def _dealt(spread: Spread, batch: Batch, *by_row: Any) -> Any:
+    """The trees, the samples and any more, as a list of smaller waves in which each shard's are together."""
+
+    def listed(x: Array) -> Array:
+        by_shard = x.reshape(len(x), spread.shards, spread.waves, *x.shape[2:]).swapaxes(0, 1)
+        return by_shard.reshape(len(x) * x.shape[1], *x.shape[2:])
+
+    parts = jax.vmap(spread.trees)(batch.trees), *jax.vmap(spread.by_row)((batch.samples, *by_row))
+    return jax.tree.map(listed, parts)
 
 
-def _waves(batch: Batch) -> Array | int:
+def _empty_store(backbone: Backbone, trees: Tree) -> Store:
+    return prefix_tree.empty_store(backbone.config, trees.slots // len(trees.prompts))
+
+
+def _waves(samples: Samples) -> Array | int:
     """How many there are, without the empty ones after the last game has ended."""
-    most = len(batch.live)
-    return 1 if most == 1 else jnp.where(batch.live.any((1, 2)), jnp.arange(most) + 1, 0).max()
+    most = len(samples.lengths)
+    return 1 if most == 1 else jnp.where(samples.lengths.any(1), jnp.arange(most) + 1, 0).max()

@@ -26,6 +26,7 @@ OF_THE_GAME = (
     *("data", "data_positions", "slips", "weight"),
 )
 OF_THE_BATCH = ("groups", "group_size", "playouts", "temperature", "exploration", "form_weight", "form_rows")
+OF_THE_HARDWARE = ("micro_batch_tokens", "wave_rows")  # they change results by rounding only, so a resumed run may too
 
 
 def _key(default: Any, about: str, low: float = 0, high: float = math.inf) -> Any:
@@ -91,7 +92,8 @@ class Stage:
     form_rows: int = _key(4, "replies per group on which the form is taught", 1)
 
     updates: int = _key(1, "optimiser updates per batch", 1)
-    micro_batch_tokens: int = _key(128, "tokens per pass through the model; bounds activation memory", 8)
+    micro_batch_tokens: int = _key(0, "tokens per pass through the model; 0 chooses for the hardware")
+    wave_rows: int = _key(0, "the most replies that one copy of the model samples at once; 0 chooses what fits")
     optimizer: Literal["adamw", "muon"] = _key("adamw", "muon takes the layers' matrices, and leaves AdamW the rest")
     learning_rate: float = _key(3e-4, "peak learning rate", SMALLEST)
     schedule: Literal["constant", "linear", "cosine"] = _key("constant", "decay after the warm-up, towards 0")
@@ -248,7 +250,7 @@ def differences(old: Recipe, new: Recipe) -> Iterator[str]:
         where = f"stage {index}'s " if index >= 0 and len(new.stages) > 1 else ""
         for key in [*keys(type(before)), "mix" if index >= 0 else "probes"]:
             was, now = getattr(before, key), getattr(after, key)
-            if was != now:
+            if was != now and key not in OF_THE_HARDWARE:
                 yield where + (
                     key if key in ("system_prompt", "mix", "probes") else f"{key} ({was!r} there, {now!r} here)"
                 )

@@ -19,6 +19,7 @@ from jaxrl_games.prefix_tree import Store
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.rollouts import Batch, Rollouts, Seated
 from models.backbone import Adapter, Backbone
+from models.sharding import fetch
 from train import advantages, pool
 from train.descent import Descended, Descent
 from train.objective import Objective
@@ -97,7 +98,7 @@ class Learner:
 
     def samples(self, batch: Batch) -> Iterator[dict[str, Any]]:
         """The first group of each wave, as text: one situation's replies, or a group of games turn by turn."""
-        speaker, batch = self.rollouts.speaker, jax.device_get(batch)
+        speaker, batch = self.rollouts.speaker, fetch(batch)
         for wave, row in np.argwhere(batch.live[:, 0]).tolist():
             prompt = wave, row // batch.trees.replies.shape[2]
             yield {
@@ -113,15 +114,15 @@ class Learner:
         return (self.feed.batch(split, int(index), self.stage.groups),) if self.feed else ()
 
     def _start(self, for_games: Array, for_steps: Array, delay: int) -> Progress:
-        progress = self._begin(self.reference, self.odds, for_games, for_steps, delay)
-        return jax.device_put(progress, self.backbone.replicated)
+        progress = self._begin(self.reference, self.odds, *map(jax.random.key_data, (for_games, for_steps)), delay)
+        return jax.device_put(progress, self.backbone.homes(progress))
 
     def _beginning(self, adapter: Adapter, odds: Odds, for_games: Array, for_steps: Array, delay: Array) -> Progress:
         games, zero = None, jnp.int32(0)
         if self.stage.grouping == "fork" and not self.feed:
-            games = replace(self.rollouts, odds=odds).first_games(for_games, delay)
+            games = replace(self.rollouts, odds=odds).first_games(jax.random.wrap_key_data(for_games), delay)
         copies = pool.begin(self.stage, adapter) if self._pooled else None
-        return Progress(zero, jax.random.key_data(for_steps), games, copies, self.descent.begin(adapter), zero)
+        return Progress(zero, for_steps, games, copies, self.descent.begin(adapter), zero)
 
     def _own_memory(self, step: Array) -> Array:
         start, end = self.stage.own_memory_start, self.stage.own_memory_end
@@ -141,7 +142,8 @@ class Learner:
             games = self._seat(backbone, adapter, given, for_memory, odds)
         if stage.grouping == "fork":
             batch, games, sampled = rollouts.fork(backbone, adapter, games, key, given)
-            return batch, games if given is None else None, sampled, self._describe(batch)["reward"]
+            games, reward = backbone.settled((games if given is None else None, self._describe(batch)["reward"]))
+            return batch, games, sampled, reward
         key, for_pool = jax.random.split(key)
         if self._host:
             batch = self._host.play(backbone, adapter, key, games, odds, rollouts.own_memory)
@@ -156,7 +158,7 @@ class Learner:
         slope, flat = self.compare(backbone, reference, progress, batch)
         adapter, descended, metrics = self.descend(adapter, progress.step, progress.descent, slope, sampled)
         progress, described = self.close(adapter, progress._replace(descent=descended), batch, flat)
-        return adapter, progress, metrics | described
+        return backbone.settled((adapter, progress, metrics | described))
 
     def compare(self, backbone: Backbone, reference: Adapter, progress: Progress, batch: Batch) -> tuple[Slope, Array]:
         """The batch's gradient as a function of the weights, and the share of groups with nothing to compare."""

@@ -131,7 +131,7 @@ def test_the_samplers_store_is_what_a_forward_pass_gives(form):
 
 def test_a_reply_depends_on_its_own_key_alone_and_rules_can_be_reused(form):
     whole = form.speak()
-    part = form.speak(active=(False, True, False), rules=form.speaker.rules_of(whole.store))
+    part = form.speak(active=(False, True, False), rules=whole.rules)
     np.testing.assert_array_equal(part.tree.replies[1], whole.tree.replies[1])
     assert not part.tree.reply_lengths[::2].any()
     assert len(np.unique(whole.samples.tokens, axis=0)) > GROUPS * SIZE // 2
