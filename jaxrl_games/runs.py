@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Setting:
     decoding: str
     free_tokens: int
     thinking_tokens: int
+    mixed_with: list[str] = field(default_factory=list)  # the other games of a mix
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class PolicyCard:
     lora_alpha: float
     dtype: str
     quantize: str
-    lineage: list[dict[str, Any]]  # the trained policies that led to this one, oldest first: name, game and step
+    lineage: list[dict[str, Any]]  # the trained policies that led to this one, oldest first: name, step and games
     stages: list[Setting]
 
     @property

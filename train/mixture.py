@@ -47,7 +47,7 @@ class Mixture:
         return *self.update(self.backbone, adapter, self.reference, mixed, batches, sampled), batches
 
     def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
-        rewards = [part.validate(adapter)[1] for part in self.parts]
+        rewards = [part.validate(adapter, in_a_mix=True)[1] for part in self.parts]
         named = {f"validation/part{number}/reward": reward for number, reward in enumerate(rewards)}
         return named | {"validation/reward": (mean := self._weighed(rewards))}, mean
 

@@ -59,7 +59,8 @@ class ModelCard:
         card = self.card
         lines = [f"base: {card.base_model}{' with random weights' * self.made_up}, fingerprint {card.fingerprint}"]
         for earlier in card.lineage:
-            details = "".join(f", {key} {earlier[key]}" for key in ("game", "step") if earlier[key])
+            known = {"game": " and ".join(earlier["games"]), "step": earlier["step"]}
+            details = "".join(f", {key} {value}" for key, value in known.items() if value)
             lines.append(f"earlier: {earlier['name']}{details}")
         tuned = f"LoRA of rank {card.lora_rank}" if card.lora else "every weight"
         numbers = card.dtype if card.quantize == "none" else f"{card.dtype} over {card.quantize}"

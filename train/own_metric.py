@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from eval import evaluation
-from eval.matches import PLAYER, Referee
+from eval.matches import Referee
 from eval.positions import Examiner
+from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
 from models.backbone import Adapter
 from train.imitation import Imitator
@@ -30,16 +31,18 @@ def measure(course: Course, data: DataSet | None, adapter: Adapter, count: int) 
         batches = range(math.ceil(count / stage.batch_size))
         return Measured("log-likelihood", [-learner.loss(adapter, "test", index) for index in batches])
 
-    if stage.data and (terms := [term for term in stage.rewards if term in game.reply_terms + game.move_terms]):
+    # On fixed positions, since in whole games a policy could raise these terms by being asked more often.
+    if terms := [term for term in stage.rewards if term in game.reply_terms + game.move_terms]:
         if not held_out:
             return Measured(" + ".join(terms), [])
-        scores = Examiner(game, validator.feed, "test", validator.feed.at_most("test", count)).score(player)
+        bot = game.rules.bots[game.rules.default_bot if data or not stage.data else stage.data.removeprefix("bot:")]
+        feed = validator.feed if data else feeds.Judged(game, bot, stage.slips, validator.seed, course.number)
+        scores = Examiner(game, feed, "test", feed.at_most("test", count)).score(player)
         return _weighed(stage.rewards, {term: scores[term] for term in terms}, np.arange(len(scores[terms[0]])))
 
     seats, deals = evaluation.schedule(game, stage.seat, count)
     results = Referee(game, validator.referees[0].opponent).play(player, seats, validator.seed, deals)
     scores = {term: results.scores[term] for term in game.tallies if term in stage.rewards}
-    scores |= {term: values for term, values in results.judged[PLAYER].items() if term in stage.rewards}
     return _weighed({"game": 1.0} | stage.rewards, {"game": results.scores["reward"]} | scores, deals)
 
 

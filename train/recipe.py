@@ -128,7 +128,7 @@ class Probe:
     opponents: str = _key("", "any policy, or base for the model that the run starts from; empty for the usual ones")
     episodes: int = _key(100, "games, the same each time", 2)
     positions: int = _key(0, "single positions that are scored as well")
-    after: Literal["each", "last"] = _key("each", "the stages after which it is played")
+    after: Literal["each", "last", "last two"] = _key("each", "the stages after which it is played")
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,8 @@ class Recipe:
 
     def probed_after(self, probe: Probe) -> list[int]:
         """After how many stages."""
-        return list(range(len(self.stages) + 1)) if probe.after == "each" else [0, len(self.stages)]
+        latest = {"each": len(self.stages), "last": 1, "last two": 2}[probe.after]
+        return [0, *range(1, len(self.stages) + 1)[-latest:]]
 
     def to_toml(self) -> str:
         table = dataclasses.asdict(self, dict_factory=lambda pairs: {key: each for key, each in pairs if each != ()})

@@ -55,7 +55,8 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
     lora, numerics = policy.backbone.lora, policy.backbone.numerics
     lineage = policy.card.lineage if policy.card else []
     if policy.card or policy.adapted:
-        earlier = {"name": recipe.model, "game": policy.card and policy.card.setting.game, "step": policy.step}
+        played = [game for each in policy.card.stages for game in (each.game, *each.mixed_with)] if policy.card else []
+        earlier = {"name": recipe.model, "games": list(dict.fromkeys(played)), "step": policy.step}
         lineage = [*lineage, earlier]
     if policy.adapted:
         save_file({path: np.ascontiguousarray(value) for path, value in policy.adapter.items()}, out / START)
@@ -87,6 +88,7 @@ def _setting(stage: Stage, last_step: int) -> Setting:
         decoding=stage.decoding,
         free_tokens=stage.free_tokens or game.free_tokens,
         thinking_tokens=stage.thinking_tokens,
+        mixed_with=[part.game for part in stage.parts[1:]],
     )
 
 

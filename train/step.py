@@ -79,12 +79,13 @@ class Learner:
         batch, games, sampled, _ = self.collect(self.backbone, adapter, progress, self.odds, *given)
         return progress._replace(games=games), batch, sampled
 
-    def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
+    def validate(self, adapter: Adapter, in_a_mix: bool = False) -> tuple[dict[str, float], float]:
         """The mean reward on the same games and random numbers every time, by the program that trains."""
         total = 0.0
         for index in range(self.stage.validation_batches):
             for_games, for_steps = jax.random.split(jax.random.fold_in(self.stream("validation"), index))
             fixed = self._start(for_games, for_steps, index + 1)
+            fixed = fixed._replace(descent=None) if in_a_mix else fixed  # type: ignore[arg-type]
             if self.rollouts.speaker.game.remembers:  # with the memory that the stage ends on
                 fixed = fixed._replace(step=fixed.step + self.stage.steps - 1)
             given = self._given("validation", index)

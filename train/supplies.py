@@ -55,6 +55,8 @@ def gather(recipe: Recipe, out: Path, scratch: Path) -> dict[str, DataSet]:
         cli.log(f"Data of stage {name}: {data.summary}.")
         if "validation" not in data.summary.examples:
             cli.log("warning: that is too little to hold any out, so it is validated on what it trains on.")
+        if recipe.probes and name == str(number) and "test" not in data.summary.examples:
+            cli.log(f"warning: it has no test split, so the probes cannot tell whether stage {name} learnt anything.")
     return gathered
 
 

@@ -41,7 +41,7 @@ class _Prober:
             other = venue.guest(rivals, policy.vocabulary, policy if rivals == BASE else None)
         speaker = Speaker(game, policy.vocabulary, rivals_write=game.relays and not rivals.startswith("bot:"))
         self.player, self.referee = ModelPlayer(speaker, policy, game.temperature), Referee(game, other)
-        feed = feeds.Played(game, game.rules.bots[game.rules.default_bot], 0, seed)
+        feed = feeds.Judged(game, game.rules.bots[game.rules.default_bot], 0, seed)
         self.examiner = Examiner(game, feed, "test", probe.positions) if probe.positions else None
 
     def __call__(self, adapter: Adapter) -> dict[str, Any]:
@@ -52,7 +52,13 @@ class _Prober:
         if results.failure:
             raise results.failure
         judged = self.examiner.score(self.player) if self.examiner else {}
-        return {"deals": deals.tolist(), "games": _listed(results.scores), "positions": _listed(judged)}
+        idle = self.examiner.baselines() if self.examiner else {}
+        return {
+            "deals": deals.tolist(),
+            "games": _listed(results.scores),
+            "positions": _listed(judged),
+            "baselines": {name: _listed(scores) for name, scores in idle.items()},
+        }
 
 
 class Recorder:

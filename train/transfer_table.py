@@ -1,4 +1,4 @@
-"""The transfer table: each probe after each stage, paired with the start, beside what the stage did for itself."""
+"""The transfer table: each probe after each stage, paired with the earlier rows, beside what the stage did for itself."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,8 +18,10 @@ TOO_LITTLE = "too little training to tell"
 
 
 def summary(recipe: Recipe, out: Path) -> list[dict[str, Any]]:
-    """A table for each probe. Changes are from the start, case by case, and the reading goes by the game's reward."""
-    kept, earlier = read_json(out / TRANSFER), [each["game"] for each in PolicyCard.read(out).lineage]
+    """A table for each probe. Changes are case by case. A reading goes by the reward's change since the row above, so
+    that a stage gets no credit for an earlier one's work."""
+    kept = read_json(out / TRANSFER)
+    earlier = [game for each in PolicyCard.read(out).lineage for game in each["games"]]
     made = []
     for index, probe in enumerate(recipe.probes):
         kin, rows = {probe.game, *games.TEXTS[probe.game].kin}, []
@@ -30,9 +32,11 @@ def summary(recipe: Recipe, out: Path) -> list[dict[str, Any]]:
             row |= _compared(kept[f"probe{index}/{done}"], kept[f"probe{index}/0"] if done else None)
             if done:
                 gains = [_own_gain(kept, number) for number in range(previous, done)]
-                row |= {"own_metrics": gains, "reading": _reading(gains, row["changes"]["reward"])}
+                step = _compared(kept[f"probe{index}/{done}"], kept[f"probe{index}/{previous}"])["changes"]["reward"]
+                row |= {"own_metrics": gains, "since_previous": step, "reading": _reading(gains, step)}
             rows.append(row)
-        made.append({"game": probe.game, "opponents": probe.opponents, "episodes": probe.episodes, "rows": rows})
+        about = {"game": probe.game, "opponents": probe.opponents, "episodes": probe.episodes}
+        made.append(about | {"rows": rows, "baselines": _baselines(kept[f"probe{index}/0"])})
     return made
 
 
@@ -53,6 +57,17 @@ def _compared(now: dict[str, Any], start: dict[str, Any] | None) -> dict[str, An
     return {"metrics": metrics, "changes": changes, "rates": rates}
 
 
+def _baselines(start: dict[str, Any]) -> list[dict[str, Any]]:
+    """What constant replies score on the probe's positions."""
+    found = ((name, term, each) for name, scores in start["baselines"].items() for term, each in scores.items())
+    judged = ((name, term, [value for value in each if value is not None]) for name, term, each in found)
+    return [
+        {"name": name, "term": term, "positions": len(values), "score": estimate(np.array(values))}
+        for name, term, values in judged
+        if values
+    ]
+
+
 def _own_gain(kept: dict[str, Any], number: int) -> dict[str, Any]:
     (name, before), (_, after) = kept[f"stage{number}/before"], kept[f"stage{number}/after"]
     gain = estimate(np.subtract(after, before)) if after else None
@@ -68,7 +83,7 @@ def _reading(gains: list[dict[str, Any]], change: Any) -> str:
 def _lines(recipe: Recipe, table: dict[str, Any]) -> Iterator[str]:
     rows, against = table["rows"], f" against {table['opponents']}" * bool(table["opponents"])
     names = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
-    cells = [["after", "", *names, "reward less the start's", "the stage's own gain", "reading"]]
+    cells = [["after", "", *names, "reward less the start's", "less the row above's", "own gain", "reading"]]
     for row in rows:
         stage = None if row["stage"] is None else recipe.stages[row["stage"]]
         line = [f"stage {row['stage']}, {stage.kind} on {stage.game}" if stage else "the start"]
@@ -77,9 +92,17 @@ def _lines(recipe: Recipe, table: dict[str, Any]) -> Iterator[str]:
             tables.cell(row["metrics"][name], name in row["rates"]) if name in row["metrics"] else "" for name in names
         ]
         if stage:
-            own = row["own_metrics"][-1]
-            gain = f"{own['name']} {tables.cell(own['gain'], False) if own['gain'] else 'has no test split'}"
-            line += [tables.cell(row["changes"]["reward"], False), gain, row["reading"]]
+            line += [tables.cell(change, False) for change in (row["changes"]["reward"], row["since_previous"])]
+            line += [_gains(row["own_metrics"]), row["reading"]]
         cells.append(line + [""] * (len(cells[0]) - len(line)))
     yield from [f"{table['game']}{against}: the same {table['episodes']} games throughout, with 95% intervals", ""]
-    yield from [*tables.aligned(cells), ""]
+    yield from tables.aligned(cells)
+    for each in table["baselines"]:
+        yield f"{each['term']} of {each['name']}, on {each['positions']} positions: {tables.cell(each['score'], False)}"
+    yield ""
+
+
+def _gains(gains: list[dict[str, Any]]) -> str:
+    if len(gains) > 1:
+        return f"in stages {', '.join(str(own['stage']) for own in gains if own['improved']) or 'none'}"
+    return f"{gains[0]['name']} {tables.cell(gains[0]['gain'], False) if gains[0]['gain'] else 'has no test split'}"

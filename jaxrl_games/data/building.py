@@ -3,6 +3,7 @@
 import hashlib
 import io
 import pickle
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from jaxrl_games.errors import UsageError
 from jaxrl_games.records.protocol import Example
 
 HELD_OUT = 0.05  # of the games, for validation and again for test
+SPARE = "spare"  # every second game of validation, which stands in for a test split that the hash left empty
 
 
 class JaxrlGames(tfds().core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[misc,call-arg]
@@ -59,14 +61,16 @@ def split_of(identity: bytes) -> Split:
 def build(source: Source, out: Path, game: str | None, options: dict[str, Any]) -> DataSet:
     """`out` appears only once it is whole. The source is read once, as a stream."""
     counts: Counter[str] = Counter()
-    digest, records, like = hashlib.sha256(), 0, None
+    digest, records, like, held = hashlib.sha256(), 0, None, 0
     with ExitStack() as stack:
         try:
             out.absolute().parent.mkdir(parents=True, exist_ok=True)
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=out.absolute().parent, prefix=".data-")))
-            spools = {split: stack.enter_context((scratch / split).open("w+b")) for split in get_args(Split)}
+            spools = {split: stack.enter_context((scratch / split).open("w+b")) for split in (*get_args(Split), SPARE)}
             for identity, examples in source:
-                split, records, like = split_of(identity), records + 1, examples[0]
+                split, records, like = str(split_of(identity)), records + 1, examples[0]
+                held += split == "validation"
+                split = SPARE if split == "validation" and held % 2 == 0 else split
                 counts[split] += len(examples)
                 for example in examples:
                     pickle.dump(example, spools[split])
@@ -75,6 +79,10 @@ def build(source: Source, out: Path, game: str | None, options: dict[str, Any]) 
                     )
             if like is None:
                 raise UsageError(f"All {source.skipped.total()} records were skipped. Mend them, or give other data.")
+            home, spare = "validation" if counts["test"] else "test", spools.pop(SPARE)
+            spare.seek(0)
+            shutil.copyfileobj(spare, spools[home])
+            counts[home] += counts[SPARE]
             waiting = {split: (spools[split], counts[split]) for split in spools if counts[split]}
             if "train" not in waiting:  # too few games to hold any out
                 waiting["train"] = waiting.pop(next(iter(waiting)))

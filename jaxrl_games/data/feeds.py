@@ -4,11 +4,12 @@ from functools import partial
 from typing import Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from envs_jax.protocol import Bot
-from jaxrl_games import positions, seeds
+from jaxrl_games import forms, matchplay, positions, seeds
 from jaxrl_games.data.reading import DataSet, Split
 from jaxrl_games.data.sources import records_of
 from jaxrl_games.games.protocol import TextGame
@@ -54,6 +55,25 @@ class Played(_Seeded):
 
     def at_most(self, split: Split, count: int) -> int:
         return count
+
+
+class Judged(Played):
+    """Where a game judges only some replies, such as those that face a bet, the positions that ask for one."""
+
+    CANDIDATES = 16  # for each position; if too few of them qualify, others fill the batch
+
+    def __init__(self, game: TextGame, bot: Bot, slips: float, seed: int, stage: int = 0) -> None:
+        super().__init__(game, bot, slips, seed, stage)
+
+        def passed_over(at: Position) -> jax.Array:
+            known = game.rules.observe(at.state, at.seat), game.truth(at.state, at.seat)
+            return jnp.isnan(jnp.array([0, *game.judge_reply(*known, forms.silence(game.form)).values()])).any()
+
+        self._order = jax.jit(lambda batch: jnp.argsort(jax.vmap(passed_over)(batch)))
+
+    def batch(self, split: Split, index: int, size: int) -> Position:
+        candidates = super().batch(split, index, size * self.CANDIDATES)
+        return matchplay.unstack(jax.device_get(candidates), np.asarray(self._order(candidates))[:size])
 
 
 class Stored(_Seeded):

@@ -11,7 +11,6 @@ from jaxrl_games.forms import ABSENT, Choice, Maybe, Reply
 from jaxrl_games.games.protocol import Forecast, TextGame
 
 TENTHS = 10
-IDLE_CHANCES = {"never a bluff": 0, "even odds": TENTHS // 2}
 
 
 class Truth(NamedTuple):
@@ -38,6 +37,7 @@ class JudgesBluffs(TextGame):
     # The chances that SFT teaches for an honest move and for a bluff. A model cannot see the label, so it can only
     # learn which of the two to give. They should be about as far apart as the game's tells justify.
     hedges: ClassVar[tuple[float, float]]
+    constants: ClassVar = {"never a bluff": 0, "even odds": TENTHS // 2}  # in tenths, to compare a judgement with
 
     def taught(self, truth: Truth) -> float | None:
         return None if not truth.faced else self.hedges[bool(truth.bluff)] if truth.known else 0.5
@@ -59,5 +59,5 @@ class JudgesBluffs(TextGame):
         return {"bluff": Forecast(truth.known, chance, truth.bluff)}
 
     def idle_replies(self, observation: Any) -> dict[str, Reply]:
-        silent, chances = forms.silence(self.form), IDLE_CHANCES if self.reply_terms else {}
+        silent, chances = forms.silence(self.form), self.constants if self.reply_terms else {}
         return {name: silent._replace(picks=silent.picks | {"bluff": np.int32(at)}) for name, at in chances.items()}

@@ -79,6 +79,14 @@ def test_batches_are_shuffled_anew_each_epoch_and_are_the_same_however_many_host
         read(0, 8, host=(0, 3))
 
 
+def test_a_test_split_that_the_hash_leaves_empty_takes_every_second_validation_game(tmp_path, monkeypatch):
+    splits = iter(["validation", "train", "validation", "validation"])
+    monkeypatch.setattr(building, "split_of", lambda _: next(splits))
+    records = [record for record, _ in exports(GAMES)[:4]]
+    first, second, third, fourth = (len(record["actions"]) for record in records)
+    assert built(tmp_path, records).summary.examples == {"train": second, "validation": first + fourth, "test": third}
+
+
 def test_bad_records_are_reported_with_their_place_and_counted(tmp_path, capsys):
     good = exports(GAMES)[0][0]
     broken = good | {"actions": [*good["actions"][:3], {"type": 0, "target": 49}]}

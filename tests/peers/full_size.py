@@ -67,8 +67,8 @@ def step(folder, quantize):
     print(f"weights: {sum(x.nbytes for x in jax.tree.leaves(backbone)) / 1e9:.2f} GB", flush=True)
     learner = setup.course(recipe.stages[0], policy, recipe.seed).learner
     adapter, progress = report("set up", learner.begin())
-    collect = report("compile collect", learner.collect.lower(backbone, adapter, progress).compile())
-    batch, _, sampled, _ = report("collect", collect(backbone, adapter, progress))
+    collect = report("compile collect", learner.collect.lower(backbone, adapter, progress, learner.odds).compile())
+    batch, _, sampled, _ = report("collect", collect(backbone, adapter, progress, learner.odds))
     inputs = backbone, adapter, learner.reference, progress, batch, sampled
     update = report("compile update", learner.update.lower(*inputs).compile())
     print({name: value.item() for name, value in report("update", update(*inputs))[2].items()})

@@ -54,7 +54,7 @@ def test_a_second_stage_starts_from_the_same_logits_on_the_stock_base(first, mod
     runs.fake(out, home / name, **keys)
     card = PolicyCard.read(out)
     assert (card.base_model, card.lora_rank) == (str(model_folder), rank)
-    assert [(each["name"], each["game"]) for each in card.lineage] == [(str(home / name), "boardroom")]
+    assert [(each["name"], each["games"]) for each in card.lineage] == [(str(home / name), ["boardroom"])]
     shutil.rmtree(home)
     chex.assert_trees_all_equal(start.resume(out, recipe).adapter, policy.adapter)
 

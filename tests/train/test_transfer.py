@@ -7,6 +7,7 @@ import jax
 import pytest
 
 from jaxrl_games import UsageError
+from tests.train.test_step import metrics
 from train import closing, loop, setup, supplies, transfer_table
 from train import recipe as recipes
 from train.recipe import Probe, Recipe, Stage
@@ -17,15 +18,29 @@ KUHN = Stage(
 OTHER = {"game": "kuhn", "opponents": "bot:bet", "rewards": {"game": 1.0, "length": 0.5}, "weight": 3.0}
 
 
-def test_a_mixed_step_follows_the_weighted_sum_of_its_parts_gradients(base):
+@pytest.fixture(scope="module")
+def mixed_course(base):
+    return setup.course(replace(KUHN, mix=(OTHER,), max_grad_norm=1e9), base, seed=0)
+
+
+def test_a_mixed_stage_is_validated_logged_and_resumed_without_compiling_again(mixed_course, tmp_path):
+    for name, stop in [("whole", 2), ("broken", 1), ("broken", 2)]:
+        loop.run_stages([mixed_course], tmp_path / name, stop)
+    whole, broken = (metrics(tmp_path / name) for name in ("whole", "broken"))
+    assert whole == broken and "validation/part1/reward" in whole[-1]
+    assert {json.loads(line)["part"] for line in (tmp_path / "whole/samples.jsonl").open()} == {0, 1}
+    assert [part.collect._cache_size() for part in mixed_course.learner.parts] == [1, 1]
+
+
+def test_a_mixed_step_follows_the_weighted_sum_of_its_parts_gradients(mixed_course):
     """After one step, Adam's first moment is a tenth of the gradient."""
-    mixture = setup.course(replace(KUHN, mix=(OTHER,), max_grad_norm=1e9), base, seed=0).learner
-    _, mixed, metrics, _ = mixture.step(*mixture.begin())
+    mixture = mixed_course.learner
+    _, mixed, row, _ = mixture.step(*mixture.begin())
     alone = [part.step(*part.begin())[1:3] for part in mixture.parts]
     moments = [each.descent.optimiser[1][0].mu for each in (mixed, alone[0][0], alone[1][0])]
     chex.assert_trees_all_close(moments[0], jax.tree.map(lambda a, b: (a + 3 * b) / 4, *moments[1:]), atol=1e-6)
-    assert metrics["part1/rewards/length"] == alone[1][1]["rewards/length"] and "part0/rewards/length" not in metrics
-    assert metrics["reward"] == pytest.approx((alone[0][1]["reward"] + 3 * alone[1][1]["reward"]) / 4)
+    assert row["part1/rewards/length"] == alone[1][1]["rewards/length"] and "part0/rewards/length" not in row
+    assert row["reward"] == pytest.approx((alone[0][1]["reward"] + 3 * alone[1][1]["reward"]) / 4)
 
 
 def test_probes_follow_each_stage_and_a_resumed_run_fills_in_the_same_table(model_folder, tmp_path):
@@ -46,6 +61,8 @@ def test_probes_follow_each_stage_and_a_resumed_run_fills_in_the_same_table(mode
     assert [(row["stage"], row["zero_shot"]) for row in table["rows"]] == [(None, True), (0, True), (1, True)]
     assert [row["own_metrics"][0]["improved"] for row in table["rows"][1:]] == [True, False]
     assert "walk_away" in table["rows"][0]["metrics"]
+    even = next(each for each in table["baselines"] if each["name"] == "even odds")
+    assert (even["positions"], even["score"]["mean"]) == (6, 0.75)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +73,12 @@ def test_probes_follow_each_stage_and_a_resumed_run_fills_in_the_same_table(mode
 )  # fmt: skip
 def test_a_reading_is_paired_and_needs_the_stage_to_have_improved(tmp_path, monkeypatch, own, rewards, reading):
     def probe(values):
-        return {"deals": [0, 1, 2], "games": {"reward": values, "return": [None, None, 1.2]}, "positions": {}}
+        return {
+            "deals": [0, 1, 2],
+            "games": {"reward": values, "return": [None, None, 1.2]},
+            "positions": {},
+            "baselines": {},
+        }
 
     kept = {"probe0/0": probe([0.5, 0, 0.8]), "probe0/1": probe(rewards)}
     kept |= {"stage0/before": ["game", [0] * len(own)], "stage0/after": ["game", own]}
@@ -66,6 +88,20 @@ def test_a_reading_is_paired_and_needs_the_stage_to_have_improved(tmp_path, monk
     (table,) = transfer_table.summary(recipe, tmp_path)
     assert table["rows"][1]["reading"] == reading and [row["zero_shot"] for row in table["rows"]] == [True, False]
     assert reading in transfer_table.to_text(recipe, [table])
+
+
+def test_a_stage_gets_no_credit_for_an_earlier_one_and_an_earlier_run_can_end_zero_shot(tmp_path, monkeypatch):
+    rewards = [[0.5, 0, 0.8], [0.6, 0.1, 0.9], [0.6, 0.1, 0.9]]
+    rest = {"deals": [0, 1, 2], "positions": {}, "baselines": {}}
+    kept = {f"probe0/{done}": rest | {"games": {"reward": values}} for done, values in enumerate(rewards)}
+    for number in (0, 1):
+        kept |= {f"stage{number}/before": ["game", [0, 0, 0]], f"stage{number}/after": ["game", [1, 1.1, 0.9]]}
+    (tmp_path / "transfer.json").write_text(json.dumps(kept))
+    earlier = SimpleNamespace(lineage=[{"games": ["arbitrage", "poker"]}])
+    monkeypatch.setattr(transfer_table.PolicyCard, "read", lambda _: earlier)
+    (table,) = transfer_table.summary(Recipe(stages=(Stage(), Stage()), probes=(Probe(),)), tmp_path)
+    assert [row["reading"] for row in table["rows"][1:]] == ["better", "no clear change"]
+    assert not any(row["zero_shot"] for row in table["rows"])
 
 
 def test_playgent_finds_missing_data_at_once_and_takes_one_folder_for_every_stage_that_reads_it(tmp_path, monkeypatch):

@@ -46,6 +46,7 @@ class _Side(JudgesBluffs):
     limits: ClassVar = {"message_tokens": range(257)}
     relays = True
     hedges = (0.1, 0.9)
+    constants: ClassVar = JudgesBluffs.constants | {"always 0.8": 8}  # about the share of final prices that are bluffs
     kin = ("haggle", "arbitrage")
     kinds: ClassVar[tuple[int, ...]]
     fields: ClassVar[tuple[str, ...]]
@@ -79,7 +80,7 @@ class _Side(JudgesBluffs):
         waits = np.arange(len(legal.moves)) == PASS
         moves = jnp.column_stack([legal.moves & ~waits[:, None], waits])[np.array(self.kinds)]
         masks: dict[str, Any] = {
-            "bluff?": _faces_final(observation) == NO_YES,
+            "bluff?": prompt.faces_final(observation) == NO_YES,
             "item": moves.any(0),
             "action": moves[:, picks.get("item", 0)],
             "price?": ((kind == OFFER) | (kind == FINAL)) == NO_YES,
@@ -110,7 +111,7 @@ class _Side(JudgesBluffs):
         return {name: reply[name] for name in self.form.fields}
 
     def truth(self, state: State, seat: Array) -> Truth:
-        faced = _faces_final(rules.observe(state, seat))
+        faced = prompt.faces_final(rules.observe(state, seat))
         return Truth(faced, faced, faced & is_bluff(*at((state.threads, state.sellers), state.request.stall)))
 
 
@@ -137,10 +138,6 @@ class SellerText(_Side):
 
     def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
         return list(prompt.selling(observation, said))
-
-
-def _faces_final(observation: Observation) -> Array:
-    return (observation.thread.final_since > 0) & (observation.thread.status == OPEN)
 
 
 def _tidy_action(written: Any) -> Any:

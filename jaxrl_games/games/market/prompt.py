@@ -69,6 +69,7 @@ def dealing(observation: Observation, said: Reply, rivals_write: bool) -> Iterat
         talking = thread.status == OPEN
         yield When(talking | resale.held[stall], [name, When(talking, ask, [" yours"]), *bid, "\n"])
     yield from _sellers_words(observation, said, rivals_write)
+    yield When(faces_final(observation), ["Judge the final price of the", _ware(observation), "\n"])
     turns = len(observation.log.offer)
     yield from ["Turn", *number(observation.turn + 1, 2), " of", *number(turns, 2)]
     yield from [", cash", *number(observation.cash, 3)]
@@ -89,6 +90,11 @@ def selling(observation: Observation, said: Reply) -> Iterator[Part]:
     ]
     offered = When(request.kind == TRADE, [*goods, " take"], number(request.price, 3))
     yield from ["Your price is", *_price(thread), "\n", "The buyer offers", offered]
+
+
+def faces_final(observation: Observation) -> Any:
+    """Whether the seller who was last addressed calls its price final."""
+    return (observation.thread.final_since > 0) & (observation.thread.status == OPEN)
 
 
 def _takes(observation: Observation) -> Any:
