@@ -1,4 +1,4 @@
-"""The transfer table: each probe after each stage, paired with the earlier rows, beside what the stage did for itself."""
+"""The transfer table: each probe after each stage, paired with earlier rows, beside what the stage did for itself."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -14,7 +14,6 @@ from envs_jax.market.state import (
     ACCEPT,
     FINAL,
     OFFER,
-    OPEN,
     PASS,
     SELL,
     SELLER,
