@@ -4,7 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from jaxrl_games import cli, files, platforms
+from jaxrl_games import cli, files, hosts, platforms
 
 
 def _parser() -> cli.Parser:
@@ -38,7 +38,7 @@ def _parser() -> cli.Parser:
     add("--save-episodes", type=Path, metavar="FILE.jsonl", help="write each game, turn by turn, to a new file")
     add("--no-baselines", dest="baselines", action="store_false", help="leave out the bots' games")
     add("--json", action="store_true", help="print one JSON object")
-    parser.add_platform()
+    parser.add_devices()
     add = parser.add_argument_group("for an endpoint, whose key is read from OPENAI_API_KEY").add_argument
     add("--concurrency", type=cli.ranged(int, 1, 256), metavar="N", help="requests at once (default: 8)")
     add("--timeout", type=cli.ranged(float, 0.01, 86400), metavar="SECONDS", help="for one request (default: 120)")
@@ -49,11 +49,13 @@ def _parser() -> cli.Parser:
 
 def _evaluate() -> None:
     flags = {key: value for key, value in vars(_parser().parse_args()).items() if value is not None}
-    as_json, platform = flags.pop("json"), flags.pop("platform")
+    as_json = flags.pop("json")
     flags["game_options"] = dict(flags.get("game_options", []))
     if "save_episodes" in flags:
         files.check_new(flags["save_episodes"], "--save-episodes", folder=False)
-    platforms.start(platform)
+    platforms.start_from(flags)
+    if not hosts.is_first():
+        flags.pop("save_episodes", None)
     from eval import evaluation, tables
     from jaxrl_games.endpoints import EndpointError, Limits
 

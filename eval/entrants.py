@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+import jax
+
 from eval.guests import EndpointPlayer, Interpreted
 from eval.players import BotPlayer, ModelPlayer, Player
 from jaxrl_games import endpoints, games
@@ -118,6 +120,8 @@ class Venue:
     def _player(self, name: str, policy: ModelPolicy | EndpointPolicy, seat: int, rivals_write: bool) -> Player:
         game, own_memory = self._game_of(name).for_seat(seat), self.request.memory == "own"
         if isinstance(policy, EndpointPolicy):
+            if jax.process_count() > 1:
+                raise UsageError("Each process would get other replies from an endpoint. Play it from one process.")
             schema = None if self.request.decoding == "free" else game.schema
             return EndpointPlayer(game, Client(policy, self.request.limits, self.temperature, schema), own_memory)
         request, trained = self.request, dict[str, Any](decoding="form")

@@ -19,7 +19,7 @@ from jaxrl_games.matchplay import Match
 from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.prefix_tree import Store
 from jaxrl_games.speaker import Speaker
-from jaxrl_games.spreading import DATA
+from jaxrl_games.spreading import DATA, rows_that_fit
 from jaxrl_games.translation import Codec
 from models.backbone import Adapter, Backbone
 
@@ -83,7 +83,9 @@ class ModelPlayer:
     rows = 36
 
     def __init__(self, speaker: Speaker, policy: ModelPolicy, temperature: float, own_memory: bool = True) -> None:
-        speaker.check_fits(policy.backbone)
+        speaker.check_fits(policy.backbone.config)
+        tokens = speaker.prompter.room + speaker.automaton.tables.longest
+        speaker.wave_rows = speaker.wave_rows or rows_that_fit(policy.backbone, tokens)
         self.speaker, self.game, self.policy, self.codec = speaker, speaker.game, policy, policy.vocabulary
         self.temperature, self.own_memory = temperature, own_memory
         self.rows = ModelPlayer.rows * policy.backbone.mesh.shape[DATA]

@@ -59,11 +59,11 @@ def _tournament() -> None:
     add("--temperature", type=cli.ranged(float, 0), metavar="T", help="0 is greedy (default: the game's)")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")
     add("--json", action="store_true", help="print one JSON object")
-    parser.add_platform()
+    parser.add_devices()
     flags = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
     as_json, names = flags.pop("json"), flags.pop("policies")
     flags["game_options"] = dict(flags.get("game_options", []))
-    platforms.start(flags.pop("platform"))
+    platforms.start_from(flags)
     from eval import entrants, tables
 
     report = tournament(names, entrants.Request(names[0], **flags))

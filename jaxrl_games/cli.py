@@ -6,6 +6,7 @@ Nothing here imports JAX, so that `--help` and a wrong flag answer at once.
 import argparse
 import difflib
 import os
+import re
 import sys
 import tomllib
 from collections.abc import Callable, Iterable
@@ -40,6 +41,16 @@ class Parser(argparse.ArgumentParser):
 
     def add_platform(self) -> None:
         self.add_argument("--platform", choices=get_args(Platform), default="auto", help="where to run (default: auto)")
+
+    def add_devices(self) -> None:
+        """The flags that `platforms.start_from` takes."""
+        self.add_platform()
+        add = self.add_argument_group("several devices and hosts").add_argument
+        add("--mesh", type=mesh, metavar="data=N,fsdp=N,tensor=N", help="default: chosen from the model and devices")
+        add("--cluster", metavar="tpu|slurm|HOST:PORT", help="join other processes; HOST is the first one's")
+        add("--processes", type=ranged(int, 1), metavar="N", help="with HOST:PORT, how many there are")
+        add("--process-id", type=ranged(int, 0), metavar="N", help="and which this is, from 0")
+        add("--cache", metavar="DIR", help="of compiled programs; may be in gs:// (default: ~/.cache/jaxrl-games)")
 
 
 def run(command: Callable[[], object]) -> None:
@@ -99,6 +110,14 @@ def ranged(kind: type, low: float, high: float = float("inf")) -> Callable[[str]
 
 def seat(text: str) -> int | Literal["all"]:
     return "all" if text == "all" else int(text)
+
+
+def mesh(text: str) -> dict[str, int]:
+    axes = [re.fullmatch(r"\s*(data|fsdp|tensor)\s*=\s*([1-9]\d*)\s*", axis) for axis in text.split(",")]
+    sizes = {axis[1]: int(axis[2]) for axis in axes if axis}
+    if len(sizes) < len(axes):
+        raise argparse.ArgumentTypeError(f"expected sizes of data, fsdp or tensor, such as tensor=4, not {text!r}")
+    return sizes
 
 
 def pair(text: str) -> tuple[str, Any]:

@@ -99,7 +99,7 @@ def wave(
 ) -> tuple[_Carry, Batch]:
     """The rival's seats are answered by `frozen`, or else from `rivals`."""
     (tables, own_rules, frozen_rules), speaker = carry, rollouts.speaker
-    tables = spreading.games(backbone.mesh, tables)
+    tables = spreading.games(rollouts.mesh, tables)
     (before, roles, keys), to_actions = turn_up(rollouts, key, tables, index), jax.vmap(speaker.game.to_action)
     spoken, seats = rollouts.speak(backbone, adapter, before, keys, own_rules, index > 0, roles == SELF), before.seat
     answers = Answers(to_actions(spoken.replies), spoken.replies)
@@ -113,9 +113,7 @@ def wave(
     # The first decision is credited with the whole game.
     sunk = {name: -_of(so_far, seats) * (turns > 0) for name, so_far in jax.vmap(rollouts.totals)(tables.match).items()}
     after = jax.vmap(partial(_answered, rollouts))(tables, seats, answers, roles < FIRST_BOT)
-    return _Carry(after, spoken.rules, frozen_rules), rollouts.wave(
-        spoken, sunk | judged, seats, turns
-    )
+    return _Carry(after, spoken.rules, frozen_rules), rollouts.wave(spoken, sunk | judged, seats, turns)
 
 
 def credited(rollouts: Rollouts, batch: Batch, ends: _Table) -> Batch:

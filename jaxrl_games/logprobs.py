@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxrl_games import lockstep
 from jaxrl_games.grammar import NONE
 from jaxrl_games.sampler import Samples
 from models.attention import MASKED
 from models.decoder import Decoder
 
 VOCABULARY_CHUNK = 128  # positions whose full logits exist at one time
+MOST_GATHERED = 2**25  # values of the head's rows, for the options of many positions, that may exist at one time
 
 
 class Scores(NamedTuple):
@@ -44,14 +46,14 @@ def score(
     def with_text(logits: Array, mass: Array) -> Array:
         return jnp.concatenate([jnp.where(listed, logits, MASKED), jnp.where(in_text, mass, MASKED)[..., None]], -1)
 
-    raw = decoder.option_logits(hidden, jnp.concatenate([samples.options.tokens, samples.tokens[..., None]], -1))
+    raw = _option_logits(decoder, hidden, jnp.concatenate([samples.options.tokens, samples.tokens[..., None]], -1))
     logits, own = raw[..., :-1] / temperature, raw[..., -1] / temperature
     masses = with_text(logits, text_mass)
     total = jax.nn.logsumexp(masses, -1)
     mean = (jax.nn.softmax(masses) * jnp.concatenate([logits, text_mean[..., None]], -1)).sum(-1)
     hints = samples.options.hints
     spread = jnp.concatenate([listed & ~in_text[..., None], hints != NONE], -1)
-    candidates = jnp.concatenate([logits, decoder.option_logits(hidden, hints) / temperature], -1)
+    candidates = jnp.concatenate([logits, _option_logits(decoder, hidden, hints) / temperature], -1)
     count = jnp.maximum(spread.sum(-1), 1)
     from_uniform = total - (candidates * spread).sum(-1) / count - jnp.log(count)
     legal = jax.nn.logsumexp(with_text(raw[..., :-1], cold_text_mass), -1) - all_mass
@@ -74,6 +76,15 @@ def likelihoods(
         return jnp.stack([own - jax.nn.logsumexp(logits, -1), own >= logits.max(-1)], -1)
 
     return _in_chunks(summarise, 2, hidden, live, tokens)
+
+
+def _option_logits(decoder: Decoder, hidden: Float[Array, "R L D"], options: Int[Array, "R L E"]) -> Array:
+    per_position = options.shape[-1] * hidden.shape[-1]
+    if options.size * hidden.shape[-1] <= MOST_GATHERED:
+        return decoder.option_logits(hidden, options)
+    flat = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), (hidden, options))
+    one = jax.checkpoint(lambda position: decoder.option_logits(*position))
+    return jax.lax.map(one, flat, batch_size=max(MOST_GATHERED // per_position, 1)).reshape(options.shape)
 
 
 def _over_vocabulary(
@@ -108,7 +119,7 @@ def _in_chunks(
     places = jnp.where(needed.ravel(), jnp.cumsum(needed.ravel()) - 1, room)
     packed = jnp.zeros((room, hidden.shape[-1])).at[places].set(hidden.reshape(needed.size, -1), mode="drop")
     labels = jnp.zeros(room, labels.dtype).at[places].set(labels.ravel(), mode="drop")
-    used = np.arange(0, room, VOCABULARY_CHUNK) < needed.sum()
+    used = np.arange(0, room, VOCABULARY_CHUNK) < lockstep.highest(needed.sum())
     with jax.named_scope("vocabulary"):
         chunks = used, packed.reshape(len(used), VOCABULARY_CHUNK, -1), labels.reshape(len(used), -1)
         sums = jax.lax.map(chunk, chunks).reshape(room, count)

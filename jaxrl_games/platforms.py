@@ -7,38 +7,67 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Any, Literal
 
+from jaxrl_games import hosts
 from jaxrl_games.errors import UsageError
+from models import GPU_SHARE
 
 Platform = Literal["auto", "cpu", "gpu", "tpu"]
+FLAGS = ("platform", "mesh", "cluster", "processes", "process_id", "cache")
 
 
-def start(platform: Platform) -> Any:
-    """Return the device in use. A platform that is asked for and absent is an error."""
+def start(
+    platform: Platform,
+    mesh: dict[str, int] | None = None,
+    cluster: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+    cache: str | None = None,
+) -> Any:
+    """Return this process's first device. A platform that is asked for and absent is an error."""
+    if cluster == "tpu" and platform != "tpu":
+        raise UsageError("--cluster tpu asks Google Cloud for the other hosts, so it goes with --platform tpu alone.")
+    if cluster is None and (processes is not None or process_id is not None):
+        raise UsageError("--processes and --process-id need --cluster HOST:PORT.")
     if platform == "tpu" and util.find_spec("libtpu") is None:
-        raise UsageError("--platform tpu needs libtpu, which is not installed. On a TPU VM: pip install 'jax[tpu]'.")
+        raise UsageError("--platform tpu needs libtpu, which is not installed. On a TPU VM: pip install '.[tpu]'.")
     if platform == "gpu" and not _has_cuda_plugin():
         raise UsageError(
             "--platform gpu needs JAX's CUDA plugin, which is not installed. In the checkout, run:\n"
             f"{shlex.quote(sys.executable)} -m pip install -c constraints.txt -e '.[gpu]'"
         )
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_SHARE))
     import jax
 
+    from models import hardware
+
+    hardware.fix_mesh(mesh or {})
     if platform != "auto":
         # The CPU stays available beside an accelerator, for the host callback of free decoding.
         jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}[platform])
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    if cache:
+        jax.config.update("jax_compilation_cache_dir", cache)
+    elif jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "jaxrl-games"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    if cluster:
+        hosts.join(cluster, processes, process_id)
     try:
-        device = jax.devices()[0]
+        device = jax.local_devices()[0]
     except (RuntimeError, AssertionError):
         device = None
     if device is None or platform not in ("auto", device.platform):
         raise UsageError(
             f"JAX found no usable device for --platform {platform}. Check the driver, or use --platform cpu."
         )
+    if not hosts.is_first():
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (for the rest of the process)
     return device
+
+
+def start_from(flags: dict[str, Any]) -> Any:
+    """As `start`, with a command's flags, which are taken out of the dictionary."""
+    return start(**{name: flags.pop(name) for name in FLAGS if name in flags})
 
 
 def _has_cuda_plugin() -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from envs_jax.protocol import Bot, Game
-from jaxrl_games import cli, endpoints, nano, runs
+from jaxrl_games import cli, endpoints, mirrors, nano, runs
 from jaxrl_games.endpoints import EndpointPolicy
 from jaxrl_games.errors import UsageError
 from jaxrl_games.runs import PolicyCard
@@ -140,6 +140,8 @@ def thawed(policy: ModelPolicy) -> ModelPolicy:
 def split(name: str) -> tuple[Path, str]:
     """A policy's folder, and which checkpoint is meant if it is a run."""
     run, at, which = name.rpartition("@")
+    if mirrors.is_remote(name):
+        return mirrors.for_reading(run if at else name)[0], which if at else "best"
     if at and not Path(name).exists() and (Path(run) / runs.TOKENIZER).exists():
         return Path(run), which
     return Path(name), "best"

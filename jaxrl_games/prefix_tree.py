@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxrl_games import lockstep
 from models.attention import KeysValues, attend, causal, merge
 from models.backbone import Adapter, Backbone
 from models.config import DecoderConfig
@@ -142,7 +143,7 @@ class _Stream:
         live, room = self.live[depth_first], tree.slots + size
         places = jnp.where(live, jnp.cumsum(live) - 1, room)
         self.order = jnp.full(room, tree.slots).at[places].set(depth_first, mode="drop")
-        self.chunks = (jnp.maximum(live.sum() - skip, 0) + size - 1) // size
+        self.chunks = lockstep.highest((jnp.maximum(live.sum() - skip, 0) + size - 1) // size)
 
     def chunk(self, index: Array) -> _Chunk:
         slots = jax.lax.dynamic_slice(self.order, [self.skip + index * self.size], [self.size])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from envs_jax.protocol import Bot
@@ -53,6 +54,7 @@ class Rollouts:
     terms: tuple[str, ...] = REWARD_TERMS
     own_memory: Array | float = 1.0  # the chance that a prompt has the learner's own memory, and not the engine's
     model_seats: int = 1  # the most that a game can have
+    mesh: Mesh | None = None  # over which the games are split
 
     @property
     def lasting(self) -> tuple[str, ...]:
@@ -129,7 +131,7 @@ class Rollouts:
             backbone, adapter, games, seeds.keys(for_replies, *shape), speaker.no_rules(backbone), False
         )
         replies = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), spoken.replies)
-        games, replies = spreading.games(backbone.mesh, (games, replies))
+        games, replies = spreading.games(self.mesh, (games, replies))
         of_group = jax.vmap(self._value, in_axes=(None, 0, None))  # a group's replies share their luck
         with jax.named_scope("playouts"):
             values = jax.vmap(of_group)(games, replies, seeds.keys(for_values, self.groups))

@@ -11,13 +11,14 @@ import jax
 import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
+from jaxrl_games import mirrors
 from jaxrl_games.errors import UsageError
 from jaxrl_games.files import write_whole
 from models.config import LoraConfig, Numerics
 from models.sources import read_json
 
 FORMAT = 1
-POLICY, TOKENIZER, CHECKPOINTS = "policy.json", "tokenizer", "checkpoints"
+POLICY, TOKENIZER, CHECKPOINTS = "policy.json", "tokenizer", mirrors.CHECKPOINTS
 SEEDED_CONFIG = "base_config.json"  # in a run whose base has made-up weights
 UNMERGED = "adapter"  # in a merged export, the adapter that was merged
 
@@ -87,7 +88,7 @@ class Checkpoints:
 
     def __init__(self, run: Path, writable: bool = False) -> None:
         self.run = run
-        self.folder = (run / CHECKPOINTS).absolute()
+        self.folder = mirrors.home(run.absolute()) / CHECKPOINTS
         options = ocp.CheckpointManagerOptions(
             best_fn=_merit,
             preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(1), _BestOfEachStage()]),
@@ -118,7 +119,14 @@ class Checkpoints:
     def save(self, step: int, validation: float | None, stage: int = 0, **items: Any) -> None:
         saves = {name: ocp.args.StandardSave(_stored(tree)) for name, tree in items.items()}
         metrics = {"validation": validation, "stage": stage}
-        self._manager.save(step, args=ocp.args.Composite(**saves), metrics=metrics, force=True)
+        mirrors.publish(self.run)  # so that the logs never lag behind a checkpoint
+        try:
+            self._manager.save(step, args=ocp.args.Composite(**saves), metrics=metrics, force=True)
+        except (OSError, ValueError) as error:  # the second is TensorStore's
+            raise UsageError(
+                f"Cannot save step {step} in {self.folder} ({type(error).__name__}), perhaps for lack of room.\n"
+                "The earlier checkpoints are intact, and the same command goes on from the latest."
+            ) from None
 
     def restore(self, step: int, **like: Any) -> dict[str, Any]:
         """Read items into the shapes and devices of the trees given."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxrl_games import decoding
+from jaxrl_games import decoding, lockstep
 from jaxrl_games.automaton import Automaton, Cursor, Options
 from jaxrl_games.decoding import Prefixes, ReplyCache
 from jaxrl_games.grammar import END, IN_REPLY, IN_THOUGHT, NONE
@@ -84,7 +84,7 @@ def sample(
 
     def append_forced(rows: _Rows) -> _Rows:
         return jax.lax.while_loop(
-            lambda rows: (writing(rows) & rows.options.forced).any(),
+            lambda rows: _any(writing(rows) & rows.options.forced),
             lambda rows: append(rows, writing(rows) & rows.options.forced, rows.options.tokens.max(-1), 0.0),
             rows,
         )
@@ -111,12 +111,12 @@ def sample(
 
         waiting = jnp.minimum(unfed(rows, fed), BLOCK)
         block_cost = CPU_BLOCK_COST if jax.default_backend() == "cpu" else 1.0
-        as_block = waiting.sum() > block_cost * (waiting > 0).sum()
+        as_block = _any(waiting.sum() > block_cost * (waiting > 0).sum())
         taken = jnp.where(as_block, waiting, waiting > 0)
         places = fed[:, None] + np.arange(BLOCK)
         tokens = jnp.take_along_axis(rows.samples.tokens, places, axis=1, mode="clip")
         passes: list[Any] = [feed_nothing, partial(feed, 1), partial(feed, BLOCK)]
-        new = jax.lax.switch(jnp.where(as_block, 2, waiting.any()), passes, tokens, cache, fed)
+        new = jax.lax.switch(jnp.where(as_block, 2, _any(waiting)), passes, tokens, cache, fed)
         cache = decoding.write(cache, new, jnp.where(np.arange(BLOCK) < taken[:, None], places, length))
         return rows, cache, fed + taken, jnp.where(taken[:, None] > 0, new[0][every_row, taken - 1], last)
 
@@ -127,7 +127,7 @@ def sample(
     blank = Samples(jnp.zeros((count, length), jnp.int32), none_yet, record, jnp.zeros((count, length)))
     start = append_forced(_Rows(blank, cursor, options)), prefixes.empty_cache(length), none_yet, hidden
     with jax.named_scope("sample"):
-        rows, cache, _, _ = jax.lax.while_loop(lambda c: (writing(c[0]) | (unfed(c[0], c[2]) > 0)).any(), step, start)
+        rows, cache, _, _ = jax.lax.while_loop(lambda c: _any(writing(c[0]) | (unfed(c[0], c[2]) > 0)), step, start)
     return rows.samples, rows.cursor, cache
 
 
@@ -144,7 +144,7 @@ def _draw(
         return jax.vmap(_draw_wide)(jnp.where(allowed, decoder.logits(hidden) / temperature, MASKED), for_text)
 
     nothing = jnp.zeros(len(hidden), jnp.int32), jnp.zeros(len(hidden)), jnp.zeros(len(hidden))
-    word, word_logit, text_mass = jax.lax.cond(options.open.any(), draw_text, lambda: nothing)
+    word, word_logit, text_mass = jax.lax.cond(_any(options.open), draw_text, lambda: nothing)
     logits = jnp.where(options.tokens != NONE, decoder.option_logits(hidden, options.tokens) / temperature, MASKED)
     masses = jnp.column_stack([logits, jnp.where(options.open, text_mass, MASKED)])
     pick = np.arange(len(hidden)), jax.vmap(jax.random.categorical)(for_option, masses)
@@ -160,6 +160,10 @@ def _draw_wide(logits: Float[Array, "V"], key: PRNGKeyArray) -> tuple[Array, Arr
     bin_ = jax.random.categorical(for_bin, masses)
     token = bin_ * VOCABULARY_BIN + jax.random.categorical(for_token, bins[bin_])
     return token, logits[token], jax.nn.logsumexp(masses)
+
+
+def _any(flags: Array) -> Array:
+    return lockstep.highest(flags.any())
 
 
 def _widen(x: Array, axis: int) -> Array:

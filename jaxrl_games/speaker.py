@@ -19,6 +19,7 @@ from jaxrl_games.sampler import Samples
 from jaxrl_games.spreading import DATA, Spread
 from jaxrl_games.vocabulary import Vocabulary
 from models.backbone import Adapter, Backbone
+from models.config import DecoderConfig
 
 
 class Spoken(NamedTuple):
@@ -53,11 +54,11 @@ class Speaker:
             tables = grammar.form_tables(game.form, vocabulary, thinking_tokens)
             self.automaton = Automaton(tables, forms.choices(game.form), game.legal)
 
-    def check_fits(self, backbone: Backbone) -> None:
+    def check_fits(self, config: DecoderConfig) -> None:
         longest = len(self.prompter.rules) + self.prompter.room + self.automaton.tables.longest
-        if longest > backbone.config.context:
+        if longest > config.context:
             raise UsageError(
-                f"A prompt and its reply can take {longest} tokens, but the model reads {backbone.config.context}.\n"
+                f"A prompt and its reply can take {longest} tokens, but the model reads {config.context}.\n"
                 "Shorten the system prompt or the reply, or use a model with a longer context."
             )
 

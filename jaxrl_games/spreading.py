@@ -1,9 +1,10 @@
 """Dealing a batch's rows out: to the mesh's data axis, and on each of its shards into waves that fit in memory.
 
-Shards run the model's loops by themselves, so each ends when its own rows do. Inside a shard, the compiler splits
-the weights and the cache over the other axes. A row's random numbers come with it, so no result depends on any of this.
+Each shard runs the model's loops on its own rows. Inside a shard, the compiler splits the weights and the cache over
+the other axes. A row's random numbers come with it, so no result depends on any of this.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,12 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
+from jaxrl_games.lockstep import DATA
 from jaxrl_games.prefix_tree import Tree
+from models import hardware
+from models.backbone import Backbone
+from models.config import DecoderConfig
 
-DATA = "data"
 UPDATE_SHARE = 4  # a row takes about this many times the memory in the update that it takes in the sampler
 
 
@@ -59,7 +63,7 @@ class Spread:
 
     def joined(self, values: Any) -> Any:
         """The inverse of `by_row`."""
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: self.groups * self.size], values)
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[: self.groups * self.size], values)
 
     def trees(self, tree: Tree) -> Tree:
         """A tree for each part, stacked."""
@@ -91,11 +95,24 @@ def summed(mesh: Mesh, values: Any) -> Any:
     return values if mesh.shape[DATA] == 1 else jax.lax.psum(values, DATA)
 
 
-def games(mesh: Mesh, values: Any) -> Any:
+def games(mesh: Mesh | None, values: Any) -> Any:
     """Split a batch of games over the data axis, if that divides it."""
-    if mesh.shape[DATA] == 1 or len(jax.tree.leaves(values)[0]) % mesh.shape[DATA]:
+    if mesh is None or mesh.shape[DATA] == 1 or len(jax.tree.leaves(values)[0]) % mesh.shape[DATA]:
         return values
     return jax.lax.with_sharding_constraint(values, NamedSharding(mesh, PartitionSpec(DATA)))
+
+
+def cache_bytes(config: DecoderConfig, tensor: int) -> int:
+    """Of one token's keys and values, on one device."""
+    own = (layer for layer in config.layers if layer.kv_source is None)
+    return sum(2 * 4 * layer.head_size * layer.kv_heads // math.gcd(layer.kv_heads, tensor) for layer in own)
+
+
+def rows_that_fit(backbone: Backbone, tokens: int) -> int:
+    """Replies of so many tokens, prompts included, whose caches take a quarter of what the weights leave free."""
+    held = sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(backbone))
+    row = tokens * (cache_bytes(backbone.config, backbone.mesh.shape["tensor"]) + 4 * backbone.config.width)
+    return max((hardware.present().memory - held) // (4 * row), 1)
 
 
 def _ceiling(count: int, each: int) -> int:

@@ -3,6 +3,8 @@
 Shape letters: T tokens, D model width, H query heads, K key/value heads, d head size, V vocabulary.
 """
 
+GPU_SHARE = 0.9  # of a card's memory, that JAX is let take
+
 
 class ModelError(ValueError):
     """A model or an adapter is missing, damaged or unsupported."""

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 import jax
 
-from models import ModelError
+from models import GPU_SHARE, ModelError
 
 GIB = 2**30
 GPUS = {"t4": 15, "l4": 22, "l40s": 44, "a100": 40, "a100-80gb": 80, "h100": 79, "h200": 139}
 """GiB on a card, less what its maker holds back."""
-GPU_SHARE = 0.9  # what `jaxrl_games.platforms` lets JAX take of that
 TPUS = {"v4": (30.7, 2), "v5e": (15.7, 1), "v5p": (95, 2), "v6e": (31.2, 1)}
 """GiB on a chip, and how many Google counts for one chip in a slice's name."""
 

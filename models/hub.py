@@ -11,7 +11,11 @@ DOWNLOAD = "fetch it with `hf download ID --local-dir DIR` and give the folder"
 LOG_IN = "log in with `hf auth login` or HF_TOKEN"
 
 
-def locate(model: str) -> Path:
+class Unreachable(ModelError):
+    """The hub did not give the model."""
+
+
+def locate(model: str, weights: bool = True) -> Path:
     """The folder of a model, given as a folder or a hub id. A model in the cache needs no network."""
     if Path(model).is_dir():
         return Path(model)
@@ -25,15 +29,16 @@ def locate(model: str) -> Path:
             config = hub.hf_hub_download(model, CONFIG)
         folder = Path(config).parent
         from_hugging_face(read_json(folder / CONFIG))  # refuse an unsupported model before its weights are fetched
-        if _is_whole(folder):
+        if _is_whole(folder, weights):
             return folder
-        return Path(hub.snapshot_download(model, allow_patterns=MODEL_FILES))
+        wanted = [files for files in MODEL_FILES if weights or not files.endswith("safetensors")]
+        return Path(hub.snapshot_download(model, allow_patterns=wanted))
     except ModelError:
         raise
     except hub.errors.RemoteEntryNotFoundError:
         raise ModelError(f"{model} has no {CONFIG}. If it is an adapter, {DOWNLOAD}.") from None
     except Exception as error:  # the hub's and its HTTP client's errors share no narrower base
-        raise ModelError(
+        raise Unreachable(
             f"There is no folder {model!r}, and no such model came from Hugging Face ({type(error).__name__}).\n"
             f"Check the name and the network. If it is gated, accept its terms and {LOG_IN}. Or give a folder that "
             "holds it."
@@ -69,6 +74,6 @@ def upload(folder: Path, repository: str, message: str) -> None:
         ) from None
 
 
-def _is_whole(folder: Path) -> bool:
+def _is_whole(folder: Path, weights: bool) -> bool:
     tokenizer = [folder / "tokenizer.json", folder / "tokenizer_config.json"]
-    return all(path.exists() for path in weight_files(folder) + tokenizer)
+    return all(path.exists() for path in weight_files(folder) * weights + tokenizer)

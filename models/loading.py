@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from models import hardware, sharding
+from models import ModelError, hardware, sharding
 from models.backbone import Backbone, Parameter, weights
 from models.config import DecoderConfig, LoraConfig, Numerics
-from models.hardware import Hardware
+from models.hardware import GIB, Hardware
 from models.packing import pack
 from models.sharding import Shape
 from models.sources import Source
@@ -31,6 +31,7 @@ def load(
     devices, digest = hardware.present(), hashlib.sha256()
     numerics = resolved(numerics or Numerics(), source.config, devices.platform)
     mesh = mesh or sharding.mesh(mesh_shape(source.config, numerics, devices))
+    _check_room(source.config, numerics, Shape(**mesh.shape), devices)
     frozen = {}
     for parameter in weights(source.config):
         kind, blanks = _kind(parameter, numerics), _stored(parameter, numerics)
@@ -79,6 +80,15 @@ def resolved(numerics: Numerics, config: DecoderConfig, platform: str) -> Numeri
         return numerics
     small = sum(math.prod(parameter.shape) for parameter in weights(config)) < LARGE
     return replace(numerics, dtype="float32" if small and platform == "cpu" else "bfloat16")
+
+
+def _check_room(config: DecoderConfig, numerics: Numerics, shape: Shape, devices: Hardware) -> None:
+    if (need := weight_bytes(config, numerics, shape)) > devices.memory:
+        fewest = weight_bytes(config, Numerics("bfloat16", "nf4"), shape)
+        raise ModelError(
+            f"The weights take {need / GIB:.1f} GiB on each device, which has {devices.memory / GIB:.1f}.\n"
+            f"With --tuning lora --dtype bfloat16 --quantize nf4 they take {fewest / GIB:.1f}."
+        )
 
 
 def _kind(parameter: Parameter, numerics: Numerics) -> str:

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from jaxrl_games import cli, platforms
-from train import folder, pauses
+from jaxrl_games import cli, hosts, mirrors, platforms
+from jaxrl_games.errors import UsageError
+from train import folder, monitors, pauses
 from train import recipe as recipes
 from train.recipe import Recipe, Stage
 
@@ -19,8 +20,8 @@ def _parser() -> cli.Parser:
     parser = cli.Parser("python -m train", __doc__)
     add = parser.add_argument
     add("--recipe", metavar="NAME|FILE.toml", help="default: the recipe named after the game")
-    add("--out", type=Path, metavar="DIR", help="the run folder (default: runs/RECIPE)")
-    add("--dry-run", action="store_true", help="print the resolved recipe and stop, without loading the model")
+    add("--out", metavar="DIR", help="the run folder, which may be in gs:// (default: runs/RECIPE)")
+    add("--dry-run", action="store_true", help="print the resolved recipe, the mesh and the memory; load no weights")
     add("--stop-after", type=cli.ranged(int, 1), metavar="STEP", help="save and stop there, to resume later")
     add(
         "--save-minutes",
@@ -30,7 +31,15 @@ def _parser() -> cli.Parser:
         help="the longest time between checkpoints (default: %(default)g)",
     )
     add("--hub-model-id", metavar="OWNER/NAME", help="upload each best checkpoint; a new repository is private")
-    parser.add_platform()
+    add("--hardware", metavar="NAME", help="plan a --dry-run for t4, l40s, a100x8, h100, v5e-16, v6e-64 and the like")
+    add(
+        "--report-to",
+        nargs="*",
+        choices=[monitors.TENSORBOARD, monitors.WANDB],
+        default=[monitors.TENSORBOARD],
+        help="where metrics are copied to (default: tensorboard)",
+    )
+    parser.add_devices()
     group = parser.add_argument_group(
         "recipe keys (--dry-run shows their values; a stage's key applies to every stage)"
     )
@@ -59,26 +68,50 @@ def _train() -> None:
     name = args.recipe or (game if game in recipes.built_in() else DEFAULT_RECIPE)
     recipe = recipes.load(name, flags)
     _warn_if_made_for_nano(name, recipe, flags)
-    device = platforms.start(args.platform)
+    if args.hardware and not args.dry_run:
+        raise UsageError("--hardware plans for a machine that need not be this one, so it goes with --dry-run.")
+    monitors.check(args.report_to)
+    place = args.out or str(Path("runs") / Path(name).stem)
+    if args.dry_run:  # by itself, and without asking any bucket
+        platforms.start("cpu" if args.hardware else args.platform, args.mesh)
+        _rehearse(recipe, args.hardware, Path(place), checks_out=bool(args.out) and not mirrors.is_remote(place))
+        return
+    device = platforms.start_from(flags)
     recipe = recipes.settled(recipe, device.platform)
-    out = args.out or Path("runs") / Path(name).stem
-    if args.out or not args.dry_run:
-        folder.check(out, recipe)
-    from train import loop, setup, supplies
+    with mirrors.opened(place) as out:
+        with hosts.together():
+            folder.check(out, recipe)
+            _check(recipe, out)
+        from train import loop
+
+        conduct = loop.Conduct(args.stop_after, args.hub_model_id, args.save_minutes, tuple(args.report_to))
+        if loop.train(recipe, out, device.device_kind, conduct):
+            _conclude(recipe, out)
+        else:
+            cli.log("Stopped early. Run the command again, without --stop-after, to go on.")
+
+
+def _check(recipe: Recipe, out: Path) -> None:
+    from train import setup, supplies
 
     for part in (part for stage in recipe.stages for part in stage.parts):
         setup.arena(part)
     for probe in recipe.probes:
         setup.check_probe(probe)
     supplies.check(recipe, out)
-    if args.dry_run:
-        print(recipe.to_toml(), end="")
-    elif loop.train(
-        recipe, out, device.device_kind, args.stop_after, args.hub_model_id, pauses.Watch(args.save_minutes)
-    ):
-        _conclude(recipe, out)
-    else:
-        cli.log("Stopped early. Run the command again, without --stop-after, to go on.")
+
+
+def _rehearse(recipe: Recipe, named: str | None, out: Path, checks_out: bool) -> None:
+    from models import hardware
+    from train import planning
+
+    devices = hardware.named(named) if named else hardware.present()
+    recipe = recipes.settled(recipe, devices.platform)
+    if checks_out:
+        folder.check(out, recipe)
+    _check(recipe, out)
+    plan = "\n".join(planning.describe(recipe, devices))
+    print(recipe.to_toml(), *(f"# {line}" for line in cli.printable(plan).splitlines()), sep="\n")
 
 
 def _warn_if_made_for_nano(name: str, recipe: Recipe, flags: dict[str, Any]) -> None:
@@ -101,7 +134,14 @@ def _conclude(recipe: Recipe, out: Path) -> None:
         print(cli.printable(closing.transfer(recipe, out)), end="\n\n", flush=True)
     python = Path(sys.executable)
     python = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python
-    command = [str(python), "-m", "train.export", str(out), "--out", str(Path("exports") / out.absolute().name)]
+    command = [
+        str(python),
+        "-m",
+        "train.export",
+        str(mirrors.home(out)),
+        "--out",
+        str(Path("exports") / out.absolute().name),
+    ]
     print(cli.printable(f"To export it:\n  {shlex.join(command)}"))
 
 

@@ -1,5 +1,6 @@
 """What training keeps in a run folder beside the policy: the recipe, versions, metrics and sample games."""
 
+import errno
 import fcntl
 import json
 import os
@@ -23,12 +24,29 @@ PACKAGES = ("jaxrl-games", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint",
 def check(out: Path, recipe: Recipe) -> None:
     """Refuse `out` unless it is free, or holds a run of this very recipe."""
     if not (os.path.isfile(out / RECIPE) and os.path.isfile(out / VERSIONS)):
-        files.check_new(out, "--out")
+        if not _only_begun(out):
+            files.check_new(out, "--out")
     elif differing := list(recipes.differences(recipes.load(str(out / RECIPE), {}), recipe)):
         raise UsageError(
             f"{out} holds a run whose recipe differs in {', '.join(differing)}.\n"
             f"Give another --out, or resume it with --recipe {out / RECIPE} --out {out}."
         )
+
+
+def _only_begun(out: Path) -> bool:
+    """Whether it holds just what a run writes first, having been killed at that moment."""
+    first = {f"{RECIPE}.partial", f"{VERSIONS}.partial", VERSIONS}
+    return os.path.isfile(out / f"{RECIPE}.partial") and first.issuperset(os.listdir(out))
+
+
+@contextmanager
+def writing(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UsageError(f"Cannot write to {out}: {error.strerror}. Make room, and run the same command.") from None
 
 
 @contextmanager
@@ -49,7 +67,8 @@ def claim(out: Path, recipe: Recipe, device: str) -> Iterator[None]:
             versions = {"python": platform.python_version(), "device": device} | {
                 name: _version(name) for name in PACKAGES
             }
-            (out / VERSIONS).write_text(json.dumps(versions, indent=2) + "\n")
+            (out / f"{RECIPE}.partial").touch()
+            files.write_whole(out / VERSIONS, json.dumps(versions, indent=2) + "\n")
             files.write_whole(out / RECIPE, recipe.to_toml())
         yield
     finally:

@@ -3,15 +3,19 @@
 import math
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 
-from jaxrl_games import cli, runs, terminal
+from jaxrl_games import cli, hosts, mirrors, runs, terminal
 from jaxrl_games.errors import UsageError
 from jaxrl_games.runs import Checkpoints
 from models import hub
-from train import exporting, folder, setup, start, supplies, uploads
+from models.sharding import Shape
+from train import exporting, folder, monitors, pauses, setup, start, supplies, uploads
+from train.monitors import Monitor
 from train.pauses import Watch
 from train.recipe import Recipe
 from train.setup import Course
@@ -25,19 +29,25 @@ class Diverged(UsageError):
     """The gradient keeps coming out as NaN or infinite."""
 
 
-def train(
-    recipe: Recipe,
-    out: Path,
-    device: str,
-    stop_after: int | None = None,
-    hub_id: str | None = None,
-    watch: Watch | None = None,
-) -> bool:
+class Conduct(NamedTuple):
+    """How a run is carried out. None of it changes what is learnt."""
+
+    stop_after: int | None = None
+    hub_id: str | None = None
+    save_minutes: float = pauses.SAVE_MINUTES
+    report_to: tuple[str, ...] = ()
+
+
+PLAIN = Conduct()
+
+
+def train(recipe: Recipe, out: Path, device: str, conduct: Conduct = PLAIN) -> bool:
     """Start or resume the run in `out`, having checked every stage. Returns whether it is complete."""
+    hub_id = conduct.hub_id
     resuming, total = (out / runs.POLICY).exists(), recipe.last_steps[-1]
     if hub_id:
         hub.writable_files(hub_id)  # before the model is loaded
-    with tempfile.TemporaryDirectory(prefix="jaxrl-data-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="jaxrl-data-") as scratch, ExitStack() as held:
         data = supplies.gather(recipe, out, Path(scratch))
         policy = start.resume(out, recipe) if resuming else start.begin(recipe)
         if hub_id:
@@ -48,28 +58,34 @@ def train(
             for number, (stage, last) in enumerate(zip(recipe.stages, recipe.last_steps, strict=True))
         ]
         recorder = Recorder(recipe, policy, [own for own, *_ in fed], out) if recipe.probes else None
-        with folder.claim(out, recipe, device):
+        with hosts.together(), folder.writing(out):
+            held.enter_context(folder.claim(out, recipe, device))
             supplies.keep(data, out, Path(scratch))
             if not resuming:
                 start.record(out, recipe, policy)
-            if policy.source.folder is None:
-                cli.log(f"{policy.source.name} has random weights.")
-            cli.log(f"Training {recipe.model} on {device}, in {out}.")
-            if recipe.stages[0].kind == "grpo" and recipe.stages[0].beta and policy.adapted:
-                cli.log(f"The KL reference is the start of this run, not {policy.source.name}.")
-            return run_stages(courses, out, min(stop_after or total, total), hub_id, recorder, watch) == total
+            mirrors.publish(out)
+        if policy.source.folder is None:
+            cli.log(f"{policy.source.name} has random weights.")
+        mesh = policy.backbone.mesh
+        devices = device if mesh.size == 1 else f"{mesh.size} x {device} ({Shape(**mesh.shape)})"
+        cli.log(f"Training {recipe.model} on {devices}, in {mirrors.home(out)}.")
+        if recipe.stages[0].kind == "grpo" and recipe.stages[0].beta and policy.adapted:
+            cli.log(f"The KL reference is the start of this run, not {policy.source.name}.")
+        monitor = held.enter_context(monitors.opened(conduct.report_to, out, recipe, Checkpoints(out).latest or 0))
+        return run_stages(courses, out, min(conduct.stop_after or total, total), conduct, recorder, monitor) == total
 
 
 def run_stages(
     courses: list[Course],
     out: Path,
     last: int,
-    hub_id: str | None = None,
+    conduct: Conduct = PLAIN,
     recorder: Recorder | None = None,
-    watch: Watch | None = None,
+    monitor: Monitor = lambda step, metrics: None,
 ) -> int:
     """Train from the latest checkpoint up to step `last`, and return the step reached."""
-    checkpoints, watch = Checkpoints(out, writable=True), watch or Watch()
+    checkpoints, watch = Checkpoints(out, writable=True), Watch(conduct.save_minutes)
+    hub_id = conduct.hub_id if hosts.is_first() else None
     if done := checkpoints.latest or 0:
         cli.log(f"Resuming after step {done}.")
         if hub_id:
@@ -85,8 +101,8 @@ def run_stages(
                 cli.log(f"Stage {course.number} starts from the best of the one before, step {best}{role}.")
             if recorder:
                 recorder.before(course, learner.reference)
-            with watch.listening():
-                _run_stage(course, checkpoints, done, end, hub_id, watch)
+            with watch.listening(), folder.writing(out):
+                _run_stage(course, checkpoints, done, end, hub_id, watch, monitor)
             done = end
         if recorder and done == course.steps_before + learner.stage.steps:
             best = checkpoints.find(f"stage{course.number}")
@@ -95,7 +111,7 @@ def run_stages(
 
 
 def _run_stage(
-    course: Course, checkpoints: Checkpoints, done: int, last: int, hub_id: str | None, watch: Watch
+    course: Course, checkpoints: Checkpoints, done: int, last: int, hub_id: str | None, watch: Watch, monitor: Monitor
 ) -> None:
     (learner, validator, number, before), out = course, checkpoints.run
     stage = learner.stage
@@ -121,6 +137,7 @@ def _run_stage(
             row = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
             place = {"stage": number, "step": step}
             folder.append(out / folder.METRICS, [place | row])
+            monitor(step, {name: value for name, value in row.items() if value is not None})
             if diverged:
                 raise Diverged(
                     f"The gradient was not finite for {MOST_SKIPS} steps in a row, up to step {step}. "
@@ -136,7 +153,8 @@ def _run_stage(
                 watch.saved()
                 if hub_id and (due or step == last) and checkpoints.find("best") == step:
                     uploads.upload(out, hub_id, step)
-            if stop := stop or watch.poll()[1] * due:
+                stop = watch.poll()[1]  # which may have come meanwhile
+            if stop:
                 raise cli.Stopped(f"Saved step {step}. Run the same command to go on.", stop)
             if getattr(progress, "flat_in_a_row", 0) == FLAT_STEPS:
                 cli.log(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxrl_games import logprobs, prefix_tree, spreading
+from jaxrl_games import lockstep, logprobs, prefix_tree, spreading
 from jaxrl_games.logprobs import Scores
 from jaxrl_games.matchplay import unstack
 from jaxrl_games.prefix_tree import Store, Tree
@@ -157,4 +157,4 @@ def _empty_store(backbone: Backbone, trees: Tree) -> Store:
 def _waves(samples: Samples) -> Array | int:
     """How many there are, without the empty ones after the last game has ended."""
     most = len(samples.lengths)
-    return 1 if most == 1 else jnp.where(samples.lengths.any(1), jnp.arange(most) + 1, 0).max()
+    return 1 if most == 1 else lockstep.highest(jnp.where(samples.lengths.any(1), jnp.arange(most) + 1, 0).max())

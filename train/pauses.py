@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from jaxrl_games import cli
+from jaxrl_games import cli, hosts
 
 SAVE_MINUTES = 3.0
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -47,8 +47,9 @@ class Watch:
             restore()
 
     def poll(self) -> tuple[bool, int]:
-        """Whether to save now, and the signal to stop for, or 0."""
-        return bool(self._signal) or time.monotonic() - self._saved >= self._seconds, self._signal
+        """Whether to save now, and the signal to stop for, or 0. Every process must ask, and gets the same answer."""
+        overdue, stop = hosts.highest([time.monotonic() - self._saved >= self._seconds, self._signal])
+        return bool(overdue or stop), stop
 
     def saved(self) -> None:
         self._saved = time.monotonic()

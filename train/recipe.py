@@ -163,6 +163,10 @@ class Recipe:
         """Each stage's last step. Steps are counted through the whole run, from 1."""
         return list(accumulate(stage.steps for stage in self.stages))
 
+    @property
+    def played(self) -> list[str]:
+        return [part.game for stage in self.stages for part in stage.parts] + [probe.game for probe in self.probes]
+
     def probed_after(self, probe: Probe) -> list[int]:
         """After how many stages."""
         latest = {"each": len(self.stages), "last": 1, "last two": 2}[probe.after]

@@ -23,8 +23,12 @@ from jaxrl_games.hosting import Guest
 from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.rollouts import REWARD_TERMS, Rollouts
 from jaxrl_games.speaker import Speaker
-from models import adapters
+from jaxrl_games.vocabulary import Vocabulary
+from models import adapters, hardware
+from models.sharding import Shape
+from train import fitting
 from train.imitation import Imitator
+from train.memory import Footprint
 from train.mixture import Mixture
 from train.recipe import Probe, Stage
 from train.step import Learner
@@ -104,18 +108,20 @@ def course(
     return Course(learner, first.validator, number, steps_before)
 
 
+def speaker_of(stage: Stage, where: Arena, vocabulary: Vocabulary) -> Speaker:
+    settings = {"rivals_write": where.game.relays and where.model_seats > 1, "thinking_tokens": stage.thinking_tokens}
+    return Speaker(where.game, vocabulary, stage.decoding, stage.free_tokens, **settings)  # type: ignore[arg-type]
+
+
 def _part(stage: Stage, base: ModelPolicy, seed: int, data: DataSet | None, number: int) -> Course:
-    game, odds, model_seats, playout_bot, guest = arena(stage)
-    speaker = Speaker(
-        game,
-        base.vocabulary,
-        stage.decoding,
-        stage.free_tokens,
-        stage.micro_batch_tokens,
-        rivals_write=game.relays and model_seats > 1,
-        thinking_tokens=stage.thinking_tokens,
+    game, odds, model_seats, playout_bot, guest = where = arena(stage)
+    speaker, backbone = speaker_of(stage, where, base.vocabulary), base.backbone
+    speaker.check_fits(backbone.config)
+    footprint = Footprint(
+        backbone.config, backbone.lora, backbone.numerics, Shape(**backbone.mesh.shape), hardware.present()
     )
-    speaker.check_fits(base.backbone)
+    stage = fitting.fitted(stage, fitting.load_of(stage, speaker, model_seats), footprint)
+    speaker.micro_batch, speaker.wave_rows = stage.micro_batch_tokens, stage.wave_rows
     stream = partial(seeds.stream, seed, stage=number)
     start = adapters.revive(base.backbone, base.adapter, stream("adapter"))
     chats = data if data and data.summary.game is None and stage.kind == "sft" else None
@@ -140,6 +146,7 @@ def _part(stage: Stage, base: ModelPolicy, seed: int, data: DataSet | None, numb
             playout_bot=playout_bot,
             playouts=stage.playouts,
             terms=tuple(stage.rewards),
+            mesh=backbone.mesh,
         )
         seated = _guest(guest, stage, game, base) if guest else None
         learner = Learner(stage, rollouts, base.backbone, start, stream, feed if stage.data else None, seated)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
@@ -14,6 +15,7 @@ from jaxrl_games.policies import ModelPolicy
 from jaxrl_games.runs import PolicyCard, Setting
 from models import adapters, sources
 from models.config import LoraConfig
+from models.sharding import fetch
 from train.recipe import Recipe, Stage
 
 START = "start.safetensors"
@@ -26,7 +28,7 @@ def begin(recipe: Recipe) -> ModelPolicy:
     if card and card == policies.read_card(unmerged):  # so that the next adapter fits the stock base too
         name = unmerged
     trained_whole = card is not None and card.lora is None
-    whole = recipe.tuning == "full" or (recipe.tuning == "auto" and (trained_whole or name == nano.NAME))
+    whole = trains_whole(recipe, card)
     if trained_whole and not whole and not (folder / sources.CONFIG).exists():
         raise UsageError(
             f"{name} was trained in full, so an adapter on top of it would fit no published model.\n"
@@ -34,10 +36,8 @@ def begin(recipe: Recipe) -> ModelPolicy:
         )
     if whole and recipe.quantize not in ("auto", "none"):
         raise UsageError("Quantised weights cannot be trained. Use --tuning lora, or --quantize none.")
-    asked = {"dtype": recipe.dtype, "quantize": "none" if whole else recipe.quantize}
-    changes = {key: value for key, value in asked.items() if value != "auto"}
-    played = [part.game for stage in recipe.stages for part in stage.parts] + [probe.game for probe in recipe.probes]
-    policy = policies.load_model_policy(name, played, masters=whole, remat=recipe.remat == "layers", **changes)
+    changes = number_types(recipe, whole)
+    policy = policies.load_model_policy(name, recipe.played, masters=whole, remat=recipe.remat == "layers", **changes)
     if policy.backbone.lora is None:
         return policy
     if whole:
@@ -50,6 +50,17 @@ def begin(recipe: Recipe) -> ModelPolicy:
     return replace(policy, backbone=backbone, adapter=adapter)
 
 
+def trains_whole(recipe: Recipe, card: PolicyCard | None) -> bool:
+    trained_whole = card is not None and card.lora is None
+    return recipe.tuning == "full" or (recipe.tuning == "auto" and (trained_whole or recipe.model == nano.NAME))
+
+
+def number_types(recipe: Recipe, whole: bool) -> dict[str, Any]:
+    """Those that the recipe fixes."""
+    asked = {"dtype": recipe.dtype, "quantize": "none" if whole else recipe.quantize}
+    return {key: value for key, value in asked.items() if value != "auto"}
+
+
 def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
     """Write all that `resume` needs, so that the run outlives whatever it started from, except the base."""
     lora, numerics = policy.backbone.lora, policy.backbone.numerics
@@ -59,7 +70,7 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
         earlier = {"name": recipe.model, "games": list(dict.fromkeys(played)), "step": policy.step}
         lineage = [*lineage, earlier]
     if policy.adapted:
-        save_file({path: np.ascontiguousarray(value) for path, value in policy.adapter.items()}, out / START)
+        save_file({path: np.ascontiguousarray(value) for path, value in fetch(policy.adapter).items()}, out / START)
     if policy.source.folder is None:
         (out / runs.SEEDED_CONFIG).write_text(json.dumps(policy.source.raw, indent=2) + "\n")
     policy.vocabulary.tokenizer.save_pretrained(out / runs.TOKENIZER)

@@ -6,6 +6,7 @@ from typing import Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 from jaxtyping import PRNGKeyArray
 
 from envs_jax.protocol import Bot
@@ -82,8 +83,11 @@ class Stored(_Seeded):
         self.data, self._restore = data, jax.jit(jax.vmap(partial(records_of(game).restore, game.rules)))
 
     def batch(self, split: Split, index: int, size: int) -> Position:
-        rows = self.data.batch(split, index, size, self.seed + self.stage)
-        return self._restore(jax.tree.map(lambda *values: np.stack(values), *rows))
+        """Each host reads its share, if the batch can be shared equally, and then they pool them."""
+        shared = jax.process_count() > 1 and size % jax.process_count() == 0
+        rows = self.data.batch(split, index, size, self.seed + self.stage, None if shared else (0, 1))
+        stacked = jax.tree.map(lambda *values: np.stack(values), *rows)
+        return self._restore(multihost_utils.process_allgather(stacked, tiled=True) if shared else stacked)
 
     def at_most(self, split: Split, count: int) -> int:
         sizes = self.data.summary.examples

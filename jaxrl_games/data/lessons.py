@@ -81,7 +81,9 @@ class Chats:
             self._room, self._width = max(self._room, len(prompt)), max(self._width, len(reply))
 
     def batch(self, split: Split, index: int) -> Tree:
-        prompts, replies = zip(*map(self._tokens, self.data.batch(split, index, self.size, self.seed)), strict=True)
+        prompts, replies = zip(
+            *map(self._tokens, self.data.batch(split, index, self.size, self.seed, (0, 1))), strict=True
+        )
         shared = len(self._opening)
         rest = _padded([prompt[shared:] for prompt in prompts], self._room - shared)
         return _tree(self._opening, rest, _padded(replies, self._width))

@@ -16,7 +16,7 @@ from models.backbone import Backbone, compute_type, weights
 from models.config import LoraConfig, Numerics
 from models.families import from_hugging_face
 from models.packing import pack, unpack
-from models.sharding import one_device
+from models.sharding import Shape, mesh
 from tests import plain, tiny
 
 # From appendix E of the QLoRA paper.
@@ -108,7 +108,7 @@ def test_a_large_vocabulary_is_scored_one_chunk_at_a_time():
     options = Options(whole[..., None], whole == 0, whole[..., None], whole)
 
     def loss(hidden, adapter, samples):
-        decoder, taught = Backbone({}, config, None, one_device()).bind(adapter), np.ones(rows, bool)
+        decoder, taught = Backbone({}, config, None, mesh(Shape())).bind(adapter), np.ones(rows, bool)
         scores = logprobs.score(decoder, hidden, samples, np.ones((1, size), bool), 0.7, taught)
         return (scores.logprob + scores.legal).sum()
 

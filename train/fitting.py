@@ -1,0 +1,98 @@
+"""Choosing the micro-batch and the waves so that a stage fits its hardware, or saying what would make it fit."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from eval.players import ModelPlayer
+from jaxrl_games import casting, cli
+from jaxrl_games.errors import UsageError
+from jaxrl_games.speaker import Speaker
+from jaxrl_games.spreading import UPDATE_SHARE
+from models import loading
+from models.hardware import GIB
+from train.memory import Footprint, Load, Parts
+from train.recipe import Stage
+
+USABLE = 0.8  # of the memory, by the estimate, for as long as there is a choice
+MICRO_BATCHES = {"cpu": (128,), "gpu": (1024, 512, 256, 128), "tpu": (1024, 512, 256, 128)}
+
+
+class Fit(NamedTuple):
+    micro_batch_tokens: int
+    wave_rows: int
+    parts: Parts
+
+    @property
+    def total(self) -> int:
+        return sum(self.parts.values())
+
+
+def load_of(stage: Stage, speaker: Speaker, model_seats: int) -> Load:
+    tables, prompter = speaker.automaton.tables, speaker.prompter
+    lengths = len(prompter.rules), prompter.room, tables.longest
+    if stage.kind == "sft":
+        return Load(*lengths, 0, stage.batch_size, 1, 1, False, 0)
+    options = tables.token.shape[1] + tables.hints.shape[1]
+    if stage.grouping == "fork":
+        return Load(*lengths, options, stage.groups, stage.group_size, 1, True, 0)
+    rules = speaker.game.rules
+    pool = stage.pool_size * bool(casting.odds(rules, stage.opponents, stage.lineup)[:, casting.RIVAL].any())
+    return Load(*lengths, options, stage.groups * stage.group_size, 1, rules.max_decisions * model_seats, True, pool)
+
+
+def best(stage: Stage, load: Load, footprint: Footprint) -> Fit:
+    """The largest waves that fit, and with them the largest micro-batch; or else the smallest of both."""
+    rows = max(UPDATE_SHARE * -(-load.groups * load.size // footprint.shape.data), ModelPlayer.rows)
+    waves = [stage.wave_rows] if stage.wave_rows else [rows >> halvings for halvings in range(rows.bit_length())]
+    sizes = [stage.micro_batch_tokens] if stage.micro_batch_tokens else MICRO_BATCHES[footprint.hardware.platform]
+    at_play = load._replace(groups=ModelPlayer.rows * footprint.shape.data, size=1, waves=1, samples=True)
+    for wave_rows in waves:
+        for size in sizes:
+            phases = [footprint.peak(load, size, wave_rows), footprint.sampler(at_play, size, wave_rows)]
+            plays = bool(stage.validation_games or stage.validation_positions)
+            fit = Fit(size, wave_rows, max(phases[: 1 + plays], key=lambda parts: sum(parts.values())))
+            if fit.total <= USABLE * footprint.hardware.memory:
+                return fit
+    return fit
+
+
+def fitted(stage: Stage, load: Load, footprint: Footprint) -> Stage:
+    """A user who sets `wave_rows` may know better than the estimate, and is only warned."""
+    fit = best(stage, load, footprint)
+    if fit.total > footprint.hardware.memory:
+        if not stage.wave_rows:
+            raise UsageError(shortfall(stage, load, footprint))
+        cli.log(f"warning: {shortfall(stage, load, footprint)}")
+    return replace(stage, micro_batch_tokens=fit.micro_batch_tokens, wave_rows=fit.wave_rows)
+
+
+def shortfall(stage: Stage, load: Load, footprint: Footprint) -> str:
+    need, have = best(stage, load, footprint).total, footprint.hardware.memory
+    cures = (
+        flags for flags, *changed in _economies(stage, footprint) if best(changed[0], load, changed[1]).total <= have
+    )
+    cure = next(
+        (f"It would fit with {flags}." for flags in cures), "Use more devices, a smaller model or shorter replies."
+    )
+    return (
+        f"The {stage.game} stage needs about {need / GIB:.1f} GiB on each device, which has {have / GIB:.1f}.\n{cure}"
+    )
+
+
+def _economies(stage: Stage, footprint: Footprint) -> Iterator[tuple[str, Stage, Footprint]]:
+    """Ever more of them, starting with those that leave the results alone."""
+    flags = ["--wave-rows 0"] * bool(stage.wave_rows) + ["--micro-batch-tokens 0"] * bool(stage.micro_batch_tokens)
+    stage, numerics = replace(stage, wave_rows=0, micro_batch_tokens=0), footprint.numerics
+    yield " ".join(flags), stage, footprint
+    if not numerics.remat:
+        numerics, flags = replace(numerics, remat=True), [*flags, "--remat layers"]
+    options = [([], numerics)]
+    if footprint.lora:
+        halved = ["--dtype bfloat16"] * (numerics.dtype == "float32")
+        options += [(halved, replace(numerics, dtype="bfloat16"))]
+        for kind in ("int8", "nf4"):
+            options += [([*halved, f"--quantize {kind}"], replace(numerics, dtype="bfloat16", quantize=kind))]
+    for more, changed in options:
+        shape = loading.mesh_shape(footprint.config, changed, footprint.hardware)
+        yield " ".join(flags + more), stage, replace(footprint, numerics=changed, shape=shape)

@@ -1,0 +1,51 @@
+"""Copies of the metrics for TensorBoard and for Weights & Biases. `metrics.jsonl` remains the record."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from importlib import util
+from pathlib import Path
+from typing import Any
+
+from jaxrl_games import hosts, mirrors
+from jaxrl_games.errors import UsageError
+from train.recipe import Recipe
+
+TENSORBOARD, WANDB = "tensorboard", "wandb"
+Monitor = Callable[[int, dict[str, float]], None]
+
+
+def check(names: Sequence[str]) -> None:
+    if WANDB in names and util.find_spec("wandb") is None:
+        raise UsageError("--report-to wandb needs its package. In the checkout, run: pip install -e '.[wandb]'")
+
+
+@contextmanager
+def opened(names: Sequence[str], out: Path, recipe: Recipe, done: int) -> Iterator[Monitor]:
+    """`done` steps are in the checkpoint, and TensorBoard is told to forget any that were logged after it."""
+    board: Any = None
+    tracked: Any = None
+
+    def record(step: int, metrics: dict[str, float]) -> None:
+        if board:
+            for name, value in metrics.items():
+                board.add_scalar(name, value, step)
+        if tracked:
+            tracked.log(metrics | {"step": step})
+
+    with ExitStack() as stack:
+        if TENSORBOARD in names and hosts.is_first():
+            from tensorboardX import SummaryWriter
+
+            writer = SummaryWriter(str(out / TENSORBOARD), purge_step=done + 1, flush_secs=10)
+            board = stack.enter_context(closing(writer))
+        if WANDB in names and hosts.is_first():
+            import wandb
+
+            home = mirrors.home(out).absolute()
+            identity = hashlib.sha256(f"{home}\n{recipe.to_toml()}".encode()).hexdigest()[:16]
+            settings = {"id": identity, "resume": "allow", "name": home.name, "config": dataclasses.asdict(recipe)}
+            tracked = stack.enter_context(wandb.init(**settings))
+            tracked.define_metric("*", step_metric="step")
+        yield record

@@ -1,0 +1,91 @@
+"""What `--dry-run` says of a recipe on some hardware: the mesh, and memory by part. It reads no weights."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxrl_games import nano, policies, runs
+from jaxrl_games.vocabulary import Vocabulary, load_tokenizer
+from models import ModelError, hub, loading, peft, presets, sources
+from models.config import LoraConfig, Numerics
+from models.hardware import GIB, Hardware
+from models.sources import Seeded
+from train import fitting, setup, start, supplies
+from train.memory import Footprint
+from train.recipe import Recipe
+
+
+class Outline(NamedTuple):
+    footprint: Footprint
+    vocabulary: Vocabulary
+    own_tokenizer: bool
+
+
+def outline(recipe: Recipe, hardware: Hardware) -> Outline:
+    folder, card = policies.split(recipe.model)[0], policies.read_card(recipe.model)
+    base, rank, numerics = recipe.model, recipe.lora_rank, Numerics()
+    if (folder / peft.CONFIG).exists():
+        base, lora, quantize = peft.read_config(folder)
+        rank, numerics = max(rank, lora.rank), Numerics(quantize=quantize)
+    if card and not (folder / sources.CONFIG).exists():
+        made_up = folder / runs.SEEDED_CONFIG
+        base, rank, numerics = (
+            str(made_up) if made_up.exists() else card.base_model,
+            max(rank, card.lora_rank),
+            card.numerics,
+        )
+    source, home = _shapes(base)
+    home = next(
+        (each for each in (folder / runs.TOKENIZER, home) if each and (each / policies.TOKENIZER_CONFIG).exists()), None
+    )
+    tokenizer = load_tokenizer(home) if home else nano.tokenizer(frozenset(recipe.played))
+    whole = start.trains_whole(recipe, card)
+    numerics = replace(numerics, masters=whole, remat=recipe.remat == "layers", **start.number_types(recipe, whole))
+    numerics = loading.resolved(numerics, source.config, hardware.platform)
+    shape = loading.mesh_shape(source.config, numerics, hardware)
+    footprint = Footprint(source.config, None if whole else LoraConfig(rank), numerics, shape, hardware)
+    return Outline(
+        footprint, Vocabulary(tokenizer, source.config.vocab_size), bool(home) or base not in presets.CONFIGS
+    )
+
+
+def describe(recipe: Recipe, hardware: Hardware) -> Iterator[str]:
+    yield f"Hardware: {hardware.devices} x {hardware.name}, {hardware.memory / GIB:.1f} GiB each."
+    try:
+        footprint, vocabulary, own_tokenizer = outline(recipe, hardware)
+    except hub.Unreachable:
+        yield f"No estimate of memory: the config of {recipe.model} could not be fetched."
+        return
+    yield f"Mesh: {footprint.shape}."
+    if not own_tokenizer:
+        yield "The model's tokenizer could not be fetched, so tokens are counted with nano's, which needs fewer."
+    for number, stage in enumerate(recipe.stages):
+        for name, part in zip(supplies.names(stage, number), stage.parts, strict=True):
+            arena = setup.arena(part)
+            speaker = setup.speaker_of(part, arena, vocabulary)
+            speaker.check_fits(footprint.config)
+            load = fitting.load_of(part, speaker, arena.model_seats)
+            fit = fitting.best(part, load, footprint)
+            verdict = "fits" if fit.total <= hardware.memory else "does not fit"
+            chosen = f"micro_batch_tokens = {fit.micro_batch_tokens} and wave_rows = {fit.wave_rows}"
+            yield f"Stage {name} {verdict}, with {chosen}:"
+            for what, size in (fit.parts | {"in all, on each device": fit.total}).items():
+                yield f"{size / GIB:8.2f} GiB  {what}"
+            if fit.total > hardware.memory:
+                yield from fitting.shortfall(part, load, footprint).splitlines()
+
+
+def _shapes(model: str) -> tuple[Seeded, Path | None]:
+    """A model's config, and the folder where its tokenizer would be."""
+    if model == nano.NAME:
+        return Seeded(model, nano.CONFIG), None
+    if model.endswith(".json") and Path(model).is_file():
+        return Seeded(model, sources.read_json(Path(model))), Path(model).parent
+    try:
+        folder = hub.locate(model, weights=False)
+    except ModelError:
+        if model not in presets.CONFIGS:
+            raise
+        return Seeded(model, presets.CONFIGS[model]), None
+    return Seeded(model, sources.read_json(folder / sources.CONFIG)), folder
