@@ -1,15 +1,23 @@
 PYTHON ?= python3
 ARGS ?=
 
-.PHONY: train test test-peers lint
+.PHONY: train test test-long test-peers lint check-accelerator
 
 train: .venv/ready
 	.venv/bin/python -m train $(ARGS)
 
 # No network and no torch. On a tiny model nearly all the time is compilation, which these flags cut to a fifth.
-test: export XLA_FLAGS ?= --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
+test test-long: export XLA_FLAGS ?= --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
 test: .venv/dev-ready
 	.venv/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+# Every mesh, two processes, twenty kills, 2,000 steps, and the large recipes at full size.
+test-long: .venv/dev-ready
+	.venv/bin/python -m pytest -m long -rP tests/platforms $(ARGS)
+
+# On the GPU or TPU that is present, once its extra is installed.
+check-accelerator: .venv/ready
+	HF_HUB_OFFLINE=1 .venv/bin/python -m train.check $(ARGS)
 
 # Against torch, TRL, PEFT and the real SmolLM2 weights.
 test-peers: .venv-peers/ready

@@ -1,0 +1,63 @@
+"""A recipe's real step at full size, from shapes alone. It needs a process of its own, with the hardware's devices.
+
+python -m tests.platforms.full_size lower|compile HARDWARE|here RECIPE [KEY=VALUE ...]
+"""
+
+import json
+import sys
+from unittest import mock
+
+import jax
+
+from jaxrl_games import cli
+from jaxrl_games.policies import ModelPolicy
+from models import adapters, hardware, loading, sharding
+from train import fitting, planning, setup
+from train import recipe as recipes
+
+
+def programs(name, flags, devices):
+    """The traced sampler and update of the recipe's first stage of live GRPO, and the estimate for each."""
+    recipe = recipes.settled(recipes.load(name, flags), devices.platform)
+    stage = next(stage for stage in recipe.stages if stage.kind == "grpo")
+    footprint, vocabulary, _ = planning.outline(recipe, devices)
+    backbone = loading.outline(footprint.config, footprint.lora, footprint.numerics, sharding.mesh(footprint.shape))
+
+    def placed(values):
+        return jax.tree.map(lambda x, home: x.update(sharding=home), values, backbone.homes(values))
+
+    adapter = placed({each.path: jax.ShapeDtypeStruct(each.shape, "float32") for each in backbone.trainable})
+    with mock.patch.object(hardware, "present", lambda: devices), mock.patch.object(adapters, "revive"):
+        learner = setup.course(stage, ModelPolicy("", None, "", backbone, adapter, vocabulary), 0).learner
+    key = jax.random.key_data(jax.random.key(0))
+    progress = placed(jax.eval_shape(learner._beginning, adapter, learner.odds, key, key, 0))
+    given = [jax.eval_shape(lambda: learner.feed.batch("train", 0, stage.groups))] if learner.feed else []
+    collect = learner.collect.trace(backbone, adapter, progress, learner.odds, *given)
+    load = fitting.load_of(stage, learner.rollouts.speaker, learner.rollouts.model_seats)
+    sizes = load, learner.stage.micro_batch_tokens, learner.stage.wave_rows
+
+    def update(collected):
+        return learner.update.trace(backbone, adapter, adapter, progress, collected[0], collected[2])
+
+    return collect, update, footprint, sizes
+
+
+def peak(compiled):
+    memory = compiled.memory_analysis()
+    return memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
+
+
+if __name__ == "__main__":
+    work, named, name, *pairs = sys.argv[1:]
+    devices = hardware.present() if named == "here" else hardware.named(named)
+    collect, update, footprint, sizes = programs(name, dict(map(cli.pair, pairs)), devices)
+    estimate = footprint.peak(*sizes)
+    found = {"mesh": footprint.shape, "memory": devices.memory, "estimate": sum(estimate.values()), "parts": estimate}
+    if work == "lower":
+        platform = {"gpu": "cuda", "tpu": "tpu"}[devices.platform]
+        texts = [each.lower(lowering_platforms=(platform,)).as_text() for each in (collect, update(collect.out_info))]
+        found["loops"] = [text.count("stablehlo.while") for text in texts]
+    else:
+        sampler = collect.lower().compile()
+        found["xla"] = [peak(sampler), peak(update(sampler.out_info).lower().compile())]
+    print(json.dumps(found | {"sizes": sizes}))

@@ -1,0 +1,98 @@
+"""The estimate of memory, and full-size steps that are lowered for accelerators without being run."""
+
+import json
+import math
+import tomllib
+from dataclasses import replace
+
+import pytest
+
+from jaxrl_games import UsageError
+from models import ModelError, hardware, presets
+from models.backbone import weights
+from models.config import LoraConfig, Numerics
+from models.families import from_hugging_face
+from models.sharding import Shape
+from tests.commands import succeed
+from train import fitting
+from train.memory import Footprint, Load
+from train.recipe import Stage
+
+QWEN = from_hugging_face(presets.CONFIGS["Qwen/Qwen3-8B"])
+LOAD = Load(rules=600, prompt=200, reply=160, options=8, groups=2, size=8, waves=1, samples=True, pool=0)
+
+
+def full_size(work, named, devices, *recipe):
+    env = {"JAX_NUM_CPU_DEVICES": str(devices), "XLA_FLAGS": ""}
+    print(found := json.loads(succeed("tests.platforms.full_size", work, named, *recipe, env=env).stdout))
+    return found
+
+
+def test_the_presets_have_their_published_sizes():
+    counts = [
+        sum(math.prod(each.shape) for each in weights(from_hugging_face(raw))) for raw in presets.CONFIGS.values()
+    ]
+    assert counts[1:] == [8_190_735_360, 1_100_048_384] and counts[0] == pytest.approx(4.63e9, rel=0.005)
+
+
+def test_hardware_is_named_as_its_makers_do():
+    assert [hardware.named(name).devices for name in ("T4", "a100x8", "v5litepod-16", "v4-32")] == [1, 8, 16, 16]
+    with pytest.raises(ModelError, match="Unknown hardware 'rtx'"):
+        hardware.named("rtx")
+
+
+def test_a_stage_that_does_not_fit_names_flags_with_which_it_does():
+    footprint = Footprint(QWEN, LoraConfig(), Numerics("bfloat16"), Shape(), hardware.named("t4"))
+    with pytest.raises(UsageError, match=r"It would fit with --remat layers --quantize nf4\.$"):
+        fitting.fitted(Stage(), LOAD, footprint)
+    cured = replace(footprint, numerics=Numerics("bfloat16", "nf4", remat=True))
+    assert fitting.fitted(Stage(), LOAD, cured).wave_rows > 0
+
+
+def test_longer_replies_are_sampled_in_smaller_waves():
+    footprint = Footprint(QWEN, LoraConfig(), Numerics("bfloat16"), Shape(), hardware.named("h100"))
+    short, long = (fitting.fitted(Stage(), LOAD._replace(groups=64, reply=n), footprint) for n in (160, 4256))
+    assert long.wave_rows < 64 < short.wave_rows
+
+
+def test_a_dry_run_plans_for_named_hardware_without_the_hub(tmp_path):
+    flags = "--recipe", "hanabi-qwen3-8b", "--thinking-tokens", 4096, "--dry-run", "--hardware", "v5e-16"
+    plan = succeed("train", *flags, cwd=tmp_path).stdout
+    assert tomllib.loads(plan)["model"] == "Qwen/Qwen3-8B" and not any(tmp_path.iterdir())
+    assert all(part in plan for part in ("Mesh: data=4,fsdp=1,tensor=4", "Stage 0 fits", "Stage 1 fits", "3.82 GiB"))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("named", "recipe"),
+    [
+        ("l40s", ["boardroom-gemma"]),
+        ("t4", ["boardroom-gemma"]),
+        ("v6e-64", ["boardroom-gemma"]),
+        ("l40s", ["playgent"]),
+        ("v5e-4", ["playgent"]),
+        ("a100x8", ["hanabi-qwen3-8b"]),
+        ("v6e-64", ["hanabi-qwen3-8b"]),
+        ("v5e-16", ["hanabi-qwen3-8b", "thinking_tokens=4096"]),
+    ],
+    ids=str,
+)
+def test_a_large_recipe_lowers_for_its_hardware_and_fits(named, recipe):
+    devices = hardware.named(named).devices
+    found = full_size("lower", named, devices, *recipe)
+    assert math.prod(found["mesh"]) == devices and min(found["loops"]) > 0 and found["estimate"] < found["memory"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("devices", "recipe"),
+    [
+        (1, ["boardroom", "model=TinyLlama/TinyLlama-1.1B-Chat-v1.0", "dtype=float32"]),
+        (1, ["boardroom-gemma"]),
+        (8, ["hanabi-qwen3-8b", "thinking_tokens=4096"]),
+    ],
+    ids=str,
+)
+def test_the_estimate_is_within_a_quarter_of_xlas_own(devices, recipe):
+    found = full_size("compile", "here" if devices == 1 else "v5e-8", devices, *recipe)
+    assert found["estimate"] == pytest.approx(max(found["xla"]), rel=0.25)
