@@ -74,10 +74,10 @@ def script(rules: Game, odds: Odds, cast: Cast) -> Bot:
     """A bot that plays each seat as it was cast. Bots that no seat can draw are not run."""
 
     def bot(observation: Any, key: PRNGKeyArray) -> Any:
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(rules.bots["random"], observation, key))
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.jit(rules.bots["random"]), observation, key))
         action = blank
         for role, each in enumerate(rules.bots.values(), FIRST_BOT):
-            made = jax.lax.cond(odds[:, role].any(), each, lambda *_: blank, observation, key)
+            made = jax.lax.cond(odds[:, role].any(), jax.jit(each), lambda *_: blank, observation, key)
             action = matchplay.select(cast[observation.seat] == role, made, action)
         return action
 

@@ -5,6 +5,7 @@ Nothing here imports JAX, so that `--help` and a wrong flag answer at once.
 
 import argparse
 import difflib
+import gc
 import os
 import re
 import sys
@@ -18,6 +19,7 @@ from jaxrl_games.files import read_text
 from jaxrl_games.platforms import Platform
 
 USAGE_STATUS, INTERRUPTED_STATUS, PIPE_STATUS = 2, 130, 141
+GC_THRESHOLD = 100_000  # importing and tracing make millions of objects that live on
 MOST_SEED = 2**32 - 1
 
 
@@ -57,6 +59,7 @@ def run(command: Callable[[], object]) -> None:
     """Run a command, turning a user's mistake into a short message and exit status 2."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it warns that torch is absent
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    gc.set_threshold(GC_THRESHOLD)
     try:
         command()
         sys.stdout.flush()

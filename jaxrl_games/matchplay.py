@@ -66,8 +66,13 @@ def joined(game: TextGame, state: Any, seat: Array) -> Match:
 
 
 def step(rules: Game, match: Match, actions: Any, key: PRNGKeyArray) -> Match:
-    state, rewards = rules.step(match.state, actions, key)
+    state, rewards = _step(rules, match.state, actions, key)
     return Match(state, match.said, match.earned + rewards)
+
+
+@partial(jax.jit, static_argnums=0)  # so that a program traces the rules once, however often it plays
+def _step(rules: Game, state: Any, actions: Any, key: PRNGKeyArray) -> tuple[Any, Array]:
+    return rules.step(state, actions, key)
 
 
 def step_against(rules: Game, bot: Bot, match: Match, seat: Array, action: Any, key: PRNGKeyArray) -> Match:
@@ -77,21 +82,28 @@ def step_against(rules: Game, bot: Bot, match: Match, seat: Array, action: Any, 
     return step(rules, match, actions, for_chance)
 
 
-def play_on(rules: Game, bot: Bot, match: Match, seat: Array, own: Bot, key: PRNGKeyArray, turns: Any) -> Match:
-    """Play by script until the game ends, or until `seat`, played by `own`, is due after `turns` decisions."""
+def play_on(
+    rules: Game, bot: Bot, match: Match, seat: Array, own: Bot, key: PRNGKeyArray, turns: Any, opening: Any = None
+) -> Match:
+    """Play by script until the game ends, or until `seat`, played by `own`, is due after `turns` decisions.
+
+    `opening` is an action that it takes first. That shares the loop, so that the rules are compiled once.
+    """
+    for_opening, key = (key, key) if opening is None else jax.random.split(key)
 
     def going(carry: tuple[Match, Array, Array]) -> Array:
         match, _, taken = carry
-        return ~rules.done(match.state) & ~(is_due(rules, match, seat) & (taken >= turns))
+        return (taken < 0) | (~rules.done(match.state) & ~(is_due(rules, match, seat) & (taken >= turns)))
 
     def turn(carry: tuple[Match, Array, Array]) -> tuple[Match, Array, Array]:
         match, key, taken = carry
-        key, for_own, for_step = jax.random.split(key, 3)
-        action = own(rules.observe(match.state, seat), for_own)
+        next_key, for_own, for_step = jax.random.split(key, 3)
+        move = next_key, jax.jit(own)(rules.observe(match.state, seat), for_own), for_step
+        key, action, for_step = move if opening is None else select(taken < 0, (key, opening, for_opening), move)
         after = step_against(rules, bot, match, seat, action, for_step)
-        return after, key, taken + is_due(rules, match, seat)
+        return after, key, taken + ((taken < 0) | is_due(rules, match, seat))
 
-    return jax.lax.while_loop(going, turn, (match, key, jnp.int32(0)))[0]
+    return jax.lax.while_loop(going, turn, (match, key, jnp.int32(0 if opening is None else -1)))[0]
 
 
 def random_views(game: TextGame, key: PRNGKeyArray, count: int) -> list[tuple[Any, Reply]]:

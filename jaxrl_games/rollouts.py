@@ -205,11 +205,9 @@ class Rollouts:
 
     def _move(self, seated: Seated, reply: Reply, key: PRNGKeyArray, turns: int = 0) -> Seated:
         """Play the reply, and then by script until the learner is due after `turns` more decisions."""
-        game, (match, seat, cast), (for_step, for_rest) = self.speaker.game, seated, jax.random.split(key)
-        others = casting.script(game.rules, self.odds, cast)
-        match = matchplay.step_against(game.rules, others, match, seat, game.to_action(reply), for_step)
-        match = match._replace(said=matchplay.replace_seat(match.said, seat, reply))
-        return self._play_on(Seated(match, seat, cast), for_rest, turns)
+        said = matchplay.replace_seat(seated.match.said, seated.seat, reply)
+        seated = seated._replace(match=seated.match._replace(said=said))
+        return self._play_on(seated, key, turns, self.speaker.game.to_action(reply))
 
     def _value(self, seated: Seated, reply: Reply, key: PRNGKeyArray) -> dict[str, Float[Array, ""]]:
         """The game's expected `totals` after this reply, with the true state and fresh chance."""
@@ -222,10 +220,9 @@ class Rollouts:
 
         return jax.tree.map(jnp.mean, jax.vmap(playout)(seeds.keys(key, self.playouts)))
 
-    def _play_on(self, seated: Seated, key: PRNGKeyArray, turns: Array | int) -> Seated:
+    def _play_on(self, seated: Seated, key: PRNGKeyArray, turns: Array | int, opening: Any = None) -> Seated:
         rules, (match, seat, cast) = self.speaker.game.rules, seated
         bare = match._replace(said=None)  # type: ignore[arg-type]  # scripts neither read nor write messages
-        after = matchplay.play_on(
-            rules, casting.script(rules, self.odds, cast), bare, seat, self.playout_bot, key, turns
-        )
+        others = casting.script(rules, self.odds, cast)
+        after = matchplay.play_on(rules, others, bare, seat, self.playout_bot, key, turns, opening)
         return Seated(after._replace(said=match.said), seat, cast)

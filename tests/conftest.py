@@ -1,5 +1,8 @@
+import gc
 import os
 import tempfile
+
+gc.set_threshold(100_000)  # as the commands do
 
 # Before JAX and the hub client are imported. Subprocesses inherit these.
 os.environ["JAX_PLATFORMS"] = "cpu"

@@ -63,6 +63,7 @@ def _spelling(field: dataclasses.Field[Any]) -> dict[str, Any]:
 
 def _train() -> None:
     args = _parser().parse_args()
+    args.report_to = tuple(args.report_to)
     flags = {key: dict(value) if isinstance(value, list) else value for key, value in vars(args).items()}
     game = flags.get("game", DEFAULT_RECIPE)
     name = args.recipe or (game if game in recipes.built_in() else DEFAULT_RECIPE)
@@ -84,7 +85,7 @@ def _train() -> None:
             _check(recipe, out)
         from train import loop
 
-        conduct = loop.Conduct(args.stop_after, args.hub_model_id, args.save_minutes, tuple(args.report_to))
+        conduct = loop.Conduct(args.stop_after, args.hub_model_id, args.save_minutes, args.report_to)
         if loop.train(recipe, out, device.device_kind, conduct):
             _conclude(recipe, out)
         else:
