@@ -7,6 +7,7 @@ import signal
 import statistics
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import chex
@@ -35,14 +36,15 @@ def unbroken(course, tmp_path_factory):
 
 @pytest.mark.parametrize(("during", "saved"), [("step", 1), ("validate", 6)])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_waits_for_the_step_and_saves_it(course, unbroken, tmp_path, monkeypatch, during, saved, number):
+def test_a_signal_waits_for_the_step_and_saves_it(course, unbroken, tmp_path, monkeypatch, request, during, saved, number):
     """The first step is the one that compiles."""
-    work, before = getattr(course.learner, during), signal.getsignal(number)
+    request.addfinalizer(partial(signal.signal, number, signal.signal(number, signal.default_int_handler)))
+    work = getattr(course.learner, during)
     with monkeypatch.context() as patch, pytest.raises(cli.Stopped) as stopped:
         patch.setattr(course.learner, during, lambda *args: signal.raise_signal(number) or work(*args))
         loop.run_stages([course], tmp_path, 6)
     assert (stopped.value.status, Checkpoints(tmp_path).latest) == (128 + number, saved)
-    assert signal.getsignal(number) == before
+    assert signal.getsignal(number) == signal.default_int_handler
     loop.run_stages([course], tmp_path, 6)
     assert metrics(tmp_path) == unbroken
 
