@@ -93,8 +93,8 @@ def test_loss_and_gradient_match_trl(base, model_folder, tmp_path, loss, scale, 
         ),
         old,
     )
-    live = np.ones((GROUPS, SIZE), bool)
-    batch = jax.tree.map(lambda x: jax.numpy.asarray(x)[None], Batch(tree, samples, {}, live, live))
+    live, first = np.ones((GROUPS, SIZE), bool), np.zeros((GROUPS, SIZE), np.int32)
+    batch = jax.tree.map(lambda x: jax.numpy.asarray(x)[None], Batch(tree, samples, {}, live, live, first, first))
     compared = advantages(REWARDS, live, method)
     np.testing.assert_allclose(compared.ravel(), inputs["advantages"], atol=1e-5)
     objective = Objective(replace(STAGE, loss=loss), np.ones((1, 900), bool))
