@@ -128,7 +128,7 @@ import jax, numpy as np, pathlib
 jax.config.update("jax_num_cpu_devices", 4)
 from models import config, loading, sharding, sources
 from tests import plain
-mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(1, 2, 2), sharding.MESH_AXES)
+mesh = sharding.mesh(sharding.Shape(1, 2, 2))
 backbone, _ = loading.load(sources.Files("", pathlib.Path({str(model_folder)!r})), config.LoraConfig(), mesh=mesh)
 assert backbone.frozen["stacks.0.mlp.up_proj.weight"].addressable_shards[0].data.shape == (2, 24, 16)
 logits = jax.jit(plain.logits)(backbone, backbone.new_adapter(jax.random.key(0)), np.array({TOKENS.tolist()}))

@@ -36,7 +36,9 @@ def unbroken(course, tmp_path_factory):
 
 @pytest.mark.parametrize(("during", "saved"), [("step", 1), ("validate", 6)])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_waits_for_the_step_and_saves_it(course, unbroken, tmp_path, monkeypatch, request, during, saved, number):
+def test_a_signal_waits_for_the_step_and_saves_it(
+    course, unbroken, tmp_path, monkeypatch, request, during, saved, number
+):
     """The first step is the one that compiles."""
     request.addfinalizer(partial(signal.signal, number, signal.signal(number, signal.default_int_handler)))
     work = getattr(course.learner, during)
