@@ -95,7 +95,10 @@ class Speaker:
             backbone, adapter, temperature, *known = common
 
             def wave(known: Any, asked: Any) -> tuple[Any, Any]:
-                rules, *written = self._wave(backbone, adapter, temperature, *known, *asked, keep_store)
+                (rules, ready), (tree, allowed, keys) = known, asked
+                rules, *written = self._wave(
+                    backbone, adapter, temperature, rules, ready, tree, allowed, keys, keep_store
+                )
                 return [rules, jnp.array(True)], written
 
             (rules, _), (samples, cursors, store) = jax.lax.scan(wave, known, waves)

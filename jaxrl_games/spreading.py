@@ -73,8 +73,8 @@ class Spread:
             return self._parts(x.reshape(shape), self.units)
 
         rules = jnp.broadcast_to(tree.rules, (self.shards * self.waves, len(tree.rules)))
-        prompts = self.by_group((tree.prompts, tree.prompt_lengths))
-        return Tree(rules, *prompts, answers(tree.replies), answers(tree.reply_lengths))
+        prompts, lengths = self.by_group((tree.prompts, tree.prompt_lengths))
+        return Tree(rules, prompts, lengths, answers(tree.replies), answers(tree.reply_lengths))
 
     def _parts(self, x: Array, each: int) -> Array:
         parts = self.shards * self.waves

@@ -2,8 +2,6 @@ import gc
 import os
 import tempfile
 
-gc.set_threshold(100_000)  # as the commands do
-
 # Before JAX and the hub client are imported. Subprocesses inherit these.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -17,9 +15,12 @@ if not os.environ.get("JAXRL_TEST_PEERS"):
 import pytest
 
 import jaxrl_games
+from jaxrl_games import cli
 from jaxrl_games.policies import load_model
 from models.config import LoraConfig
 from tests import tiny
+
+gc.set_threshold(cli.GC_THRESHOLD)
 
 
 @pytest.fixture(scope="session")

@@ -32,7 +32,7 @@ def parity() -> float:
     policy = start.begin(Recipe(model="nano", dtype="float32", stages=(stage,)))
     learner: Any = setup.course(stage, policy, seed=0).learner
     given = policy.adapter, learner.lessons.batch("train", 0)
-    cpu = Mesh(np.reshape(jax.devices("cpu")[:1], Shape()), Shape._fields)  # type: ignore[arg-type]
+    cpu = Mesh(np.reshape(jax.devices("cpu")[:1], Shape()), Shape._fields)
     on_cpu = replace(policy.backbone, mesh=cpu)
     found, expected = (
         np.asarray(ravel_pytree(jax.device_get(jax.jit(learner.gradient)(*inputs)[0]))[0])

@@ -70,7 +70,7 @@ def fitted(stage: Stage, load: Load, footprint: Footprint) -> Stage:
 def shortfall(stage: Stage, load: Load, footprint: Footprint) -> str:
     need, have = best(stage, load, footprint).total, footprint.hardware.memory
     cures = (
-        flags for flags, *changed in _economies(stage, footprint) if best(changed[0], load, changed[1]).total <= have
+        flags for flags, thrifty, smaller in _economies(stage, footprint) if best(thrifty, load, smaller).total <= have
     )
     cure = next(
         (f"It would fit with {flags}." for flags in cures), "Use more devices, a smaller model or shorter replies."
@@ -87,7 +87,7 @@ def _economies(stage: Stage, footprint: Footprint) -> Iterator[tuple[str, Stage,
     yield " ".join(flags), stage, footprint
     if not numerics.remat:
         numerics, flags = replace(numerics, remat=True), [*flags, "--remat layers"]
-    options = [([], numerics)]
+    options = [(list[str](), numerics)]
     if footprint.lora:
         halved = ["--dtype bfloat16"] * (numerics.dtype == "float32")
         options += [(halved, replace(numerics, dtype="bfloat16"))]

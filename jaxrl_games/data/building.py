@@ -83,7 +83,7 @@ def build(source: Source, out: Path, game: str | None, options: dict[str, Any]) 
             spare.seek(0)
             shutil.copyfileobj(spare, spools[home])
             counts[home] += counts[SPARE]
-            waiting = {split: (spools[split], counts[split]) for split in spools if counts[split]}
+            waiting: dict[str, Any] = {split: (spools[split], counts[split]) for split in spools if counts[split]}
             if "train" not in waiting:  # too few games to hold any out
                 waiting["train"] = waiting.pop(next(iter(waiting)))
             with redirect_stdout(io.StringIO()):
