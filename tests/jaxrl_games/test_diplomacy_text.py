@@ -239,13 +239,15 @@ def test_mail_reaches_its_recipients_and_no_one_else_and_stays_quoted():
 
 def check_mail_was_delivered(samples):
     """In a run's samples of one game, each movement prompt holds exactly that season's mail to and from its power."""
+
+    def during(phase):  # a quoted message may name a phase too
+        return [each for each in samples if f"{phase} 1901" in each["prompt"].partition('"')[0]]
+
     private = 0
     for season in ("Spring", "Fall"):
-        said = [
-            (each["seat"], json.loads(each["reply"])) for each in samples if f"{season} press 1901" in each["prompt"]
-        ]
+        said = [(each["seat"], json.loads(each["reply"])) for each in during(f"{season} press")]
         sent = [(POWERS[seat], letter["to"], letter["text"]) for seat, reply in said for letter in reply["messages"]]
-        prompts = {POWERS[each["seat"]]: each["prompt"] for each in samples if f"{season} moves 1901" in each["prompt"]}
+        prompts = {POWERS[each["seat"]]: each["prompt"] for each in during(f"{season} moves")}
         assert len(said) == len(prompts) == 7
         for power, prompt in prompts.items():
             due = [letter for letter in sent if letter[2].strip() and {power, "ALL"} & {*letter[:2]}]
