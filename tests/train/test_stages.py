@@ -36,7 +36,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def courses(base, data):
-    return [setup.course(SFT, base, 0, data), setup.course(GRPO, base, 0, data, number=1, steps_before=4)]
+    return [setup.course(SFT, base, 0, [data]), setup.course(GRPO, base, 0, [data], number=1, steps_before=4)]
 
 
 def test_a_run_resumes_bit_for_bit_inside_and_between_stages_fed_by_data(courses, tmp_path):
@@ -98,7 +98,7 @@ def test_grpo_shows_the_engines_memory_at_first_and_the_models_own_at_last(cours
 
 def test_a_users_chats_are_learnt(base, tmp_path):
     data = built(tmp_path, [chat("cash?", "Hold"), chat("Turn?", "100")], game=None)
-    learner = setup.course(Stage(kind="sft", data="chats", batch_size=2, learning_rate=3e-2), base, 0, data).learner
+    learner = setup.course(Stage(kind="sft", data="chats", batch_size=2, learning_rate=3e-2), base, 0, [data]).learner
     adapter, progress = learner.begin()
     losses = []
     for _ in range(30):
