@@ -44,7 +44,7 @@ def test_a_hand_teaches_the_decisions_of_known_cards_with_labels_where_the_betto
 
     batch, taught = answers(GAME, data)
     check = None, "check"
-    assert taught[:8] == [(None, "raise pot"), (0.0, "call"), (None, "raise double"), (1.0, "call"), *[check] * 4]
+    assert taught[:8] == [(None, "raise pot"), (0.3, "call"), (None, "raise double"), (0.6, "call"), *[check] * 4]
     assert taught[8:] == [(None, "raise pot"), (0.5, "call"), check, check]
     assert batch.state.known[[0, 8]].tolist() == [[False, True, True], [False, False, True]]
     assert all(
@@ -77,10 +77,10 @@ def test_the_command_builds_from_irc_and_counts_other_table_sizes(tmp_path):
     data.check_game("poker", game.rules)
     assert answers(game, data)[1][-12:-7] == [
         (None, "raise"),
-        (0.0, "call"),
+        (0.3, "call"),
         (None, "raise"),
-        (1.0, "raise"),
-        (0.0, "call"),
+        (0.6, "raise"),
+        (0.3, "call"),
     ]
     with pytest.raises(UsageError, match="--game poker"):
         sources.Recorded(None, [month])
