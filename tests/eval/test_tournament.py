@@ -11,15 +11,15 @@ from tests.commands import refuse, succeed
 
 
 def test_cross_play_and_ratings_hold_the_values_worked_out_by_hand():
-    """`honest` against `bet` loses 1 with two cards and wins 2 with the king: 0. Against `random`, from seat 0 and
-    from seat 1 alike, it gets -1 with the jack, -1/2 with the queen and 3/2 with the king: 0. `bet` gets 1/2 from
-    `random` in seat 0, and 1/4 in seat 1."""
+    """`honest` against `bet` loses 1 with two cards and wins 2 with the king: 0. Against `random` it gets -1
+    with the jack and -1/2 with the queen. The king gets 3/2 in seat 0, and 7/4 in seat 1, where it can call a bet:
+    1/24 in all. `bet` gets 1/2 from `random` in seat 0, and 1/4 in seat 1."""
     names = ["bot:bet", "bot:honest", "bot:random"]
     flags = "--game", "kuhn", "--episodes", 40_000, "--json"
     report = json.loads(succeed("eval.tournament", *names, *flags).stdout)
     table = [[report["cross_play"][row][column]["mean"] for column in names] for row in names]
-    np.testing.assert_allclose(table, [[0, 0, 3 / 8], [0, 0, 0], [-3 / 8, 0, 0]], atol=0.02)
-    for name, expected in zip(names, [1 / 8, 0, -1 / 8], strict=True):
+    np.testing.assert_allclose(table, [[0, 0, 3 / 8], [0, 0, 1 / 24], [-3 / 8, -1 / 24, 0]], atol=0.02)
+    for name, expected in zip(names, [1 / 8, 1 / 72, -10 / 72], strict=True):
         rating = report["ratings"][name]
         assert rating["mean"] == pytest.approx(expected, abs=0.015) and 0 < rating["high"] - rating["low"] < 0.03
     refuse("eval.tournament", "bot:bet", "bot:bet", "--game", "kuhn", naming=["different policies"])
