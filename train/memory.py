@@ -1,4 +1,4 @@
-"""An estimate of a step's peak memory on one device, by part. Docs give its distance from XLA's own figure."""
+"""An estimate of a step's peak memory on one device, by part."""
 
 import math
 from dataclasses import dataclass
