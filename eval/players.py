@@ -85,7 +85,7 @@ class ModelPlayer:
     def __init__(self, speaker: Speaker, policy: ModelPolicy, temperature: float, own_memory: bool = True) -> None:
         speaker.check_fits(policy.backbone.config)
         tokens = speaker.prompter.room + speaker.automaton.tables.longest
-        speaker.wave_rows = speaker.wave_rows or rows_that_fit(policy.backbone, tokens)
+        speaker = speaker.sized(speaker.micro_batch, speaker.wave_rows or rows_that_fit(policy.backbone, tokens))
         self.speaker, self.game, self.policy, self.codec = speaker, speaker.game, policy, policy.vocabulary
         self.temperature, self.own_memory = temperature, own_memory
         self.rows = ModelPlayer.rows * policy.backbone.mesh.shape[DATA]

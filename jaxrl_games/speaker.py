@@ -1,5 +1,6 @@
 """From observations to replies: the prompt, the prefixes and the sampler, for one game and one tokenizer."""
 
+import copy
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -38,13 +39,10 @@ class Speaker:
         vocabulary: Vocabulary,
         decoding: Literal["form", "free"] = "form",
         free_tokens: int = 0,
-        micro_batch: int = 128,
         rivals_write: bool = False,
         thinking_tokens: int = 0,
-        wave_rows: int = 0,
     ) -> None:
-        """`wave_rows` is the most replies that a shard samples at once; 0 is no limit."""
-        self.game, self.vocabulary, self.micro_batch, self.wave_rows = game, vocabulary, micro_batch, wave_rows
+        self.game, self.vocabulary, self.micro_batch, self.wave_rows = game, vocabulary, 128, 0
         self.free = decoding == "free"
         self.prompter = Prompter(game, vocabulary, rivals_write, thinking_tokens > 0)
         if self.free:
@@ -53,6 +51,12 @@ class Speaker:
         else:
             tables = grammar.form_tables(game.form, vocabulary, thinking_tokens)
             self.automaton = Automaton(tables, forms.choices(game.form), game.legal)
+
+    def sized(self, micro_batch: int, wave_rows: int) -> "Speaker":
+        """A copy with these bounds on memory. `wave_rows` is the most replies that a shard samples at once, or 0."""
+        sized = copy.copy(self)
+        sized.micro_batch, sized.wave_rows = micro_batch, wave_rows
+        return sized
 
     def check_fits(self, config: DecoderConfig) -> None:
         longest = len(self.prompter.rules) + self.prompter.room + self.automaton.tables.longest
@@ -89,7 +93,7 @@ class Speaker:
         allowed = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), jax.vmap(self.game.allowed)(observations))
         batch = groups, size, backbone.mesh.shape[DATA], self.wave_rows
         spread = Spread.of(*batch)
-        keep_store &= spread.waves == 1 and spread == Spread.of_update(*batch)
+        keep_store &= Spread.shares_store(*batch)
 
         def on_a_shard(common: Any, waves: Any) -> tuple[Store, Any]:
             backbone, adapter, temperature, *known = common

@@ -48,6 +48,12 @@ class Spread:
     def of_update(cls, groups: int, size: int, shards: int, most_rows: int) -> "Spread":
         return cls.of(groups, size, shards, most_rows and max(most_rows // UPDATE_SHARE, 1))
 
+    @classmethod
+    def shares_store(cls, groups: int, size: int, shards: int, most_rows: int) -> bool:
+        """Whether the update can take over the sampler's keys and values, since both take the batch in one wave."""
+        sampled = cls.of(groups, size, shards, most_rows)
+        return sampled.waves == 1 and sampled == cls.of_update(groups, size, shards, most_rows)
+
     @property
     def rows(self) -> int:
         """In a wave."""

@@ -77,8 +77,7 @@ class Footprint:
         }
 
     def _keeps(self, load: Load, wave_rows: int) -> bool:
-        batch = load.groups, load.size, self.shape.data, wave_rows
-        return load.size > 1 and Spread.of(*batch).waves == 1 and Spread.of(*batch) == Spread.of_update(*batch)
+        return load.size > 1 and Spread.shares_store(load.groups, load.size, self.shape.data, wave_rows)
 
     def _records(self, load: Load) -> int:
         rows = math.ceil(load.groups * load.size / self.shape.data)

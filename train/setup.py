@@ -121,7 +121,7 @@ def _part(stage: Stage, base: ModelPolicy, seed: int, data: DataSet | None, numb
         backbone.config, backbone.lora, backbone.numerics, Shape(**backbone.mesh.shape), hardware.present()
     )
     stage = fitting.fitted(stage, fitting.load_of(stage, speaker, model_seats), footprint)
-    speaker.micro_batch, speaker.wave_rows = stage.micro_batch_tokens, stage.wave_rows
+    speaker = speaker.sized(stage.micro_batch_tokens, stage.wave_rows)
     stream = partial(seeds.stream, seed, stage=number)
     start = adapters.revive(base.backbone, base.adapter, stream("adapter"))
     chats = data if data and data.summary.game is None and stage.kind == "sft" else None

@@ -19,7 +19,7 @@ KEYS = jax.random.split(jax.random.key(0), (GROUPS, SIZE))
 
 class Stage:
     def __init__(self, game, base, decoding):
-        self.speaker = Speaker(game, base.vocabulary, decoding, free_tokens=200, micro_batch=64)
+        self.speaker = Speaker(game, base.vocabulary, decoding, free_tokens=200).sized(64, 0)
         self.backbone, self.adapter = base.backbone, tiny.trained(base.adapter)
         self.writable = self.speaker.automaton.tables.writable
         self.views = jax.tree.map(lambda *x: np.stack(x), *matchplay.random_views(game, jax.random.key(5), GROUPS))
