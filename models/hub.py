@@ -32,7 +32,8 @@ def locate(model: str, weights: bool = True) -> Path:
         if _is_whole(folder, weights):
             return folder
         wanted = [files for files in MODEL_FILES if weights or not files.endswith("safetensors")]
-        return Path(hub.snapshot_download(model, allow_patterns=wanted))
+        # The cache names a folder by its commit. The rest must be of the one whose config was just read.
+        return Path(hub.snapshot_download(model, revision=folder.name, allow_patterns=wanted))
     except ModelError:
         raise
     except hub.errors.RemoteEntryNotFoundError:
