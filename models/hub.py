@@ -1,12 +1,18 @@
 """Fetching models from Hugging Face, and uploading to it."""
 
+from collections.abc import Sequence
+from http import HTTPStatus
 from pathlib import Path
 
 from models import ModelError
 from models.families import from_hugging_face
-from models.sources import CONFIG, read_json, weight_files
+from models.sources import CONFIG, INDEX, read_json, weight_files
 
-MODEL_FILES = ["*.json", "model*.safetensors", "*.model", "*.jinja"]
+TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
+SMALL_FILES = (
+    *("generation_config.json", "chat_template.jinja", "special_tokens_map.json", "added_tokens.json"),
+    *("tokenizer.model", INDEX, *TOKENIZER),  # the tokenizer last, so that a download cut short is not whole
+)
 DOWNLOAD = "fetch it with `hf download ID --local-dir DIR` and give the folder"
 LOG_IN = "log in with `hf auth login` or HF_TOKEN"
 
@@ -29,11 +35,10 @@ def locate(model: str, weights: bool = True) -> Path:
             config = hub.hf_hub_download(model, CONFIG)
         folder = Path(config).parent
         from_hugging_face(read_json(folder / CONFIG))  # refuse an unsupported model before its weights are fetched
-        if _is_whole(folder, weights):
-            return folder
-        wanted = [files for files in MODEL_FILES if weights or not files.endswith("safetensors")]
-        # The cache names a folder by its commit. The rest must be of the one whose config was just read.
-        return Path(hub.snapshot_download(model, revision=folder.name, allow_patterns=wanted))
+        if not _is_whole(folder, weights):
+            _fetch(model, folder, SMALL_FILES)
+            _fetch(model, folder, [str(path.relative_to(folder)) for path in weight_files(folder) * weights])
+        return folder
     except ModelError:
         raise
     except hub.errors.RemoteEntryNotFoundError:
@@ -75,6 +80,22 @@ def upload(folder: Path, repository: str, message: str) -> None:
         ) from None
 
 
+def _fetch(model: str, folder: Path, names: Sequence[str]) -> None:
+    """Those files that the repository has, from the commit after which the cache names the folder.
+
+    Each is asked for by name: where a mirror cannot list a commit, `snapshot_download` silently fetches nothing.
+    """
+    import huggingface_hub as hub
+
+    for name in names:
+        try:
+            hub.hf_hub_download(model, name, revision=folder.name)
+        except OSError as error:  # a mirror's bare 404 comes wrapped as a failure to connect
+            answers = (getattr(each, "response", None) for each in (error, error.__cause__))
+            if not any(answer is not None and answer.status_code == HTTPStatus.NOT_FOUND for answer in answers):
+                raise
+
+
 def _is_whole(folder: Path, weights: bool) -> bool:
-    tokenizer = [folder / "tokenizer.json", folder / "tokenizer_config.json"]
+    tokenizer = [folder / name for name in TOKENIZER]
     return all(path.exists() for path in weight_files(folder) * weights + tokenizer)
