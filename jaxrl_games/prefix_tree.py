@@ -19,7 +19,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxrl_games import lockstep
-from models.attention import KeysValues, attend, causal, merge
+from models import kernels
+from models.attention import KeysValues, causal
 from models.backbone import Adapter, Backbone
 from models.config import DecoderConfig
 
@@ -175,7 +176,7 @@ def _run(backbone: Backbone, adapter: Adapter, chunk: _Chunk, past: list[KeysVal
     def attention(queries: Array, new: KeysValues, old: KeysValues, window: int | None) -> Array:
         run = jax.tree.map(lambda old, new: jnp.concatenate([old, new.swapaxes(0, 1)], axis=1), old, new)
         visible = chunk.related & causal(chunk.positions, chunk.key_positions, window)
-        return merge([attend(queries, run, visible)])
+        return kernels.attention(backbone.numerics.kernel, backbone.mesh, queries, run, visible)
 
     by_layer = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 2), past)
     hidden, kv = backbone.bind(adapter)(chunk.tokens, chunk.positions, attention, by_layer)

@@ -60,9 +60,10 @@ class LoraConfig:
 
 @dataclass(frozen=True)
 class Numerics:
-    """The residual stream, norms, attention, trained weights and the loss are float32 whatever is set here."""
+    """The residual stream, norms, plain attention, trained weights and the loss are always float32."""
 
     dtype: str = "auto"  # of the frozen weights and the products with them: float32 or bfloat16
     quantize: str = "none"  # the layers' frozen projections: none, int8 or nf4
     masters: bool = False  # load into float32 whatever `dtype` is, since every weight is to be trained
     remat: bool = False  # redo each layer in the backward pass, and so keep only its input
+    kernel: str = ""  # of `models.kernels`, for all attention but that of decoding; it computes in bfloat16

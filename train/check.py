@@ -8,7 +8,7 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from jaxrl_games import cli, platforms
 from models import presets
@@ -17,7 +17,7 @@ STEPS = 3
 TOLERANCE = 0.03  # of the gradient's length. Accelerators multiply float32 at lower precision.
 
 
-def parity() -> float:
+def parity(attention: Literal["plain", "fused"]) -> float:
     """How far nano's SFT gradient, on all the devices, is from that on one CPU, as a share of its length."""
     import jax
     import numpy as np
@@ -29,11 +29,11 @@ def parity() -> float:
     from train.recipe import Recipe, Stage
 
     stage = Stage(kind="sft", game="kuhn", data="bot:nash", validation_games=0)
-    policy = start.begin(Recipe(model="nano", dtype="float32", stages=(stage,)))
+    policy = start.begin(Recipe(model="nano", dtype="float32", attention=attention, stages=(stage,)))
     learner: Any = setup.course(stage, policy, seed=0).learner
     given = policy.adapter, learner.lessons.batch("train", 0)
     cpu = Mesh(np.reshape(jax.devices("cpu")[:1], Shape()), Shape._fields)
-    on_cpu = replace(policy.backbone, mesh=cpu)
+    on_cpu = replace(policy.backbone, mesh=cpu, numerics=replace(policy.backbone.numerics, kernel=""))
     found, expected = (
         np.asarray(ravel_pytree(jax.device_get(jax.jit(learner.gradient)(*inputs)[0]))[0])
         for inputs in [(policy.backbone, *given), (on_cpu, *jax.device_put(jax.device_get(given), on_cpu.replicated))]
@@ -41,12 +41,12 @@ def parity() -> float:
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
-def steps(model: str, platform: str, scratch: Path) -> str:
+def steps(model: str, common: tuple[str, ...], scratch: Path) -> str:
     if model in presets.CONFIGS:
         (scratch / "config.json").write_text(json.dumps(presets.CONFIGS[model]))
         model = str(scratch / "config.json")
     flags = f"--model={model}", f"--out={scratch / 'run'}", f"--steps={STEPS}", "--validation-batches=1"
-    _module("train", *flags, "--eval-episodes=0", f"--platform={platform}")
+    _module("train", *flags, "--eval-episodes=0", *common)
     first, *later = map(json.loads, (scratch / "run" / "metrics.jsonl").read_text().splitlines())
     if any(row["grad_norm"] is None or row["valid_replies"] < 1 for row in (first, *later)):
         sys.exit("A gradient was not finite, or a reply was not valid.")
@@ -68,17 +68,19 @@ def _check() -> None:
         "--model", default=presets.GEMMA, choices=[*presets.CONFIGS, "nano"], help="with random weights"
     )
     parser.add_argument("--parity-only", action="store_true", help="leave out the model and the benchmark")
+    parser.add_argument("--attention", default="plain", choices=["plain", "fused"])
     parser.add_platform()
     args, started = parser.parse_args(), time.monotonic()
     if args.parity_only:
-        device, distance = platforms.start(args.platform), parity()
-        print(f"Parity: the gradient on {device.device_kind} is {distance:.2%} from the CPU's.")
+        device, distance = platforms.start(args.platform), parity(args.attention)
+        print(f"Parity, with {args.attention} attention: {device.device_kind} is {distance:.2%} from the CPU.")
         if not distance < TOLERANCE:
             sys.exit(f"The gradient is {distance:.2%} from the CPU's, and {TOLERANCE:.0%} is allowed.")
         return
-    print(_module("train.check", "--parity-only", f"--platform={args.platform}"), flush=True)
+    common = f"--platform={args.platform}", f"--attention={args.attention}"
+    print(_module("train.check", "--parity-only", *common), flush=True)
     with tempfile.TemporaryDirectory(prefix="jaxrl-check-") as scratch:
-        print(f"{args.model} with random weights: {steps(args.model, args.platform, Path(scratch))}.", flush=True)
+        print(f"{args.model} with random weights: {steps(args.model, common, Path(scratch))}.", flush=True)
     print(_module("eval.bench", "envs", f"--platform={args.platform}"))
     print(f"Passed in {(time.monotonic() - started) / 60:.1f} minutes.")
 

@@ -41,7 +41,7 @@ def outline(recipe: Recipe, hardware: Hardware) -> Outline:
     )
     tokenizer = load_tokenizer(home) if home else nano.tokenizer(frozenset(recipe.played))
     whole = start.trains_whole(recipe, card)
-    numerics = replace(numerics, masters=whole, remat=recipe.remat == "layers", **start.number_types(recipe, whole))
+    numerics = replace(numerics, masters=whole, **start.methods(recipe, hardware), **start.number_types(recipe, whole))
     numerics = loading.resolved(numerics, source.config, hardware.platform)
     shape = loading.mesh_shape(source.config, numerics, hardware)
     footprint = Footprint(source.config, None if whole else LoraConfig(rank), numerics, shape, hardware)

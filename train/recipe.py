@@ -26,7 +26,8 @@ OF_THE_GAME = (
     *("data", "data_positions", "slips", "weight"),
 )
 OF_THE_BATCH = ("groups", "group_size", "playouts", "temperature", "exploration", "form_weight", "form_rows")
-OF_THE_HARDWARE = ("micro_batch_tokens", "wave_rows")  # they change results by rounding only, so a resumed run may too
+# These change results by rounding only, so a resumed run may change them.
+OF_THE_HARDWARE = ("micro_batch_tokens", "wave_rows", "attention")
 
 
 def _key(default: Any, about: str, low: float = 0, high: float = math.inf) -> Any:
@@ -152,6 +153,7 @@ class Recipe:
         "auto", "of the frozen projections; auto is as trained before, else none"
     )
     remat: Literal["attention", "layers"] = _key("attention", "what the backward pass redoes, to save memory")
+    attention: Literal["plain", "fused"] = _key("plain", "fused uses the GPU's or TPU's kernel where the heads suit it")
     eval_episodes: int = _key(16, "games in the closing evaluation of each stage")
     eval_positions: int = _key(0, "single positions that it scores as well")
     own_metric_cases: int = _key(64, "with probes, the cases that show whether a stage improved its own metric", 2)

@@ -13,7 +13,7 @@ from jaxrl_games import cli, games, nano, policies, runs
 from jaxrl_games.errors import UsageError
 from jaxrl_games.policies import ModelPolicy
 from jaxrl_games.runs import PolicyCard, Setting
-from models import adapters, sources
+from models import adapters, hardware, kernels, sources
 from models.config import LoraConfig
 from models.sharding import fetch
 from train.recipe import Recipe, Stage
@@ -36,8 +36,8 @@ def begin(recipe: Recipe) -> ModelPolicy:
         )
     if whole and recipe.quantize not in ("auto", "none"):
         raise UsageError("Quantised weights cannot be trained. Use --tuning lora, or --quantize none.")
-    changes = number_types(recipe, whole)
-    policy = policies.load_model_policy(name, recipe.played, masters=whole, remat=recipe.remat == "layers", **changes)
+    changes = number_types(recipe, whole) | methods(recipe, hardware.present())
+    policy = policies.load_model_policy(name, recipe.played, masters=whole, **changes)
     if policy.backbone.lora is None:
         return policy
     if whole:
@@ -59,6 +59,11 @@ def number_types(recipe: Recipe, whole: bool) -> dict[str, Any]:
     """Those that the recipe fixes."""
     asked = {"dtype": recipe.dtype, "quantize": "none" if whole else recipe.quantize}
     return {key: value for key, value in asked.items() if value != "auto"}
+
+
+def methods(recipe: Recipe, devices: hardware.Hardware) -> dict[str, Any]:
+    """The fields of `Numerics` that the weights do not carry with them."""
+    return {"remat": recipe.remat == "layers", "kernel": kernels.offered(devices) * (recipe.attention == "fused")}
 
 
 def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
@@ -106,7 +111,7 @@ def _setting(stage: Stage, last_step: int) -> Setting:
 def resume(out: Path, recipe: Recipe) -> ModelPolicy:
     """What `begin` returned when the run in `out` was started."""
     card = PolicyCard.read(out)
-    base = policies.load_trained_base(out, card, replace(card.numerics, remat=recipe.remat == "layers"))
+    base = policies.load_trained_base(out, card, replace(card.numerics, **methods(recipe, hardware.present())))
     if not card.lineage or card.lineage[-1]["name"] == card.base_model:
         return base
     try:

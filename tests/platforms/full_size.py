@@ -56,6 +56,7 @@ if __name__ == "__main__":
     if work == "lower":
         platform = {"gpu": "cuda", "tpu": "tpu"}[devices.platform]
         texts = [each.lower(lowering_platforms=(platform,)).as_text() for each in (collect, update(collect.out_info))]
+        found["kernels"] = [text.count("tpu_custom_call") for text in texts]
         found["loops"] = [text.count("stablehlo.while") for text in texts]
     else:
         sampler = collect.lower().compile()

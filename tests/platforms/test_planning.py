@@ -74,6 +74,7 @@ def test_a_dry_run_plans_for_named_hardware_without_the_hub(tmp_path):
         ("a100x8", ["hanabi-qwen3-8b"]),
         ("v6e-64", ["hanabi-qwen3-8b"]),
         ("v5e-16", ["hanabi-qwen3-8b", "thinking_tokens=4096"]),
+        ("v5e-16", ["hanabi-qwen3-8b", "attention=fused"]),
     ],
     ids=str,
 )
@@ -81,6 +82,7 @@ def test_a_large_recipe_lowers_for_its_hardware_and_fits(named, recipe):
     devices = hardware.named(named).devices
     found = full_size("lower", named, devices, *recipe)
     assert math.prod(found["mesh"]) == devices and min(found["loops"]) > 0 and found["estimate"] < found["memory"]
+    assert all(found["kernels"]) == ("attention=fused" in recipe)
 
 
 @pytest.mark.long

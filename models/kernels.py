@@ -1,0 +1,76 @@
+"""Fused attention under any mask: cuDNN's kernel on a GPU, and Splash on a TPU. Neither holds the scores in memory."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, PartitionSpec
+from jaxtyping import Array, Bool, Float
+
+from models.attention import KeysValues, attend, merge
+from models.hardware import Hardware
+
+BLOCK = 128  # queries and keys are padded to a multiple of this
+
+
+class Kernel(NamedTuple):
+    call: Callable[[Array, Array, Array, Array], Array]  # queries [H, T, d], keys and values [K, S, d], mask [T, S]
+    head_sizes: tuple[int, ...]
+
+
+def _cudnn(queries: Array, keys: Array, values: Array, visible: Array) -> Array:
+    by_token = (x.swapaxes(0, 1) for x in (queries, keys, values))
+    mixed = jax.nn.dot_product_attention(*by_token, mask=visible[None, None], scale=1.0, implementation="cudnn")
+    return mixed.swapaxes(0, 1)
+
+
+def _splash(queries: Array, keys: Array, values: Array, visible: Array) -> Array:
+    from jax.experimental.pallas.ops.tpu import splash_attention
+
+    kernel = splash_attention.make_splash_mha_single_device(visible[None])
+    # JAX 0.10 makes this flag an array, and then branches on it.
+    kernel.fwd_mask_info = kernel.fwd_mask_info._replace(is_dynamic_mask=None)
+    return kernel(queries, keys, values)
+
+
+KERNELS = {"gpu": Kernel(_cudnn, (32, 64, 128)), "tpu": Kernel(_splash, (64, 128, 256))}
+
+
+def offered(hardware: Hardware) -> str:
+    """The name of the hardware's kernel, or nothing."""
+    return hardware.platform if hardware.platform in KERNELS and hardware.bfloat16 else ""
+
+
+def attention(
+    kernel: str, mesh: Mesh, queries: Float[Array, "T H d"], run: KeysValues, visible: Bool[Array, "T S"]
+) -> Float[Array, "T H d"]:
+    """Through the named kernel, in bfloat16, if it takes heads of this size; and else plainly."""
+    length, _, size = queries.shape
+    if not kernel or size not in KERNELS[kernel].head_sizes:
+        return merge([attend(queries, run, visible)])
+
+    def padded(x: Array, *axes: int) -> Array:
+        return jnp.pad(x, [(0, -count % BLOCK * (axis in axes)) for axis, count in enumerate(x.shape)])
+
+    mask = padded(visible, 0, 1)
+    mask = mask.at[:, 0].set(mask[:, 0] | ~mask.any(1))  # a query that saw nothing would come out as NaN
+    inputs = (padded(x.astype(jnp.bfloat16), 1) for x in (queries.swapaxes(0, 1), *run))
+    mixed = _by_head(KERNELS[kernel].call, mesh, len(run.keys))(*inputs, mask)
+    return mixed.swapaxes(0, 1)[:length].astype(jnp.float32)
+
+
+def _by_head(call: Callable[..., Array], mesh: Mesh, kv_heads: int) -> Callable[..., Array]:
+    """The compiler cannot split a kernel over devices, so each is handed its own heads."""
+    if mesh.size == 1:
+        return call
+    outer = jax.sharding.get_abstract_mesh()
+    heads = PartitionSpec("tensor" if kv_heads % mesh.shape["tensor"] == 0 else None)
+    return jax.shard_map(
+        call,
+        mesh=outer if outer.manual_axes else mesh,
+        in_specs=(heads, heads, heads, PartitionSpec()),
+        out_specs=heads,
+        axis_names=set(mesh.axis_names) - set(outer.manual_axes),
+        check_vma=False,
+    )
