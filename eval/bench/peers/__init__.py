@@ -1,0 +1,1 @@
+"""Other implementations of the games, to compare results and speed with."""
