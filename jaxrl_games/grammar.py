@@ -195,7 +195,7 @@ def _tabulate(
         states = _after_thought(states, len(picks), vocabulary, thinking)
         picks = np.pad(picks, [(0, 1), (0, 0)], constant_values=ABSENT)
         writable = np.vstack([writable, [bool(text) for text in vocabulary.texts]])
-    width, blank = max(len(state.edges) for state in states), _Edge(NONE, END, 0, 0, False, NONE)
+    width, blank = max(1, *(len(state.edges) for state in states)), _Edge(NONE, END, 0, 0, False, NONE)
     edges = np.array([state.edges + [blank] * (width - len(state.edges)) for state in states], np.int32)
     token, target, first, last, completes, tail, after = np.moveaxis(edges, -1, 0)
     text, budget, mask = np.array([(state.text, state.budget, state.mask) for state in states], np.int32).T

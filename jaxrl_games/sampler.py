@@ -27,6 +27,7 @@ class Samples(NamedTuple):
     lengths: Int[Array, "R"]
     options: Options  # what each token was drawn from; the loss uses the same sets
     logprobs: Float[Array, "R L"]  # 0 for forced tokens
+    fed: Int[Array, "R 2"] | None = None  # the tokens that went through the model, and those with their padding
 
     @property
     def live(self) -> Bool[Array, "R L"]:
@@ -46,6 +47,9 @@ class _Rows(NamedTuple):
     samples: Samples
     cursor: Cursor
     options: Options  # for the next token
+
+
+_Carry = tuple[_Rows, ReplyCache, Array, Array, Array]
 
 
 def sample(
@@ -101,8 +105,8 @@ def sample(
         blank = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(*x.shape[:2], BLOCK, x.shape[2], x.shape[4])), cache.kv)
         return jnp.zeros((count, BLOCK, hidden.shape[-1])), blank
 
-    def step(carry: tuple[_Rows, ReplyCache, Array, Array]) -> tuple[_Rows, ReplyCache, Array, Array]:
-        rows, cache, fed, last = carry
+    def step(carry: _Carry) -> _Carry:
+        rows, cache, fed, slots, last = carry
         ready = writing(rows) & (fed == rows.samples.lengths)
         draws = jax.vmap(jax.random.fold_in)(keys, rows.samples.lengths)
         options = rows.options._replace(open=rows.options.open & ready)
@@ -118,17 +122,18 @@ def sample(
         passes: list[Any] = [feed_nothing, partial(feed, 1), partial(feed, BLOCK)]
         new = jax.lax.switch(jnp.where(as_block, 2, _any(waiting)), passes, tokens, cache, fed)
         cache = decoding.write(cache, new, jnp.where(np.arange(BLOCK) < taken[:, None], places, length))
-        return rows, cache, fed + taken, jnp.where(taken[:, None] > 0, new[0][every_row, taken - 1], last)
+        slots += jnp.where(as_block, BLOCK, _any(waiting))
+        return rows, cache, fed + taken, slots, jnp.where(taken[:, None] > 0, new[0][every_row, taken - 1], last)
 
     cursor = jax.vmap(automaton.start)(active)
     options, none_yet = options_at(cursor), jnp.zeros(count, jnp.int32)
     nothing = Options(NONE, False, NONE, IN_REPLY)  # type: ignore[arg-type]
     record = jax.tree.map(lambda x, fill: jnp.full((count, length, *x.shape[1:]), fill, x.dtype), options, nothing)
     blank = Samples(jnp.zeros((count, length), jnp.int32), none_yet, record, jnp.zeros((count, length)))
-    start = append_forced(_Rows(blank, cursor, options)), prefixes.empty_cache(length), none_yet, hidden
+    start = append_forced(_Rows(blank, cursor, options)), prefixes.empty_cache(length), none_yet, none_yet, hidden
     with jax.named_scope("sample"):
-        rows, cache, _, _ = jax.lax.while_loop(lambda c: _any(writing(c[0]) | (unfed(c[0], c[2]) > 0)), step, start)
-    return rows.samples, rows.cursor, cache
+        rows, cache, *fed, _ = jax.lax.while_loop(lambda c: _any(writing(c[0]) | (unfed(c[0], c[2]) > 0)), step, start)
+    return rows.samples._replace(fed=jnp.stack(fed, -1)), rows.cursor, cache
 
 
 def _draw(

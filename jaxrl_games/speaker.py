@@ -87,7 +87,8 @@ class Speaker:
         `rules` is `no_rules`, or, with `rules_ready`, the `rules` of an earlier result from the same adapter.
         """
         groups, size = keys.shape
-        prompts, lengths = jax.vmap(self.prompter.tokens)(observations, said)
+        with jax.named_scope("prompts"):
+            prompts, lengths = jax.vmap(self.prompter.tokens)(observations, said)
         unanswered = jnp.zeros((groups, size, 0), jnp.int32), jnp.zeros((groups, size), jnp.int32)
         tree = Tree(jnp.asarray(self.prompter.rules), prompts, lengths * active, *unanswered)
         allowed = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), jax.vmap(self.game.allowed)(observations))

@@ -39,6 +39,7 @@ def _parser() -> cli.Parser:
         default=[monitors.TENSORBOARD],
         help="where metrics are copied to (default: tensorboard)",
     )
+    add("--profile", action="store_true", help="write a trace of each stage's second step to RUN/profile")
     parser.add_devices()
     group = parser.add_argument_group(
         "recipe keys (--dry-run shows their values; a stage's key applies to every stage)"
@@ -85,7 +86,7 @@ def _train() -> None:
             _check(recipe, out)
         from train import loop
 
-        conduct = loop.Conduct(args.stop_after, args.hub_model_id, args.save_minutes, args.report_to)
+        conduct = loop.Conduct(args.stop_after, args.hub_model_id, args.save_minutes, args.report_to, args.profile)
         if loop.train(recipe, out, device.device_kind, conduct):
             _conclude(recipe, out)
         else:

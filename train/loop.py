@@ -3,7 +3,7 @@
 import math
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +36,7 @@ class Conduct(NamedTuple):
     hub_id: str | None = None
     save_minutes: float = pauses.SAVE_MINUTES
     report_to: tuple[str, ...] = ()
+    profile: bool = False
 
 
 PLAIN = Conduct()
@@ -102,7 +103,7 @@ def run_stages(
             if recorder:
                 recorder.before(course, learner.reference)
             with watch.listening(), folder.writing(out):
-                _run_stage(course, checkpoints, done, end, hub_id, watch, monitor)
+                _run_stage(course, checkpoints, done, end, hub_id, watch, monitor, conduct.profile)
             done = end
         if recorder and done == course.steps_before + learner.stage.steps:
             best = checkpoints.find(f"stage{course.number}")
@@ -111,7 +112,7 @@ def run_stages(
 
 
 def _run_stage(
-    course: Course, checkpoints: Checkpoints, done: int, last: int, hub_id: str | None, watch: Watch, monitor: Monitor
+    course: Course, checkpoints: Checkpoints, done: int, last: int, hub_id: str | None, watch: Watch, monitor: Monitor, profile: bool
 ) -> None:
     (learner, validator, number, before), out = course, checkpoints.run
     stage = learner.stage
@@ -122,10 +123,11 @@ def _run_stage(
 
     with terminal.progress(f"Stage {number}, {stage.kind} on {stage.game}:", stage.steps, done - before) as advance:
         for step in range(done + 1, last + 1):
-            started, merit = time.perf_counter(), None
-            adapter, progress, on_device, batch = learner.step(adapter, progress)  # type: ignore[arg-type]
-            metrics = {name: value.item() for name, value in jax.device_get(on_device).items()}
-            metrics["seconds"] = time.perf_counter() - started
+            with monitors.traced(out, step) if profile and step == min(done + 2, last) else nullcontext():
+                started, merit = time.perf_counter(), None
+                adapter, progress, on_device, batch = learner.step(adapter, progress)  # type: ignore[arg-type]
+                metrics = {name: value.item() for name, value in jax.device_get(on_device).items()}
+                metrics["seconds"] = time.perf_counter() - started
             diverged = int(progress.descent.skipped_in_a_row) >= MOST_SKIPS
             due = (step - before) % stage.save_every == 0 or step - before == stage.steps
             if due and not diverged:

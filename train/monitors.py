@@ -1,4 +1,4 @@
-"""Copies of the metrics for TensorBoard and for Weights & Biases. `metrics.jsonl` remains the record."""
+"""Copies of the metrics for TensorBoard and for Weights & Biases, and traces. `metrics.jsonl` remains the record."""
 
 import dataclasses
 import hashlib
@@ -8,11 +8,12 @@ from importlib import util
 from pathlib import Path
 from typing import Any
 
-from jaxrl_games import hosts, mirrors
+from jaxrl_games import cli, hosts, mirrors
 from jaxrl_games.errors import UsageError
 from train.recipe import Recipe
 
 TENSORBOARD, WANDB = "tensorboard", "wandb"
+PROFILE = "profile"
 Monitor = Callable[[int, dict[str, float]], None]
 
 
@@ -49,3 +50,14 @@ def opened(names: Sequence[str], out: Path, recipe: Recipe, done: int) -> Iterat
             tracked = stack.enter_context(wandb.init(**settings))
             tracked.define_metric("*", step_metric="step")
         yield record
+
+
+@contextmanager
+def traced(out: Path, step: int) -> Iterator[None]:
+    import jax
+
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    with jax.profiler.trace(out / PROFILE, profiler_options=options), jax.profiler.StepTraceAnnotation("step", step_num=step):
+        yield
+    cli.log(f"The trace of step {step} is in {mirrors.home(out) / PROFILE}. XProf opens it.")

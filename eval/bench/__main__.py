@@ -1,45 +1,53 @@
-"""Time the games, or the training step. Compilation is reported apart; rates are medians."""
+"""Time the games, or the training step. Compilation is reported apart; rates are medians, with their range."""
 
 import json
 import sys
+from typing import Any
 
-from jaxrl_games import cli, platforms
-from jaxrl_games.errors import UsageError
+from eval.bench import envs, training
+from jaxrl_games import cli
 
 
 def _bench() -> None:
     parser = cli.Parser("python -m eval.bench", __doc__)
-    add = parser.add_argument
+    add, whole = parser.add_argument, cli.ranged(int, 1)
     add("work", choices=["envs", "train"])
     add("--game", default="boardroom")
-    add("--model", metavar="ID|DIR", help="default: the recipe's")
-    add("--repeats", type=cli.ranged(int, 1), default=3, metavar="N", help="timed runs after the first (default: 3)")
-    add("--peers", action="store_true", help="time TRL's GRPOTrainer too, after our step")
-    add("--peer-python", default=sys.executable, metavar="PATH", help="a Python that has trl and peft")
+    add("--repeats", type=whole, default=3, metavar="N", help="timed rounds after the first (default: 3)")
+    add("--peers", action="store_true", help="time another engine or trainer too, in turn with ours")
+    add("--peer-python", default=sys.executable, metavar="PATH", help="a Python that has the peer")
     add("--json", action="store_true", help="print one JSON object per measurement")
     parser.add_platform()
+    add = parser.add_argument_group("envs").add_argument
+    add("--batch", type=whole, nargs="+", default=envs.BATCHES, metavar="N", help="games at once")
+    add = parser.add_argument_group("train").add_argument
+    add("--model", metavar="ID|DIR|nano", help="default: the recipe's")
+    add("--same-step", action="store_true", help="2 groups of 8 free replies of exactly 122 tokens, with beta 0.1")
+    add("--set", type=cli.pair, nargs="+", default=[], metavar="KEY=VALUE", help="recipe keys, such as groups=10")
+    add("--peer", choices=list(training.PEERS), default="trl", help="(default: trl)")
+    add("--peer-rows", type=whole, default=4, metavar="N", help="the most replies in its micro-batch (default: 4)")
     args = parser.parse_args()
-    if args.work == "envs" and args.peers:
-        raise UsageError("The games have no peer to time. Use --peers with `train`.")
+    python = args.peer_python if args.peers else None
     if args.work == "envs":
-        platforms.start(args.platform)
-        from eval.bench import envs
-
-        rows = envs.measure(args.game, args.repeats)
+        rows = envs.measure(args.game, args.batch, args.platform, args.repeats, python)
     else:
-        platforms.start("cpu")  # the accelerator is left to the processes that are timed
-        from eval.bench import training
-
-        peer = args.peer_python if args.peers else None
-        rows = training.measure(args.game, args.model, args.platform, args.repeats, peer)
+        flags = dict(args.set) | ({"model": args.model} if args.model else {})
+        settings = args.same_step, args.platform, args.repeats, args.peer, python, args.peer_rows
+        rows = training.measure(training.Request(args.game, flags, *settings))
     for row in rows:
-        text = f"{row['name']}: {row['ours']:,.2f} {row['unit']} ({row['low']:,.2f} to {row['high']:,.2f})"
+        print(json.dumps(row) if args.json else _text(row), flush=True)
+
+
+def _text(row: dict[str, Any]) -> str:
+    text = f"{row['name']}: {row['ours']:,.2f} {row['unit']} ({row['low']:,.2f} to {row['high']:,.2f})"
+    if row["compile_seconds"]:
         text += f", {row['compile_seconds']:.1f} s to compile"
-        if "peer" in row:
-            text += f"; {row['peer_name']}: {row['peer']:,.2f}; ratio {row['ratio']:.1f}"
-        if "peer_reply_tokens" in row:
-            text += f"; replies of {row['reply_tokens']:.0f} tokens against its {row['peer_reply_tokens']:.0f}"
-        print(json.dumps(row) if args.json else text, flush=True)
+    if "peer" in row:
+        text += f"; {row['peer_name']}: {row['peer']:,.2f} ({row['peer_low']:,.2f} to {row['peer_high']:,.2f})"
+        text += f"; ratio {row['ratio']:.2f}"
+    if "peer_reply_tokens" in row:
+        text += f"; replies of {row['reply_tokens']:.0f} tokens against its {row['peer_reply_tokens']:.0f}"
+    return text
 
 
 def main() -> None:

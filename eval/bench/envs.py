@@ -1,49 +1,55 @@
-"""How fast a game runs with its usual bot in every seat."""
+"""The games' speed at several batch sizes, and beside the fastest other engine of each."""
 
-import statistics
-import time
 from collections.abc import Iterator
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
-
-import envs_jax
-from jaxrl_games import matchplay, seeds
+from eval.bench import rounds
+from eval.bench.rounds import Side
+from jaxrl_games.errors import UsageError
 
 BATCHES = (64, 1024, 16384)
+ROUND_SECONDS = 1.0  # at least
 
 
-def measure(name: str, repeats: int) -> Iterator[dict[str, Any]]:
-    rules = envs_jax.make(name)
-    bot = rules.bots[rules.default_bot]
+class Contest(NamedTuple):
+    """Both sides deal whole games and play them to the end. Only the steps of unfinished games count."""
 
-    def play(key: PRNGKeyArray) -> tuple[Array, Array]:
-        def turn(carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
-            state, turns, earned = carry
-            for_bots, for_chance = jax.random.split(jax.random.fold_in(for_play, turns))
-            state, rewards = rules.step(state, matchplay.bot_actions(rules, bot, state, for_bots), for_chance)
-            return state, turns + 1, earned + rewards
+    steps: str
+    bot: str = ""  # the game's usual one
+    options: dict[str, Any] = {}  # noqa: RUF012 (never changed)
+    moves: tuple[int, ...] = ()  # in place of a bot: evenly among those of these moves that are legal
+    peer: str = ""
+    packages: tuple[str, ...] = ()
+    environment: str = ".venv-peers"
+    batched: bool = False
 
-        for_start, for_play = jax.random.split(key)
-        start = rules.init(for_start), jnp.int32(0), jnp.zeros(rules.num_players)
-        return jax.lax.while_loop(lambda carry: ~rules.done(carry[0]), turn, start)[1:]
 
-    for batch in BATCHES:
-        keys = jax.random.split(seeds.stream(0, "benchmark"), (repeats + 1, batch))
-        started = time.perf_counter()
-        compiled = jax.jit(jax.vmap(play)).lower(keys[0]).compile()
-        compile_seconds, rates = time.perf_counter() - started, []
-        for games in list(keys):
-            started = time.perf_counter()
-            turns, _ = jax.device_get(compiled(games))
-            rates.append(int(turns.sum()) / (time.perf_counter() - started))
-        yield {
-            "name": f"{name} turns, batch {batch}",
-            "ours": statistics.median(rates[1:]),
-            "low": min(rates[1:]),
-            "high": max(rates[1:]),
-            "unit": "turns/s",
-            "compile_seconds": compile_seconds,
-        }
+CONTESTS = {
+    "boardroom": Contest("turns", peer="plain_boardroom"),
+    "hanabi": Contest(
+        "moves", "random", peer="jaxmarl_hanabi", packages=("jaxmarl",), environment=".venv-jaxmarl", batched=True
+    ),
+    # Fold, check, call, a raise of the pot and all in: OpenSpiel's "fcpa".
+    "poker": Contest("decisions", moves=(0, 1, 2, 5, 7), peer="spiel_poker", packages=("pyspiel",)),
+    "diplomacy": Contest("phases", "random", {"press": False}, peer="package_diplomacy", packages=("diplomacy",)),
+}
+
+
+def measure(name: str, batches: list[int], platform: str, repeats: int, python: str | None) -> Iterator[dict[str, Any]]:
+    contest = CONTESTS.get(name, Contest("steps"))
+    if python and not contest.peer:
+        raise UsageError(f"Only {', '.join(CONTESTS)} have a peer. Leave out --peers.")
+    if python:
+        rounds.check_python(python, contest.packages, contest.environment)
+    for batch in batches:
+        job = {"game": name, "batch": batch, "platform": platform, "seconds": ROUND_SECONDS, **contest._asdict()}
+        with ExitStack() as stack:
+            sides = [stack.enter_context(Side("eval.bench.playing", job))]
+            if python:
+                sides += [stack.enter_context(Side(contest.peer, job, python, 1 if contest.batched else rounds.CORES))]
+            rounds.in_turn(sides, repeats)
+        ours, *peer = sides
+        title, unit = f"{name} {contest.steps}, batch {batch}", f"{contest.steps}/s"
+        found = rounds.row(title, unit, ours.figures(), ours.rounds[0]["compile_seconds"]) | {"batch": batch}
+        yield rounds.beside(found, peer[0].rounds[0]["name"], peer[0].figures()) if peer else found

@@ -1,74 +1,69 @@
-"""The first steps of a game's recipe, beside TRL on the same model, prompts and batch. Each has its own process."""
+"""A GRPO step, beside other trainers on the same model, prompts and batch."""
 
-import json
-import os
 import statistics
-import subprocess
-import sys
-import tempfile
-import tomllib
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
-from jaxrl_games import games, matchplay, seeds, templates
-from jaxrl_games.errors import UsageError
+from eval.bench import rounds
+from eval.bench.rounds import Side
+
+SAME_STEP = {"decoding": "free", "free_tokens": 122, "groups": 2, "group_size": 8, "beta": 0.1, "lora_rank": 16}
+"""A step that any trainer can take: every reply is freely sampled, and has exactly so many tokens."""
+PEERS = {"trl": (("trl", "peft"), ".venv-peers"), "tunix": (("tunix",), ".venv-tunix")}
 
 
-def measure(game: str, model: str | None, platform: str, repeats: int, peer: str | None) -> Iterator[dict[str, Any]]:
+class Request(NamedTuple):
+    game: str
+    flags: dict[str, Any]  # recipe keys
+    same_step: bool
+    platform: str
+    repeats: int
+    peer: str
+    python: str | None  # the peer's
+    peer_rows: int
+
+
+def measure(request: Request) -> Iterator[dict[str, Any]]:
+    if request.python:
+        rounds.check_python(request.python, *PEERS[request.peer])
+    flags = (SAME_STEP | {"data": _usual_bot(request.game)} if request.same_step else {}) | request.flags
+    job = {"game": request.game, "flags": flags, "platform": request.platform, "steps": request.repeats + 1}
+    job |= {"exact": request.same_step, "peers": bool(request.python), "hollow": False}
+    with ExitStack() as stack:
+        sides = [ours := stack.enter_context(Side("train.timing", job))]
+        if request.python:
+            theirs = ours.round()["job"] | {"exact": request.same_step, "peer_rows": request.peer_rows}
+            sides += [stack.enter_context(Side(f"{request.peer}_step", theirs, request.python))]
+        rounds.in_turn(sides, request.repeats)
+    yield from _rows(request.game + " same step" * request.same_step, *sides)
+    if not request.same_step:
+        with Side("train.timing", job | {"hollow": True, "peers": False}) as hollow:
+            rounds.in_turn([hollow], request.repeats)
+        step = statistics.median(ours.figures("seconds"))
+        shares = [100 * seconds / step for seconds in hollow.figures("seconds")]
+        yield rounds.row(f"{request.game}: games, playouts and prompts, at most", "% of the step", shares)
+
+
+def _rows(title: str, ours: Side, peer: Side | None = None) -> Iterator[dict[str, Any]]:
+    compiling = max(ours.rounds[0]["seconds"] - statistics.median(ours.figures("seconds")), 0)
+    speed = rounds.row(f"{title}: decisions trained on", "decisions/s", ours.figures(), compiling)
+    speed |= {key: statistics.median(ours.figures(key)) for key in ("collect_seconds", "update_seconds")}
+    speed["reply_tokens"] = statistics.mean(ours.figures("reply_tokens"))
+    memory = rounds.row(f"{title}: the process's peak memory", "GB", [ours.rounds[-1]["peak_bytes"] / 1e9])
     if peer:
-        _check_peer(peer)
-    with tempfile.TemporaryDirectory() as scratch:
-        run = Path(scratch) / "run"
-        flags = ["--game", game, "--platform", platform, "--out", str(run), "--stop-after", str(repeats + 1)]
-        flags += ["--kind", "grpo", "--eval-episodes", "0", *(["--model", model] if model else [])]
-        # An empty cache, so that the first step pays for compiling.
-        _call([sys.executable, "-P", "-m", "train", *flags], JAX_COMPILATION_CACHE_DIR=f"{scratch}/cache")
-        first, *steps = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-        row: dict[str, Any] = {"name": f"{game} decisions trained on", "unit": "decisions/s"} | _summary(
-            steps, "ours", ""
-        )
-        row["compile_seconds"] = max(first["seconds"] - statistics.median(step["seconds"] for step in steps), 0)
-        if peer:
-            job = Path(scratch) / "job.json"
-            job.write_text(json.dumps(_job(tomllib.loads((run / "recipe.toml").read_text()), platform, repeats + 1)))
-            _call([peer, "-P", str(Path(__file__).with_name("trl_peer.py")), str(job), f"{scratch}/peer.json"])
-            result = json.loads(Path(scratch, "peer.json").read_text())
-            row |= {"peer_name": result["name"]} | _summary(result["steps"][1:], "peer", "peer_")
-            row["ratio"] = row["ours"] / row["peer"]
-        yield row
+        speed = rounds.beside(speed, name := peer.rounds[0]["name"], peer.figures())
+        speed["peer_reply_tokens"] = statistics.mean(peer.figures("reply_tokens"))
+        memory = rounds.beside(memory, name, [peer.rounds[-1]["peak_bytes"] / 1e9], less_is_better=True)
+    yield from (speed, memory)
+    useful = [each["useful_flops"] / each["update_seconds"] / 1e9 for each in ours.rounds[1:]]
+    arithmetic = rounds.row(f"{title}: the update's useful arithmetic", "GFLOP/s", useful)
+    yield rounds.beside(arithmetic, "a large matrix product", [rate / 1e9 for rate in ours.figures("matmul_rate")])
+    yield rounds.row(f"{title}: padding", "% of tokens", [100 * share for share in ours.figures("padding")])
 
 
-def _summary(steps: list[dict[str, Any]], name: str, prefix: str) -> dict[str, Any]:
-    rates = [step["decisions"] / step["seconds"] for step in steps]
-    return {
-        name: statistics.median(rates),
-        f"{prefix}low": min(rates),
-        f"{prefix}high": max(rates),
-        f"{prefix}reply_tokens": statistics.mean(step["completion_length"] for step in steps),
-    }
+def _usual_bot(game: str) -> str:
+    """Positions from its play can be listed in advance, for the peer."""
+    import envs_jax
 
-
-def _job(recipe: dict[str, Any], platform: str, steps: int) -> dict[str, Any]:
-    stage = recipe["stages"][0]
-    game = games.configure(stage["game"], stage["game_options"], stage["system_prompt"])
-    views = matchplay.random_views(game, seeds.stream(0, "benchmark"), steps * stage["groups"])
-    chats = [game.chat(templates.to_text(game.prompt(*view, False), str)) for view in views]
-    stage["free_tokens"] = stage["free_tokens"] or game.free_tokens
-    return {**recipe, **stage, "steps": steps, "chats": chats, "platform": platform}
-
-
-def _check_peer(python: str) -> None:
-    probe = "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, ['trl', 'peft'])))"
-    try:
-        subprocess.run([python, "-P", "-c", probe], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
-        raise UsageError(
-            f"{python} has no trl and peft. Run `make .venv-peers/ready`, and add --peer-python .venv-peers/bin/python."
-        ) from None
-
-
-def _call(command: list[str], **environment: str) -> None:
-    """The child has reported its own error, if any."""
-    if status := subprocess.run(command, stdout=sys.stderr, env=os.environ | environment, check=False).returncode:
-        sys.exit(status)
+    return f"bot:{envs_jax.make(game).default_bot}"

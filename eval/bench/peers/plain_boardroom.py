@@ -1,9 +1,10 @@
 """Boardroom in sequential Python, written from the rule book: a test oracle and a speed peer."""
 
 import random
+import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 UNREADABLE, HOLD, EARNINGS_CALL, SABOTAGE, PARTNERSHIP, PROPOSE_MERGER = range(-1, 5)
 TARGETED = (SABOTAGE, PARTNERSHIP, PROPOSE_MERGER)
@@ -205,3 +206,12 @@ def play(rng: random.Random) -> int:
     while not game.over:
         game.step([heuristic(game, seat, rng) for seat in range(SEATS)], lambda what, seat: rng.random())
     return game.turn
+
+
+def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
+    rng = random.Random(job["copy"])
+    while True:
+        started, turns = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - started) < job["seconds"]:
+            turns += play(rng)
+        report({"name": "plain Python", "count": turns, "seconds": seconds})

@@ -1,0 +1,26 @@
+"""One side of a timing, as `eval.bench.rounds` starts it: a job on the first line, and then a round for each line."""
+
+import importlib
+import json
+import os
+import resource
+import sys
+from typing import Any
+
+
+def main(module: str) -> None:
+    results = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever a library prints is no result
+
+    def report(found: dict[str, Any]) -> None:
+        """Returns when the next round is due."""
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        print(json.dumps(found | {"peak_bytes": peak}), file=results, flush=True)
+        if not sys.stdin.readline():
+            sys.exit()
+
+    importlib.import_module(module).run(json.loads(sys.stdin.readline()), report)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,81 @@
+"""Timing ours and a peer's in turn, each in its own process, so that both meet the same state of the machine.
+
+A side is a module with `run(job, report)`. It reports each round's `count` of work and `seconds`, and its first
+round, which pays for compiling, is left out of the rates.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+from jaxrl_games.errors import UsageError
+
+Round = dict[str, Any]
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Side(AbstractContextManager["Side"]):
+    """A peer that uses one core is given `copies`, one for each core, and their work is added up."""
+
+    def __init__(self, module: str, job: dict[str, Any], python: str = sys.executable, copies: int = 1) -> None:
+        command = [python, str(Path(__file__).with_name("peers")), module]
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.processes: list[Any] = [subprocess.Popen(command, **pipes) for _ in range(copies)]
+        self.job, self.rounds = job, list[Round]()
+
+    def round(self) -> Round:
+        for copy, process in enumerate(self.processes):
+            print("" if self.rounds else json.dumps(self.job | {"copy": copy}), file=process.stdin, flush=True)
+        found = []
+        for process in self.processes:
+            if not (line := process.stdout.readline()):
+                sys.exit(process.wait() or 1)  # it has reported its own error
+            found.append(json.loads(line))
+        rate = sum(each["count"] / each["seconds"] for each in found)
+        self.rounds.append(found[0] | {"rate": rate})
+        return self.rounds[-1]
+
+    def figures(self, key: str = "rate") -> list[float]:
+        return [each[key] for each in self.rounds[1:]]
+
+    def __exit__(self, *_: object) -> None:
+        for process in self.processes:
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=5)
+            process.kill()
+
+
+def in_turn(sides: Sequence[Side], repeats: int) -> None:
+    for index in range(1 + repeats):
+        for side in sides:
+            if len(side.rounds) == index:
+                side.round()
+
+
+def row(name: str, unit: str, values: Sequence[float], compile_seconds: float = 0.0) -> dict[str, Any]:
+    spread = {"ours": statistics.median(values), "low": min(values), "high": max(values)}
+    return {"name": name, "unit": unit, **spread, "compile_seconds": compile_seconds}
+
+
+def beside(ours: dict[str, Any], name: str, values: Sequence[float], less_is_better: bool = False) -> dict[str, Any]:
+    """A ratio above 1 is in our favour."""
+    peer = statistics.median(values)
+    ratio = peer / ours["ours"] if less_is_better else ours["ours"] / peer
+    return ours | {"peer_name": name, "peer": peer, "peer_low": min(values), "peer_high": max(values), "ratio": ratio}
+
+
+def check_python(python: str, packages: Sequence[str], environment: str) -> None:
+    probe = "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))"
+    try:
+        subprocess.run([python, "-P", "-c", probe, *packages], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        raise UsageError(
+            f"{python} has no {' and '.join(packages)}. "
+            f"Run `make {environment}/ready`, and add --peer-python {environment}/bin/python."
+        ) from None

@@ -1,0 +1,103 @@
+"""Our side of `python -m eval.bench train`: a recipe's GRPO step, timed in its two halves."""
+
+import json
+import math
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from jaxrl_games import cli, platforms
+from jaxrl_games.errors import UsageError
+from train import recipe as recipes
+from train.recipe import Recipe, Stage
+
+MATMUL = 2048  # the side of the matrices whose product gives the machine's rate
+HOLLOW = {"model_type": "llama", "num_hidden_layers": 1, "num_attention_heads": 1, "tie_word_embeddings": True}
+HOLLOW |= {"hidden_size": 8, "intermediate_size": 8}
+
+
+def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
+    cli.run(lambda: _run(job, report))
+
+
+def _run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
+    device = platforms.start(job["platform"])
+    import jax
+
+    from train import setup, start, workload
+
+    jax.config.update("jax_enable_compilation_cache", False)  # so that the first step pays for compiling
+    recipe, stage = _chosen(job, device.platform)
+    with tempfile.TemporaryDirectory() as scratch:
+        policy = start.begin(recipe)
+        if job["exact"]:  # with no token that ends a reply, each is as long as it may be
+            policy.vocabulary.stop_ids = []
+        if job["hollow"]:
+            shapes = {"vocab_size": policy.vocabulary.size, "max_position_embeddings": policy.backbone.config.context}
+            (path := Path(scratch, "config.json")).write_text(json.dumps(HOLLOW | shapes))
+            policy = replace(start.begin(replace(recipe, model=str(path))), vocabulary=policy.vocabulary)
+    learner: Any = setup.course(stage, policy, recipe.seed).learner
+    settings = asdict(recipe) | asdict(stage) | {"dtype": policy.backbone.numerics.dtype, "platform": device.platform}
+    settings["free_tokens"] = stage.free_tokens or learner.rollouts.speaker.game.free_tokens
+    settings["chats"] = _chats(learner, job["steps"]) if job["peers"] else []
+    (adapter, progress), multiply = learner.begin(), _multiplier(policy.backbone.numerics.dtype)
+    for step in count():
+        started = time.perf_counter()
+        progress, batch, sampled = jax.block_until_ready(learner.gather(adapter, progress))
+        collected = time.perf_counter()
+        found = {"collect_seconds": collected - started}
+        if not job["hollow"]:
+            inputs = learner.backbone, adapter, learner.reference, progress, batch, sampled
+            adapter, progress, _ = jax.block_until_ready(learner.update(*inputs))
+            found["update_seconds"] = time.perf_counter() - collected
+            found |= workload.of(learner.stage, learner.backbone, jax.device_get(batch), sampled is not None)
+            found["matmul_rate"] = multiply()
+            del inputs
+        live, sampled = int(batch.live.sum()), None
+        found |= {"count": live, "seconds": found["collect_seconds"] + found.get("update_seconds", 0)}
+        report(found | {"reply_tokens": int(batch.samples.lengths.sum()) / live} | ({} if step else {"job": settings}))
+
+
+def _chosen(job: dict[str, Any], platform: str) -> tuple[Recipe, Stage]:
+    if job["game"] not in recipes.built_in():
+        raise UsageError(f"There is no recipe for {job['game']!r}. Choose from: {', '.join(recipes.built_in())}.")
+    for key in job["flags"].keys() - (known := recipes.keys(Recipe) | recipes.keys(Stage)).keys():
+        raise UsageError(f"There is no recipe key {key!r}{cli.suggest(key, known)}.")
+    recipe = recipes.settled(recipes.load(job["game"], job["flags"]), platform)
+    stage = replace(next((each for each in recipe.stages if each.kind == "grpo"), recipe.stages[0]), mix=())
+    return recipe, replace(stage, kind="grpo")
+
+
+def _chats(learner: Any, steps: int) -> list[Any]:
+    """The prompts of the first steps if those come from a feed, and else others like them."""
+    import jax
+
+    from jaxrl_games import matchplay
+    from jaxrl_games.data import feeds
+
+    game, size = learner.rollouts.speaker.game, learner.stage.groups
+    feed = learner.feed or feeds.Played(game, game.rules.bots[game.rules.default_bot], 0.0, 0)
+    batches = [jax.device_get(feed.batch("train", step, size)) for step in range(steps)]
+    positions = [matchplay.unstack(batch, row) for batch in batches for row in range(size)]
+    return [game.messages(position.state, int(position.seat)) for position in positions]
+
+
+def _multiplier(dtype: str) -> Callable[[], float]:
+    """Gives the best rate, in FLOP/s, of a few large matrix products."""
+    import jax
+
+    matrix, product = jax.random.normal(jax.random.key(0), (MATMUL, MATMUL), dtype), jax.jit(lambda a, b: a @ b)
+
+    def rate() -> float:
+        least = math.inf
+        for _ in range(6):
+            started = time.perf_counter()
+            product(matrix, matrix).block_until_ready()
+            least = min(least, time.perf_counter() - started)
+        return 2 * MATMUL**3 / least
+
+    return rate
