@@ -27,12 +27,18 @@ def join(cluster: str, processes: int | None, process_id: int | None) -> None:
         raise UsageError(f"--cluster {cluster} needs --processes N, and a --process-id from 0 to N - 1.")
     else:
         settings = {"num_processes": processes, "process_id": process_id, "cluster_detection_method": "deactivate"}
-        settings |= {"coordinator_address": cluster, "coordinator_bind_address": cluster}
+        settings |= {"coordinator_address": cluster}
+        # Elsewhere it listens on every interface: a host's name for itself need not be one that others can reach.
+        if re.fullmatch(r"(localhost|127(\.\d+){3}|\[::1\]):\d+", cluster):
+            settings |= {"coordinator_bind_address": cluster}
     import jax
 
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM, for which training polls
     jax.distributed.initialize(
-        **settings, initialization_timeout=JOIN_SECONDS, heartbeat_timeout_seconds=SILENT_SECONDS
+        **settings,
+        initialization_timeout=JOIN_SECONDS,
+        heartbeat_timeout_seconds=SILENT_SECONDS,
+        shutdown_timeout_seconds=SILENT_SECONDS,  # a process that has failed alone waits so long for the others
     )
 
 
@@ -58,8 +64,8 @@ def together() -> Iterator[None]:
     """If this goes wrong in one process, it does in all, and none is left waiting."""
     try:
         yield
-    except UsageError:
+    except Exception:
         highest([1])
         raise
     if highest([0])[0]:
-        raise UsageError("Another process of this run could not start. Its own output says why.")
+        raise UsageError("Another process of this run has failed. Its own output says why.")

@@ -17,7 +17,8 @@ from typing import Any
 from jaxrl_games import hosts
 from jaxrl_games.errors import UsageError
 
-CHECKPOINTS, OWNER, MARK = "checkpoints", "owner.txt", "recipe.toml"
+CHECKPOINTS, OWNER, LOCK = "checkpoints", "owner.txt", ".lock"
+MARK, RESUMABLE = "recipe.toml", "policy.json"  # the first and the last file that a new run sends
 NOTE = ".jaxrl-mirror.json"  # beside a copy: its home, this process's claim to that, and the files as last seen
 SHARED_SECONDS = 10  # for a new file to show on another host
 
@@ -41,7 +42,8 @@ def opened(place: str) -> Iterator[Path]:
             itself = hosts.is_first() and not is_remote(place)
             run = Path(place) if itself else copy(place, Path(scratch))
         yield run
-        publish(run)
+        with hosts.together():
+            publish(run)
 
 
 @cache
@@ -57,7 +59,8 @@ def copy(place: str, scratch: Path) -> Path:
     with _reaching(place):
         held = {each.name for each in source.iterdir()} - {OWNER} if source.is_dir() else set()
         if MARK in held:
-            _fetch(source, run, {CHECKPOINTS, OWNER})
+            cut_short = (source / OWNER).exists() and held.isdisjoint({RESUMABLE, CHECKPOINTS})
+            _fetch(source, run, held | {OWNER} if cut_short else {CHECKPOINTS, OWNER})
         elif held and is_remote(place):
             raise UsageError(f"{place} holds something other than a run, and is left as it is. Give another place.")
     _keep(run, {"home": str(source), "claim": None, "files": _stamps(run)})
@@ -77,8 +80,10 @@ def publish(run: Path) -> None:
             note["claim"] = secrets.token_hex()
             target.mkdir(parents=True, exist_ok=True)
             (target / OWNER).write_text(note["claim"])
-        # The recipe marks a run, and `policy.json` one that can be resumed.
-        for name in sorted(changed, key=lambda name: (name != MARK, name == "policy.json")):
+            for log in target.glob("*.jsonl"):  # the last owner may have gone on while this run was loading
+                if log.name not in changed:
+                    (run / log.name).write_bytes(log.read_bytes())
+        for name in sorted(changed, key=lambda name: (name != MARK, name == RESUMABLE)):
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             (target / name).write_bytes((run / name).read_bytes())
     _keep(run, note | {"files": stamps})
@@ -130,7 +135,7 @@ def _fetch(source: Any, target: Path, left_out: set[str]) -> None:
 
 
 def _stamps(run: Path) -> dict[str, list[int]]:
-    found = ((path, path.stat()) for path in run.rglob("*") if path.is_file())
+    found = ((path, path.stat()) for path in run.rglob("*") if path.is_file() and path.name != LOCK)
     return {path.relative_to(run).as_posix(): [status.st_size, status.st_mtime_ns] for path, status in found}
 
 

@@ -51,6 +51,8 @@ def start(
         jax.config.update("jax_compilation_cache_dir", str(home / "jaxrl-games"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     if cluster:
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)  # the libraries that connect the processes greet each other on standard output
         hosts.join(cluster, processes, process_id)
     try:
         device = jax.local_devices()[0]

@@ -11,7 +11,7 @@ import jax
 import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
-from jaxrl_games import mirrors
+from jaxrl_games import hosts, mirrors
 from jaxrl_games.errors import UsageError
 from jaxrl_games.files import write_whole
 from models.config import LoraConfig, Numerics
@@ -119,7 +119,8 @@ class Checkpoints:
     def save(self, step: int, validation: float | None, stage: int = 0, **items: Any) -> None:
         saves = {name: ocp.args.StandardSave(_stored(tree)) for name, tree in items.items()}
         metrics = {"validation": validation, "stage": stage}
-        mirrors.publish(self.run)  # so that the logs never lag behind a checkpoint
+        with hosts.together():
+            mirrors.publish(self.run)  # so that the logs never lag behind a checkpoint
         try:
             self._manager.save(step, args=ocp.args.Composite(**saves), metrics=metrics, force=True)
         except (OSError, ValueError) as error:  # the second is TensorStore's

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jaxrl_games import cli, platforms
+from jaxrl_games.errors import UsageError
 from models import presets
 
 STEPS = 3
@@ -72,7 +73,9 @@ def _check() -> None:
     parser.add_platform()
     args, started = parser.parse_args(), time.monotonic()
     if args.parity_only:
-        device, distance = platforms.start(args.platform), parity(args.attention)
+        if (device := platforms.start(args.platform)).platform == "cpu" != args.platform:
+            raise UsageError("JAX found no accelerator. Install the gpu or tpu extra, or give --platform cpu.")
+        distance = parity(args.attention)
         print(f"Parity, with {args.attention} attention: {device.device_kind} is {distance:.2%} from the CPU.")
         if not distance < TOLERANCE:
             sys.exit(f"The gradient is {distance:.2%} from the CPU's, and {TOLERANCE:.0%} is allowed.")

@@ -1,5 +1,6 @@
 """The closing evaluation: each stage's best checkpoint, on games that neither training nor validation met."""
 
+import gc
 import json
 from collections.abc import Iterator
 from itertools import product
@@ -30,6 +31,7 @@ def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
                 memory=memory,
             )
             if request.episodes or request.positions:
+                gc.collect()  # learners and players are cycles, and would keep their weights beside the next copy
                 reports.append({"stage": number} | evaluation.evaluate(request))
                 files.write_whole(out / folder.REPORTS, json.dumps(reports, indent=1) + "\n")
                 yield reports[-1]

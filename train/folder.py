@@ -11,8 +11,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from jaxrl_games import files
+from jaxrl_games import cli, files
 from jaxrl_games.errors import UsageError
+from jaxrl_games.mirrors import LOCK
 from train import recipe as recipes
 from train.recipe import Recipe
 
@@ -35,8 +36,10 @@ def check(out: Path, recipe: Recipe) -> None:
 
 def _only_begun(out: Path) -> bool:
     """Whether it holds just what a run writes first, having been killed at that moment."""
-    first = {f"{RECIPE}.partial", f"{VERSIONS}.partial", VERSIONS}
-    return os.path.isfile(out / f"{RECIPE}.partial") and first.issuperset(os.listdir(out))
+    if not (os.path.isfile(out / f"{RECIPE}.partial") or os.path.isfile(out / LOCK)):
+        return False
+    held = set(os.listdir(out)) - {LOCK}
+    return not held or (f"{RECIPE}.partial" in held and held <= {f"{RECIPE}.partial", f"{VERSIONS}.partial", VERSIONS})
 
 
 @contextmanager
@@ -52,9 +55,10 @@ def writing(out: Path) -> Iterator[None]:
 @contextmanager
 def claim(out: Path, recipe: Recipe, device: str) -> Iterator[None]:
     """Create the folder if need be, and keep other runs out of it."""
+    check(out, recipe)
     try:
         out.mkdir(parents=True, exist_ok=True)
-        handle = os.open(out, os.O_RDONLY)
+        handle = os.open(out / LOCK, os.O_RDWR | os.O_CREAT, 0o666)  # NFS keeps a lock on a folder to one host
     except OSError as error:
         raise UsageError(f"Cannot create {out}: {error.strerror}. Give another --out.") from None
     try:
@@ -62,6 +66,8 @@ def claim(out: Path, recipe: Recipe, device: str) -> Iterator[None]:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UsageError(f"Another run is writing to {out}. Wait for it, or give another --out.") from None
+        except OSError as error:
+            cli.log(f"warning: {out} cannot be locked ({error.strerror}), so take care to start no second run there.")
         check(out, recipe)  # another run may have come and gone while the model loaded
         if not (out / RECIPE).exists():
             versions = {"python": platform.python_version(), "device": device} | {

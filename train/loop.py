@@ -112,7 +112,14 @@ def run_stages(
 
 
 def _run_stage(
-    course: Course, checkpoints: Checkpoints, done: int, last: int, hub_id: str | None, watch: Watch, monitor: Monitor, profile: bool
+    course: Course,
+    checkpoints: Checkpoints,
+    done: int,
+    last: int,
+    hub_id: str | None,
+    watch: Watch,
+    monitor: Monitor,
+    profile: bool,
 ) -> None:
     (learner, validator, number, before), out = course, checkpoints.run
     stage = learner.stage

@@ -58,6 +58,9 @@ def traced(out: Path, step: int) -> Iterator[None]:
 
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
-    with jax.profiler.trace(out / PROFILE, profiler_options=options), jax.profiler.StepTraceAnnotation("step", step_num=step):
+    with (
+        jax.profiler.trace(out / PROFILE, profiler_options=options),
+        jax.profiler.StepTraceAnnotation("step", step_num=step),
+    ):
         yield
     cli.log(f"The trace of step {step} is in {mirrors.home(out) / PROFILE}. XProf opens it.")

@@ -27,7 +27,7 @@ OF_THE_GAME = (
 )
 OF_THE_BATCH = ("groups", "group_size", "playouts", "temperature", "exploration", "form_weight", "form_rows")
 # These change results by rounding only, so a resumed run may change them.
-OF_THE_HARDWARE = ("micro_batch_tokens", "wave_rows", "attention")
+OF_THE_HARDWARE = ("micro_batch_tokens", "wave_rows", "remat", "attention")
 
 
 def _key(default: Any, about: str, low: float = 0, high: float = math.inf) -> Any:

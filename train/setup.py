@@ -77,6 +77,8 @@ def arena(stage: Stage) -> Arena:
         raise UsageError("Forks are valued by scripted playouts, so models need whole games. Set grouping to episode.")
     if (guest := casting.guest(game.rules, stage.opponents, stage.lineup)) and guest.startswith(endpoints.PREFIX):
         endpoints.EndpointPolicy.named(guest)
+    if guest and jax.process_count() > 1:
+        raise UsageError(f"Training against {guest} needs the host driver, which runs in one process. Use one host.")
     playout_bot = BotPolicy(stage.playout_bot or game.rules.default_bot).script(game.rules)
     return Arena(game, odds, model_seats, playout_bot, guest)
 

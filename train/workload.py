@@ -47,7 +47,9 @@ def _flops(stage: Stage, backbone: Backbone, batch: Batch, tokens: int) -> float
     for layer in config.layers:
         window, replies = layer.window or math.inf, np.maximum(np.asarray(trees.reply_lengths) - 1, 0)
         prompts = np.asarray(trees.prompt_lengths)
-        pairs = seen(0, rules, window) + seen(rules, prompts, window) + seen(rules + prompts[..., None], replies, window)
+        pairs = (
+            seen(0, rules, window) + seen(rules, prompts, window) + seen(rules + prompts[..., None], replies, window)
+        )
         attention += 2 * pairs * layer.heads * layer.head_size
     layers = tokens * (matrices * (forwards + backwards) + lora * (forwards + 2)) + attention * (forwards + 2)
     return 2.0 * (layers + head * (int(in_text.sum()) * (forwards - 1) + int(wide.sum()) * (1 + backwards)))

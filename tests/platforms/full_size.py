@@ -1,6 +1,6 @@
 """A recipe's real step at full size, from shapes alone. It needs a process of its own, with the hardware's devices.
 
-python -m tests.platforms.full_size lower|compile HARDWARE|here RECIPE [KEY=VALUE ...]
+python -m tests.platforms.full_size lower|compile HARDWARE[:MESH]|here RECIPE [KEY=VALUE ...]
 """
 
 import json
@@ -49,7 +49,10 @@ def peak(compiled):
 
 if __name__ == "__main__":
     work, named, name, *pairs = sys.argv[1:]
+    named, _, mesh = named.partition(":")
+    hardware.fix_mesh(cli.mesh(mesh) if mesh else {})
     devices = hardware.present() if named == "here" else hardware.named(named)
+    mock.patch("models.backbone.has_bfloat16", lambda _: devices.bfloat16).start()
     collect, update, footprint, sizes = programs(name, dict(map(cli.pair, pairs)), devices)
     estimate = footprint.peak(*sizes)
     found = {"mesh": footprint.shape, "memory": devices.memory, "estimate": sum(estimate.values()), "parts": estimate}
@@ -57,6 +60,7 @@ if __name__ == "__main__":
         platform = {"gpu": "cuda", "tpu": "tpu"}[devices.platform]
         texts = [each.lower(lowering_platforms=(platform,)).as_text() for each in (collect, update(collect.out_info))]
         found["kernels"] = [text.count("tpu_custom_call") for text in texts]
+        found["bfloat16"] = any("dot_general" in line and "bf16" in line for line in texts[1].splitlines())
         found["loops"] = [text.count("stablehlo.while") for text in texts]
     else:
         sampler = collect.lower().compile()

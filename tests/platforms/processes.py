@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 
+from tests.commands import succeed
+
 RECIPE = """\
 eval_episodes = 2
 lora_rank = 4
@@ -60,3 +62,9 @@ def logged(run):
 
 def metrics(run):
     return [json.loads(line) | {"seconds": 0} for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def full_size(work, named, devices, *recipe):
+    env = {"JAX_NUM_CPU_DEVICES": str(devices), "XLA_FLAGS": ""}
+    print(found := json.loads(succeed("tests.platforms.full_size", work, named, *recipe, env=env).stdout))
+    return found

@@ -26,6 +26,7 @@ def test_two_processes_and_one_resume_each_others_run_and_end_as_one_does(flags,
 
     expected = jax.device_get(jaxrl_games.load_policy(f"{alone}@4").adapter)
     for run in (to_one, to_two):
+        assert (run / "samples.jsonl").read_text() == (alone / "samples.jsonl").read_text()
         for row, wanted in zip(metrics(run), metrics(alone), strict=True):
             assert row == pytest.approx(wanted, rel=2e-3, abs=1e-4)
         for path, factor in jaxrl_games.load_policy(f"{run}@4").adapter.items():
@@ -53,6 +54,21 @@ def test_a_signal_to_one_process_saves_in_both_and_a_killed_one_ends_the_other(f
         first.communicate(timeout=2 * hosts.SILENT_SECONDS)
         print(f"The other process ended after {time.monotonic() - killed:.1f} s.")
         assert first.returncode
+    finally:
+        first.kill(), second.kill()
+
+
+@pytest.mark.long
+def test_an_error_in_one_process_ends_both(flags, tmp_path):
+    first, second = pair(*flags, "--steps", 10**5, "--save-every", 10**5, "--out", tmp_path)
+    try:
+        wait_until(lambda: logged(tmp_path) >= 2, first)
+        (tmp_path / "full").symlink_to("/dev/full")
+        (tmp_path / "full").replace(tmp_path / "metrics.jsonl")
+        failed = time.monotonic()
+        logs = [process.communicate(timeout=3 * hosts.SILENT_SECONDS)[1] for process in (first, second)]
+        print(f"Both had ended after {time.monotonic() - failed:.1f} s.")
+        assert first.returncode and second.returncode and "No space left" in logs[0]
     finally:
         first.kill(), second.kill()
 

@@ -12,6 +12,7 @@ from models import ModelError, presets, sharding
 from models.families import from_hugging_face
 from models.hardware import GIB
 from tests.commands import succeed
+from tests.platforms.processes import full_size
 
 ALONE = "1,1,1,0"
 long = pytest.mark.long
@@ -67,3 +68,12 @@ def test_weights_are_copied_if_small_and_else_split_by_tensor_first():
     assert sharding.choose(qwen, 16 * GIB, 8, 80 * GIB, {"fsdp": 2}) == (4, 2, 1)
     with pytest.raises(ModelError, match="needs 6 devices, and there are 8"):
         sharding.choose(qwen, 16 * GIB, 8, 80 * GIB, {"tensor": 3})
+
+
+@long
+@pytest.mark.parametrize("mesh", ["fsdp=8", "tensor=8"])
+def test_no_device_gathers_all_the_weights(mesh):
+    """XLA's own account of the real step of TinyLlama, whose 1.1 billion weights take 4.4 GB."""
+    keys = "model=TinyLlama/TinyLlama-1.1B-Chat-v1.0", "dtype=float32", "group_size=2", "micro_batch_tokens=32"
+    found = full_size("compile", f"v5e-8:{mesh}", 8, "kuhn", "groups=1", *keys)
+    assert max(found["xla"]) < 4.4e9 / 3

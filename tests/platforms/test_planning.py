@@ -1,6 +1,5 @@
 """The estimate of memory, and full-size steps that are lowered for accelerators without being run."""
 
-import json
 import math
 import tomllib
 from dataclasses import replace
@@ -14,18 +13,13 @@ from models.config import LoraConfig, Numerics
 from models.families import from_hugging_face
 from models.sharding import Shape
 from tests.commands import succeed
+from tests.platforms.processes import full_size
 from train import fitting
 from train.memory import Footprint, Load
 from train.recipe import Stage
 
 QWEN = from_hugging_face(presets.CONFIGS["Qwen/Qwen3-8B"])
 LOAD = Load(rules=600, prompt=200, reply=160, options=8, groups=2, size=8, waves=1, samples=True, pool=0)
-
-
-def full_size(work, named, devices, *recipe):
-    env = {"JAX_NUM_CPU_DEVICES": str(devices), "XLA_FLAGS": ""}
-    print(found := json.loads(succeed("tests.platforms.full_size", work, named, *recipe, env=env).stdout))
-    return found
 
 
 def test_the_presets_have_their_published_sizes():
@@ -82,7 +76,7 @@ def test_a_large_recipe_lowers_for_its_hardware_and_fits(named, recipe):
     devices = hardware.named(named).devices
     found = full_size("lower", named, devices, *recipe)
     assert math.prod(found["mesh"]) == devices and min(found["loops"]) > 0 and found["estimate"] < found["memory"]
-    assert all(found["kernels"]) == ("attention=fused" in recipe)
+    assert all(found["kernels"]) == ("attention=fused" in recipe) and found["bfloat16"] == (named != "t4")
 
 
 @pytest.mark.long

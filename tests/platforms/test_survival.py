@@ -1,5 +1,6 @@
 """Pitfall 26: whatever stops a run, the same command goes on from the last whole checkpoint."""
 
+import gc
 import json
 import random
 import resource
@@ -11,13 +12,15 @@ from functools import partial
 from pathlib import Path
 
 import chex
+import jax
 import pytest
 
 import jaxrl_games
+from eval import evaluation
 from jaxrl_games import UsageError, cli, mirrors
 from jaxrl_games.runs import Checkpoints
 from tests.platforms.processes import ended, logged, metrics, start, wait_until
-from train import folder, loop, monitors, setup
+from train import closing, folder, loop, monitors, setup
 from train.recipe import Recipe, Stage
 
 STAGE = Stage(game="kuhn", groups=4, group_size=4, playouts=1, steps=6, validation_batches=1, validation_games=0)
@@ -90,6 +93,39 @@ def test_a_run_goes_on_from_its_home_when_its_local_copy_is_lost(course, unbroke
     assert metrics(home) == unbroken
     with pytest.raises(UsageError, match="later run has taken over"):
         mirrors.publish(copies[0])
+
+
+def test_a_first_upload_that_was_cut_short_is_begun_again(tmp_path):
+    (home := tmp_path / "bucket").mkdir(), (scratch := tmp_path / "machine").mkdir()
+    recipe = Recipe(stages=(STAGE,))
+    (home / mirrors.OWNER).write_text("earlier"), (home / folder.RECIPE).write_text(recipe.to_toml())
+    with folder.claim(out := mirrors.copy(str(home), scratch), recipe, "cpu"):
+        mirrors.publish(out)
+    assert {path.name for path in home.iterdir()} == {mirrors.OWNER, folder.RECIPE, folder.VERSIONS}
+
+
+def test_a_run_that_takes_over_keeps_what_was_logged_while_it_loaded(tmp_path):
+    (scratch := tmp_path / "machine").mkdir()
+    with folder.claim(home := tmp_path / "bucket", Recipe(stages=(STAGE,)), "cpu"):
+        folder.append(home / folder.METRICS, [{"step": 1}])
+    out = mirrors.copy(str(home), scratch)
+    folder.append(home / folder.METRICS, [{"step": 2}])
+    mirrors.publish(out)
+    folder.append(out / folder.METRICS, [{"step": 3}])
+    mirrors.publish(out)
+    assert [row["step"] for row in metrics(home)] == [1, 2, 3]
+
+
+def test_the_weights_are_held_once_in_the_closing_evaluation(model_folder, tmp_path, monkeypatch):
+    def tables():
+        return sum(array.shape == (900, 32) for array in jax.live_arrays())
+
+    recipe = Recipe(str(model_folder), lora_rank=4, lora_alpha=6.0, stages=(replace(STAGE, steps=1),))
+    gc.collect()
+    before, seen = tables(), []
+    loop.train(recipe, tmp_path, "cpu")
+    monkeypatch.setattr(evaluation, "evaluate", lambda request: seen.append(tables()) or {})
+    assert tables() > before and list(closing.evaluations(recipe, tmp_path)) and seen == [before]
 
 
 def test_two_runs_cannot_write_one_folder_and_a_run_killed_as_it_began_is_no_obstacle(tmp_path):

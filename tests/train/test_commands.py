@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.util import find_spec
 from pathlib import Path
 
 import chex
@@ -102,7 +103,11 @@ def test_other_base_weights_and_newer_formats_are_refused(trained, tmp_path):
         (["--model", "nobody/nothing"], ["nobody/nothing"]),
         (["--system-prompt", "absent.txt"], ["absent.txt"]),
         (["--platform=gpu"], ["gpu"]),
-        (["--platform=tpu"], ["libtpu"]),
+        pytest.param(
+            ["--platform=tpu"],
+            ["libtpu"],
+            marks=pytest.mark.skipif(bool(find_spec("libtpu")), reason="libtpu would ask a cloud metadata address"),
+        ),
         (["--out", "."], ["already exists"]),
         (["--out", "notes.txt"], ["notes.txt"]),
         (["--out", "notes.txt/run"], ["notes.txt", "not a writable folder"]),
