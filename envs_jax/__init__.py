@@ -28,7 +28,11 @@ def make(name: str, /, **options: Any) -> Game:
     """Return the game called `name`. Its options are the fields of its class."""
     if name not in GAMES:
         raise GameError(f"Unknown game {name!r}. Choose from: {', '.join(GAMES)}.")
-    defaults = {field.name: field.default for field in dataclasses.fields(GAMES[name])}
+    return built(name, GAMES[name], options)
+
+
+def built(name: str, kind: Any, options: dict[str, Any]) -> Game:
+    defaults = {field.name: field.default for field in dataclasses.fields(kind)}
     for key, value in options.items():
         if key not in defaults:
             raise GameError(f"{name} has no option {key!r}. Choose from: {', '.join(defaults)}.")
@@ -36,4 +40,4 @@ def make(name: str, /, **options: Any) -> Game:
             options[key] = float(value)
         elif type(value) is not type(defaults[key]):
             raise GameError(f"The option {key} takes a value like {defaults[key]!r}, not {value!r}.")
-    return GAMES[name](**options)
+    return kind(**options)

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from jaxrl_games import cli, files, hosts, platforms
+from jaxrl_games import cli, files, hosts, own, platforms
 
 
 def _parser() -> cli.Parser:
@@ -16,7 +16,7 @@ def _parser() -> cli.Parser:
         help="bot:NAME, RUN[@best|latest|stageN|STEP], a PEFT adapter, a Hugging Face model, nano, "
         "or openai:MODEL@BASE_URL",
     )
-    add("--game", help="default: the game that the policy was trained on")
+    add("--game", type=own.named, help="also FILE.py:CLASS, textarena:ID or openenv:URL (default: as trained)")
     add("--opponents", metavar="POLICY|self", help="in the other seats (default: self if cooperative, else a bot)")
     add(
         "--seat",
@@ -33,6 +33,7 @@ def _parser() -> cli.Parser:
     add("--temperature", type=cli.ranged(float, 0), metavar="T", help="0 is greedy (default: 1 in poker, else 0.7)")
     add("--decoding", choices=["form", "free"], help="default: as trained, else form")
     add("--thinking-tokens", type=cli.ranged(int, 0), metavar="N", help="default: as trained, else 0")
+    add("--free-tokens", type=cli.ranged(int, 1), metavar="N", help="the longest free reply (default: as trained)")
     add("--system-prompt", type=cli.file_text, metavar="FILE", help="default: as trained, else the game's own")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")
     add("--save-episodes", type=Path, metavar="FILE.jsonl", help="write each game, turn by turn, to a new file")

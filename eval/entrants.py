@@ -11,7 +11,7 @@ import jax
 
 from eval.guests import EndpointPlayer, Interpreted
 from eval.players import BotPlayer, ModelPlayer, Player
-from jaxrl_games import endpoints, games
+from jaxrl_games import endpoints, games, own
 from jaxrl_games.endpoints import Client, EndpointPolicy, Limits
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
@@ -38,11 +38,13 @@ class Request:
     temperature: float | None = None
     decoding: Literal["form", "free"] | None = None
     thinking_tokens: int | None = None
+    free_tokens: int = 0
     memory: Literal["own", "engine"] = "own"
     positions: int = 0
     data: Path | None = None
     save_episodes: Path | None = None
     baselines: bool = True
+    keep_scores: bool = False  # whether the report also has each game's `scores` and deal, `dealt`, as arrays
     limits: Limits = field(default_factory=Limits)  # for endpoints
 
 
@@ -59,14 +61,9 @@ class Venue:
     @classmethod
     def of(cls, request: Request, policies: Sequence[str]) -> "Venue":
         """The first of `policies` that was trained on the game supplies what the request leaves open."""
-        for policy in policies:
-            if policy.startswith(endpoints.PREFIX):
-                EndpointPolicy.named(policy)
-        cards = filter(None, map(read_card, policies))
-        if (name := request.game or next((card.setting.game for card in cards), None)) is None:
-            raise UsageError(f"Name the game to play with --game: {', '.join(games.TEXTS)}.")
-        host = next((policy for policy in policies if _setting(policy, name)), policies[0])
-        trained = _setting(host, name)
+        name = game_name(request, policies)
+        host = next((policy for policy in policies if trained_setting(policy, name)), policies[0])
+        trained = trained_setting(host, name)
         asked = (trained.game_options if trained else {}) | request.game_options
         options = games.with_players(name, asked, request.players)
         prompt = request.system_prompt or _trained_prompt(trained, options)
@@ -110,9 +107,9 @@ class Venue:
         return EndpointPolicy.named(name) if name.startswith(endpoints.PREFIX) else load_model_policy(name, [self.name])
 
     def _at_table(self, player: Player, codec: Codec) -> Player:
-        own = player.codec
-        alike = own is codec or (
-            isinstance(own, Vocabulary) and isinstance(codec, Vocabulary) and own.texts == codec.texts
+        its = player.codec
+        alike = its is codec or (
+            isinstance(its, Vocabulary) and isinstance(codec, Vocabulary) and its.texts == codec.texts
         )
         same_form = player.game.form.fields.keys() == self.game.form.fields.keys()
         return player if alike and same_form else Interpreted(player, self.game, codec)
@@ -128,6 +125,7 @@ class Venue:
         if policy.card:
             trained = {key: getattr(policy.card.setting, key) for key in ("decoding", "free_tokens", "thinking_tokens")}
         trained["decoding"] = request.decoding or trained["decoding"]
+        trained["free_tokens"] = request.free_tokens or trained.get("free_tokens", 0)
         if request.thinking_tokens is not None:
             trained["thinking_tokens"] = request.thinking_tokens
         speaker = Speaker(game, policy.vocabulary, rivals_write=rivals_write, **trained)
@@ -137,11 +135,21 @@ class Venue:
         """A guest reads its own system prompt. Where no words pass between seats, it keeps its own form too."""
         if policy == self.host:
             return self.game
-        trained, options, limits = _setting(policy, self.name), self.options, self.game.limits
+        trained, options, limits = trained_setting(policy, self.name), self.options, self.game.limits
         if trained and not self.game.relays:
             own_text = {key: value for key, value in trained.game_options.items() if key in limits}
             options = {key: value for key, value in options.items() if key not in limits} | own_text
         return games.configure(self.name, options, _trained_prompt(trained, options))
+
+
+def game_name(request: Request, policies: Sequence[str]) -> str:
+    for policy in policies:
+        if policy.startswith(endpoints.PREFIX):
+            EndpointPolicy.named(policy)
+    cards = filter(None, map(read_card, policies))
+    if (name := request.game or next((card.setting.game for card in cards), None)) is None:
+        raise UsageError(f"Name the game to play with --game: {', '.join(games.TEXTS)}.")
+    return own.label(name)
 
 
 def for_every_seat(game: TextGame, episodes: int) -> int:
@@ -149,7 +157,7 @@ def for_every_seat(game: TextGame, episodes: int) -> int:
     return max(math.ceil(episodes / game.seats), 2) * game.seats
 
 
-def _setting(policy: str, game: str) -> Setting | None:
+def trained_setting(policy: str, game: str) -> Setting | None:
     card = read_card(policy)
     return card.setting if card and card.setting.game == game else None
 

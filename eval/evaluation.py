@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from envs_jax.protocol import OneSided, Solvable
-from eval import forecasts, positions
-from eval.entrants import Request, Venue, for_every_seat
+from eval import forecasts, outside, positions
+from eval.entrants import Request, Venue, for_every_seat, game_name
 from eval.exploitability import GameTree
 from eval.guests import EndpointPlayer
 from eval.matches import PLAYER, Referee, Results
 from eval.players import BotPlayer, ModelPlayer, Player, baseline_names
 from eval.statistics import estimate, exact
-from jaxrl_games import games, terminal
+from jaxrl_games import environments, games, terminal
 from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
 from jaxrl_games.endpoints import EndpointError
@@ -39,6 +39,8 @@ def schedule(game: TextGame, seat: int | str, episodes: int) -> tuple[np.ndarray
 
 
 def evaluate(request: Request) -> dict[str, Any]:
+    if environments.is_one(name := game_name(request, [request.policy])):
+        return outside.evaluate(name, request)
     venue = Venue.of(request, [request.policy])
     game, name, options = venue.game, venue.name, venue.options
     seat = request.seat if request.seat is not None else "all" if game.rules.duplicate else 0
@@ -100,6 +102,7 @@ def _games(referee: Referee, player: Player, name: str, request: Request, seat: 
     metrics, rewards = _metrics(results), results.scores["reward"]
     report: dict[str, Any] = {"episodes": len(seats), "deals": len(set(deals)), "metrics": metrics}
     report |= {"planned_episodes": planned, "failure": str(failure)} if failure else {}
+    report |= {"scores": results.scores, "dealt": deals} if request.keep_scores else {}
     report["rates"] = [name for name, values in results.scores.items() if values.dtype == bool]
     report |= {"lowest_reward": float(rewards.min()), "highest_reward": float(rewards.max())}
     if peaks := [name for name in game.peaks if name in metrics]:

@@ -36,5 +36,17 @@ def estimate(values: np.ndarray, deals: np.ndarray | None = None) -> Estimate:
     return Estimate(mean=mean, low=mean - margin, high=mean + margin)
 
 
+def welch(one: np.ndarray, other: np.ndarray) -> Estimate:
+    """The difference of two independent samples' means, whose variances may differ."""
+    mean, sizes = float(one.mean() - other.mean()), np.array([len(one), len(other)])
+    if sizes.min() < 2:
+        return Estimate(mean=mean, low=None, high=None)
+    if not (parts := np.array([one.var(ddof=1), other.var(ddof=1)], float) / sizes).any():
+        return exact(mean)
+    freedom = parts.sum() ** 2 / (parts**2 / (sizes - 1)).sum()
+    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, freedom) * math.sqrt(parts.sum()))
+    return Estimate(mean=mean, low=mean - margin, high=mean + margin)
+
+
 def exact(value: float) -> Estimate:
     return Estimate(mean=value, low=value, high=value)

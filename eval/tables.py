@@ -11,7 +11,7 @@ OF_REPLIES = {
     "thinking_cut_off": "Replies whose thinking was cut off",
     "opponents_valid_replies": "Valid replies of the other seats",
 }
-OTHERS = {"self": "in self-play", "scripted": "against its scripts"}
+OTHERS = {"self": "in self-play", "scripted": "against its scripts", "nobody": "alone"}
 
 
 def to_text(report: dict[str, Any]) -> str:
@@ -53,6 +53,8 @@ def _games(report: dict[str, Any]) -> list[str]:
     lines += [f"Highest {name} {value:.3f}." for name, value in report.get("highest", {}).items()]
     if report["episodes"] < report.get("planned_episodes", 0):
         lines.append(f"Only these of {report['planned_episodes']} games ended, so short ones may be over-represented.")
+    if report.get("lost_episodes"):
+        lines.append(f"{report['lost_episodes']} more games were lost with their connection, and are left out.")
     if report["deals"] < report["episodes"]:
         lines.append(f"Each of {report['deals']} deals was played from every seat.")
     for what, summary in report.get("forecasts", {}).items():

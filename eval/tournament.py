@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from jaxrl_games import cli, platforms
+from jaxrl_games import cli, own, platforms
 from jaxrl_games.errors import UsageError
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def _tournament() -> None:
     parser = cli.Parser("python -m eval.tournament", __doc__)
     add = parser.add_argument
     add("policies", nargs="+", metavar="POLICY", help="as for python -m eval")
-    add("--game", help="default: the game of the first policy that was trained on one")
+    add("--game", type=own.named, help="default: the game of the first policy that was trained on one")
     add("--players", type=int, metavar="N", help="the number of seats")
     add("--episodes", type=cli.ranged(int, 1), metavar="N", help="games for each pair (default: 100)")
     add("--seed", type=cli.ranged(int, 0, cli.MOST_SEED), metavar="N", help="default: 0")

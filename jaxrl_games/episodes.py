@@ -113,7 +113,9 @@ def wave(
     # The first decision is credited with the whole game.
     sunk = {name: -_of(so_far, seats) * (turns > 0) for name, so_far in jax.vmap(rollouts.totals)(tables.match).items()}
     after = jax.vmap(partial(_answered, rollouts))(tables, seats, answers, roles < FIRST_BOT)
-    return _Carry(after, spoken.rules, frozen_rules), rollouts.wave(spoken, sunk | judged, seats, turns)
+    return _Carry(after, spoken.rules, frozen_rules), rollouts.wave(
+        spoken, sunk | judged, seats, turns, before.match.state
+    )
 
 
 def credited(rollouts: Rollouts, batch: Batch, ends: _Table) -> Batch:

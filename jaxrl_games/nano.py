@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from jaxrl_games import forms, games, matchplay, templates
+from jaxrl_games import environments, forms, games, matchplay, templates
 
 NAME = "nano"
 VOCABULARY = 2048
@@ -70,7 +70,10 @@ def tokenizer(played: frozenset[str] = frozenset()) -> Any:
 
 def _corpus(names: list[str]) -> Iterator[str]:
     yield "system\nuser\nmodel\nthought"
-    for game in map(games.make, names):
+    for name in names:
+        if environments.is_one(name):  # it has no text to show until it is played, so bytes must do
+            continue
+        game = games.configure(name, {}, None)
         yield game.system_prompt
         choices = forms.choices(game.form)
         yield from dict.fromkeys(key for path in choices for key in path.split("."))

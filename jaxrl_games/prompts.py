@@ -31,6 +31,10 @@ class Prompter:
         """The user message."""
         return templates.to_text(self.game.prompt(observation, said, self.rivals_write), self.vocabulary.decode)
 
+    def decoded(self, tokens: Any) -> str:
+        """The user message, from the ids that follow `rules`."""
+        return self.vocabulary.decode(tokens[: len(tokens) - len(self.vocabulary.piece(self._closing))])
+
     def _tokens(self, observation: Any, said: Reply) -> tuple[Array, Array]:
         """The ids that follow `rules`, and their count."""
         parts = self.game.prompt(observation, said, self.rivals_write)

@@ -16,6 +16,7 @@ from jaxrl_games.forms import Reply
 from jaxrl_games.matchplay import Match
 from jaxrl_games.prefix_tree import Store, Tree
 from jaxrl_games.records.protocol import Position
+from jaxrl_games.rewards import Term
 from jaxrl_games.sampler import Samples
 from jaxrl_games.speaker import Speaker, Spoken
 from models.backbone import Adapter, Backbone
@@ -39,6 +40,7 @@ class Batch(NamedTuple):
     live: Bool[Array, "W G S"]
     seats: Int[Array, "W G S"]
     turns: Int[Array, "W G S"]  # how many replies this seat had given before, in this batch
+    states: Any = None  # [W, prompts, ...], if a reward term on the host asks for them
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Rollouts:
     own_memory: Array | float = 1.0  # the chance that a prompt has the learner's own memory, and not the engine's
     model_seats: int = 1  # the most that a game can have
     mesh: Mesh | None = None  # over which the games are split
+    own: tuple[Term, ...] = ()  # those of the terms that the user wrote
 
     @property
     def lasting(self) -> tuple[str, ...]:
@@ -142,8 +145,8 @@ class Rollouts:
             return jax.lax.cond(speaker.game.rules.done(moved.match.state), self.deal, lambda _: moved, for_deal)
 
         first, seats = matchplay.unstack(replies, (slice(None), 0)), jnp.repeat(games.seat, self.group_size)
+        batch = self.wave(spoken, values | judged, seats, jnp.zeros_like(seats), games.match.state)
         games = jax.vmap(carry_on)(games, first, seeds.keys(for_moves, self.groups), seeds.keys(for_deals, self.groups))
-        batch = self.wave(spoken, values | judged, seats, jnp.zeros_like(seats))
         return jax.tree.map(lambda x: x[None], batch), games, spoken.store
 
     def speak(
@@ -180,28 +183,35 @@ class Rollouts:
         )
 
     def judge(self, games: Seated, replies: Reply, keys: PRNGKeyArray, given: Position | None) -> dict[str, Array]:
-        """The game's own terms, for a row of replies to each game."""
+        """The game's own terms and the user's, for a row of replies to each game."""
         game = self.speaker.game
         observations = jax.vmap(game.rules.observe)(games.match.state, games.seat)
         truths = jax.vmap(game.truth)(games.match.state, games.seat)
         terms = jax.vmap(jax.vmap(game.judge_reply, (None, None, 0)))(observations, truths, replies)
         terms = jax.tree.map(jnp.nan_to_num, terms)  # nothing was asked
+        actions = jax.vmap(jax.vmap(game.to_action))(replies)
+
+        def own(state: Any, seat: Array, observation: Any, action: Any) -> dict[str, Array]:
+            known = {"state": state, "seat": seat, "observation": observation, "action": action}
+            return {term.name: jnp.float32(0) if term.on_host else term.traced(**known) for term in self.own}
+
+        terms |= jax.vmap(jax.vmap(own, (None, None, None, 0)))(games.match.state, games.seat, observations, actions)
         if set(game.move_terms).isdisjoint(self.terms):
             return terms
         if given is None:
             appraisals = positions.appraisals(game, observations, keys, self.playouts)
         else:
             appraisals = positions.appraised(game, given, keys, self.playouts).appraisal
-        actions = jax.vmap(jax.vmap(game.to_action))(replies)
         return terms | jax.vmap(jax.vmap(game.judge_move, (None, 0)))(appraisals, actions)
 
-    def wave(self, spoken: Spoken, earned: dict[str, Array], seats: Array, turns: Array) -> Batch:
+    def wave(self, spoken: Spoken, earned: dict[str, Array], seats: Array, turns: Array, states: Any = None) -> Batch:
         lengths, valid = spoken.samples.lengths, spoken.valid
         live = lengths > 0
         terms = earned | {"length": -1.0 * lengths, "format": -1.0 * (live & ~valid)}
         terms = {name: term for name, term in terms.items() if name in self.terms}  # the rest is never run
         grouped = jax.tree.map(lambda x: x.reshape(self.groups, self.group_size), (terms, valid, live, seats, turns))
-        return Batch(spoken.tree, spoken.samples, *grouped)
+        wanted = any(term.on_host and {"state", "states"} & set(term.wants) for term in self.own)
+        return Batch(spoken.tree, spoken.samples, *grouped)._replace(states=states if wanted else None)
 
     def _move(self, seated: Seated, reply: Reply, key: PRNGKeyArray, turns: int = 0) -> Seated:
         """Play the reply, and then by script until the learner is due after `turns` more decisions."""

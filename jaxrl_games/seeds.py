@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 Purpose = Literal[
@@ -20,3 +21,8 @@ def keys(key: PRNGKeyArray, *shape: int) -> PRNGKeyArray:
     """A key per row, derived from the row's index in the whole batch."""
     indices = jnp.arange(math.prod(shape))
     return jax.vmap(jax.random.fold_in, in_axes=(None, 0))(key, indices).reshape(shape)
+
+
+def numbers(key: PRNGKeyArray, count: int) -> np.ndarray:
+    """Seeds for games that are not in JAX. They have 31 bits, so two streams may share one by chance."""
+    return np.asarray(jax.vmap(jax.random.bits)(keys(key, count)) >> 1)

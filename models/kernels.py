@@ -20,8 +20,8 @@ class Kernel(NamedTuple):
 
 
 def _cudnn(queries: Array, keys: Array, values: Array, visible: Array) -> Array:
-    by_token = (x.swapaxes(0, 1) for x in (queries, keys, values))
-    mixed = jax.nn.dot_product_attention(*by_token, mask=visible[None, None], scale=1.0, implementation="cudnn")
+    q, k, v = (x.swapaxes(0, 1) for x in (queries, keys, values))
+    mixed = jax.nn.dot_product_attention(q, k, v, mask=visible[None, None], scale=1.0, implementation="cudnn")
     return mixed.swapaxes(0, 1)
 
 

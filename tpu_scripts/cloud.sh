@@ -129,18 +129,35 @@ names_file() {
 # gather FOLDER REMOTE: copy the files that TRAINING names into FOLDER, and make TRAINING name them under REMOTE.
 # Their new paths are the same on every launch, or the run would see another recipe and refuse to resume.
 gather() {
-  local i flag='' value prefix
+  local i flag='' value prefix suffix
   for ((i = 0; i < ${#TRAINING[@]}; i++)); do
-    value=${TRAINING[i]} prefix=''
+    value=${TRAINING[i]} prefix='' suffix=''
     case $value in
       --*=*) flag=${value%%=*} prefix=${value%%=*}= value=${value#*=} ;;
       --*) flag=$value && continue ;;
     esac
-    names_file "$flag" "$value" || continue
+    if [[ $flag =~ ^--(game|rewards)$ && $value =~ ^(.+\.py)(:[[:alnum:]_]+(=.*)?)$ ]]; then
+      value=${BASH_REMATCH[1]} suffix=${BASH_REMATCH[2]}
+      [[ -f $value ]] || refuse "$flag names $(quoted "$value"), which is not a file."
+    else
+      names_file "$flag" "$value" || continue
+    fi
     run mkdir -p "$1/${flag#--}"
     run cp -- "$value" "$1/${flag#--}/"
-    TRAINING[i]=$prefix$2/${flag#--}/${value##*/}
+    [[ $flag != --recipe ]] || gather_code "$value" "$1/recipe"
+    TRAINING[i]=$prefix$2/${flag#--}/${value##*/}$suffix
   done
+}
+
+# gather_code RECIPE FOLDER: copy the files that the recipe names as "FILE.py:NAME", to where it will look for them.
+gather_code() {
+  local file
+  while IFS= read -r file; do
+    [[ $file != /* && $file != '~'* && /$file != */../* && -f $(dirname -- "$1")/$file ]] ||
+      refuse "$(quoted "$1") names $(quoted "$file"). To be sent, it must be in or under the recipe's folder."
+    run mkdir -p "$2/$(dirname -- "$file")"
+    run cp -- "$(dirname -- "$1")/$file" "$2/$file"
+  done < <(grep -v '^[[:space:]]*#' -- "$1" | grep -oE "[\"'][^\"']+\.py:[[:alnum:]_]+[\"']" | sed -E 's/^.//; s/:[^:]*$//')
 }
 
 # Tells one run from another, in a worker's status.

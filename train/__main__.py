@@ -7,13 +7,11 @@ import sys
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from jaxrl_games import cli, hosts, mirrors, platforms
+from jaxrl_games import cli, hosts, mirrors, own, platforms
 from jaxrl_games.errors import UsageError
-from train import folder, monitors, pauses
+from train import folder, launch, monitors, pauses
 from train import recipe as recipes
 from train.recipe import Recipe, Stage
-
-DEFAULT_RECIPE = "boardroom"
 
 
 def _parser() -> cli.Parser:
@@ -66,14 +64,11 @@ def _train() -> None:
     args = _parser().parse_args()
     args.report_to = tuple(args.report_to)
     flags = {key: dict(value) if isinstance(value, list) else value for key, value in vars(args).items()}
-    game = flags.get("game", DEFAULT_RECIPE)
-    name = args.recipe or (game if game in recipes.built_in() else DEFAULT_RECIPE)
-    recipe = recipes.load(name, flags)
-    _warn_if_made_for_nano(name, recipe, flags)
+    recipe, name = launch.chosen(args.recipe, flags)
     if args.hardware and not args.dry_run:
         raise UsageError("--hardware plans for a machine that need not be this one, so it goes with --dry-run.")
     monitors.check(args.report_to)
-    place = args.out or str(Path("runs") / Path(name).stem)
+    place = args.out or str(Path("runs") / name)
     if args.dry_run:  # by itself, and without asking any bucket
         platforms.start("cpu" if args.hardware else args.platform, args.mesh)
         _rehearse(recipe, args.hardware, Path(place), checks_out=bool(args.out) and not mirrors.is_remote(place))
@@ -83,7 +78,7 @@ def _train() -> None:
     with mirrors.opened(place) as out:
         with hosts.together():
             folder.check(out, recipe)
-            _check(recipe, out)
+            launch.check(recipe, out)
         from train import loop
 
         conduct = loop.Conduct(args.stop_after, args.hub_model_id, args.save_minutes, args.report_to, args.profile)
@@ -91,16 +86,6 @@ def _train() -> None:
             _conclude(recipe, out)
         else:
             cli.log("Stopped early. Run the command again, without --stop-after, to go on.")
-
-
-def _check(recipe: Recipe, out: Path) -> None:
-    from train import setup, supplies
-
-    for part in (part for stage in recipe.stages for part in stage.parts):
-        setup.arena(part)
-    for probe in recipe.probes:
-        setup.check_probe(probe)
-    supplies.check(recipe, out)
 
 
 def _rehearse(recipe: Recipe, named: str | None, out: Path, checks_out: bool) -> None:
@@ -111,19 +96,9 @@ def _rehearse(recipe: Recipe, named: str | None, out: Path, checks_out: bool) ->
     recipe = recipes.settled(recipe, devices.platform)
     if checks_out:
         folder.check(out, recipe)
-    _check(recipe, out)
+    launch.check(recipe, out)
     plan = "\n".join(planning.describe(recipe, devices))
     print(recipe.to_toml(), *(f"# {line}" for line in cli.printable(plan).splitlines()), sep="\n")
-
-
-def _warn_if_made_for_nano(name: str, recipe: Recipe, flags: dict[str, Any]) -> None:
-    pretrained = recipe.model != "nano" and not Path(recipe.model.partition("@")[0], folder.RECIPE).exists()
-    spared = "system_prompt" not in flags and any(stage.system_prompt for stage in recipe.stages)
-    if pretrained and spared and name in recipes.built_in() and recipes.load(name, {}).model == "nano":
-        cli.log(
-            f"warning: the recipe {name} is made for nano, so its prompt leaves out the rules and its learning rates "
-            "are high. For a pretrained model, add --system-prompt default and a lower --learning-rate."
-        )
 
 
 def _conclude(recipe: Recipe, out: Path) -> None:
@@ -144,6 +119,8 @@ def _conclude(recipe: Recipe, out: Path) -> None:
         "--out",
         str(Path("exports") / out.absolute().name),
     ]
+    if own.code(game := recipe.stages[-1].game) or own.is_outside(game):
+        command += ["--game", game]
     print(cli.printable(f"To export it:\n  {shlex.join(command)}"))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from eval import evaluation
-from jaxrl_games import files, games
+from jaxrl_games import environments, files, games
 from train import folder, transfer_table
 from train.recipe import Recipe
 from train.validation import yardsticks
@@ -18,15 +18,15 @@ def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
     """A game with a memory is played with the engine's and with the model's own. Reports are kept in the run folder."""
     reports = []
     for number, stage in enumerate(recipe.stages):
-        game = games.configure(stage.game, stage.game_options, None)
-        memories: list[Literal["own", "engine"]] = ["engine", "own"] if game.remembers else ["own"]
-        for opponents, memory in product(yardsticks(stage, game), memories):
+        game = None if environments.is_one(stage.game) else games.configure(stage.game, stage.game_options, None)
+        memories: list[Literal["own", "engine"]] = ["engine", "own"] if game and game.remembers else ["own"]
+        for opponents, memory in product(yardsticks(stage, game) if game else [evaluation.SELF], memories):
             request = evaluation.Request(
                 f"{out}@stage{number}" if len(recipe.stages) > 1 else str(out),
                 opponents=opponents,
                 seat=stage.seat,
                 episodes=recipe.eval_episodes,
-                positions=recipe.eval_positions if game.reply_terms + game.move_terms else 0,
+                positions=recipe.eval_positions if game and game.reply_terms + game.move_terms else 0,
                 seed=recipe.seed,
                 memory=memory,
             )

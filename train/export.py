@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from jaxrl_games import cli, files, platforms
+from jaxrl_games import cli, files, own, platforms
 
 
 def _parser() -> cli.Parser:
@@ -13,6 +13,7 @@ def _parser() -> cli.Parser:
     add("--merged", action="store_true", help="a standalone model in place of a PEFT adapter")
     add("--dtype", choices=["float32", "bfloat16"], help="of merged weights (default: the base's, or float32 if full)")
     add("--episodes", type=cli.ranged(int, 0), default=8, metavar="N", help="games for the card's results (default: 8)")
+    add("--game", type=own.named, help="the run's game, if that is not built in, since it runs only when named")
     add("--hub-model-id", metavar="OWNER/NAME", help="upload there too; a new repository is private")
     parser.add_platform()
     return parser

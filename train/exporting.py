@@ -2,6 +2,8 @@
 
 import json
 import tempfile
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,12 @@ import jax
 from safetensors import SafetensorError
 
 from eval import evaluation
-from jaxrl_games import games, policies, runs
+from jaxrl_games import environments, games, policies, runs
+from jaxrl_games.environments.driver import Driver
 from jaxrl_games.errors import UsageError
 from jaxrl_games.policies import ModelPolicy
 from jaxrl_games.runs import PolicyCard
+from jaxrl_games.vocabulary import Chat
 from models import hub, merged, peft, sources
 from train import folder
 from train import recipe as recipes
@@ -32,11 +36,10 @@ def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, h
         raise UsageError("--dtype is the type of merged weights, and an adapter is always float32. Add --merged.")
     if hub_id:
         check_repository(hub_id, merge)
+    chat, schema, opponents = _example(card, recipe)
     policy = policies.load_model_policy(run)
     if merge:
         dtype = dtype or (merged.stored_type(policy.source) if card.lora and not made_up else "float32")
-    game = games.configure(card.setting.game, card.setting.game_options, card.setting.system_prompt)
-    chat = game.messages(game.rules.init(jax.random.key(0)), 0)
     probe, step = Probe.of(policy, policy.vocabulary.chat_ids(chat, card.setting.thinking_tokens > 0)), policy.step
     try:
         out.mkdir(parents=True, exist_ok=True)
@@ -46,14 +49,14 @@ def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, h
             if merge and card.lora and not made_up:
                 _write(staged / runs.UNMERGED, policy, card, None)
             del policy  # make room for the copy that is read back
-            drift, reports = probe.compare(staged, dtype), _evaluations(staged, card, recipe, episodes)
+            drift, reports = probe.compare(staged, dtype), _evaluations(staged, card, recipe, opponents, episodes)
             name, example = hub_id or str(out), chat[-1]["content"]
-            described = ModelCard(name, card, step, merge, made_up, recipe.to_toml(), drift, reports, example)
+            shown = replace(recipe, stages=tuple(map(recipes.labelled, recipe.stages))).to_toml()
+            described = ModelCard(name, card, step, merge, made_up, shown, drift, reports, example, bool(schema))
             texts = {
                 "README.md": described,
                 SYSTEM_PROMPT: card.setting.system_prompt,
-                SCHEMA: json.dumps(game.schema, indent=2),
-            }
+            } | ({SCHEMA: json.dumps(schema, indent=2)} if schema else {})
             for file, text in texts.items():
                 (staged / file).write_text(str(text), encoding="utf-8")
             for path in sorted(staged.iterdir(), key=lambda path: path.name in (peft.CONFIG, sources.CONFIG)):
@@ -73,6 +76,16 @@ def check_repository(hub_id: str, merge: bool) -> None:
         raise UsageError(f"{hub_id} already holds another kind of model ({min(found)}). Give another --hub-model-id.")
 
 
+def _example(card: PolicyCard, recipe: Recipe) -> tuple[Chat, dict[str, Any] | None, str]:
+    """A chat of the game, its reply's schema if it has a form, and whom it is judged against."""
+    setting, stage = card.setting, recipe.stages[len(card.stages) - 1]
+    if not environments.is_one(setting.game):
+        game = games.configure(setting.game, setting.game_options, setting.system_prompt)
+        return game.messages(game.rules.init(jax.random.key(0)), 0), game.schema, yardsticks(stage, game)[0]
+    with closing(Driver(environments.configure(setting.game, setting.game_options, setting.system_prompt))) as driver:
+        return driver.opening(), None, evaluation.SELF
+
+
 def _write(staged: Path, policy: ModelPolicy, card: PolicyCard, merged_as: str | None) -> None:
     staged.mkdir(exist_ok=True)
     if merged_as:
@@ -85,11 +98,11 @@ def _write(staged: Path, policy: ModelPolicy, card: PolicyCard, merged_as: str |
     card.write(staged)
 
 
-def _evaluations(staged: Path, card: PolicyCard, recipe: Recipe, episodes: int) -> list[dict[str, Any]]:
+def _evaluations(staged: Path, card: PolicyCard, recipe: Recipe, opponents: str, episodes: int) -> list[dict[str, Any]]:
     """The exported files at play: as they were trained, and without masks."""
     stage = recipe.stages[len(card.stages) - 1]
     setting: dict[str, Any] = {
-        "opponents": yardsticks(stage, games.configure(stage.game, stage.game_options, None))[0],
+        "opponents": opponents,
         "seat": stage.seat,
         "episodes": episodes,
         "seed": recipe.seed,

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 from jaxrl_games.rollouts import Batch
 from models.backbone import Adapter, Backbone
 from train.descent import Descended
-from train.step import Learner, Progress
+from train.updater import Progress, Updater
 
 SHARED = ("loss", "reward", "kl", "entropy", "completion_length", "frac_reward_zero_std")  # also logged as means
 
@@ -24,7 +24,7 @@ class Mixed(NamedTuple):
 class Mixture:
     """The first part is the stage itself. `reference` is where it starts."""
 
-    def __init__(self, parts: Sequence[Learner]) -> None:
+    def __init__(self, parts: Sequence[Updater]) -> None:
         self.parts, self.stage, self.backbone, self.reference = (
             parts,
             parts[0].stage,

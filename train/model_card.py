@@ -26,6 +26,7 @@ class ModelCard:
     drift: Drift
     reports: list[dict[str, Any]]
     example: str  # a user message
+    has_form: bool = True
 
     def __str__(self) -> str:
         card, methods = self.card, dict.fromkeys(stage.kind for stage in self.card.stages)
@@ -37,10 +38,10 @@ class ModelCard:
             tags["base_model"] = card.base_model
         parts = [
             "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in tags.items()), "---"]),
-            f"# A {card.setting.game} player",
+            f"# A {re.sub(r'[^A-Za-z0-9.:_-]', ' ', card.setting.game)} player",
             f"{'A standalone model' if self.merged else 'A LoRA adapter'}, trained by jaxrl-games with "
             f"{' and '.join(methods).upper()}. It expects `{SYSTEM_PROMPT}` as the system message, "
-            f"and replies in the JSON of `{SCHEMA}`.",
+            + (f"and replies in the JSON of `{SCHEMA}`." if self.has_form else "and replies in free text."),
             "## Lineage",
             _block("text", "\n".join(self._lineage())),
             str(self.drift),

@@ -62,10 +62,8 @@ def describe(recipe: Recipe, hardware: Hardware) -> Iterator[str]:
         yield "The model's tokenizer could not be fetched, so tokens are counted with nano's, which needs fewer."
     for number, stage in enumerate(recipe.stages):
         for name, part in zip(supplies.names(stage, number), stage.parts, strict=True):
-            arena = setup.arena(part)
-            speaker = setup.speaker_of(part, arena, vocabulary)
+            speaker, load = setup.writer_of(part, vocabulary)
             speaker.check_fits(footprint.config)
-            load = fitting.load_of(part, speaker, arena.model_seats)
             fit = fitting.best(part, load, footprint)
             verdict = "fits" if fit.total <= hardware.memory else "does not fit"
             chosen = f"micro_batch_tokens = {fit.micro_batch_tokens} and wave_rows = {fit.wave_rows}"

@@ -6,6 +6,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from operator import or_
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import tomli_w
 
-from jaxrl_games import cli, files
+from jaxrl_games import cli, files, own
 from jaxrl_games.errors import UsageError
 
 BUILT_IN = Path(__file__).parent / "recipes"
@@ -40,7 +41,7 @@ def _key(default: Any, about: str, low: float = 0, high: float = math.inf) -> An
 @dataclass(frozen=True)
 class Stage:
     kind: Literal["grpo", "sft"] = _key("grpo", "learn from rewards, or imitate the replies in the data")
-    game: str = _key("boardroom", "the game")
+    game: str = _key("boardroom", "a built-in game, FILE.py:CLASS, textarena:ID or openenv:URL")
     game_options: dict = _key({}, "options of the game's rules and text")
     system_prompt: str = _key("", "a system prompt in place of the game's own")
     opponents: str = _key(
@@ -75,7 +76,9 @@ class Stage:
     group_size: int = _key(8, "replies or games per group", 2)
     playouts: int = _key(128, "scripted playouts that value each forked reply, or rate each move", 1)
     playout_bot: str = _key("", "the bot in the learner's seat during playouts; empty for the game's default")
-    rewards: dict = _key({"game": 1.0}, "weights of the reward terms: game, length, format and the game's own")
+    rewards: dict = _key(
+        {"game": 1.0}, "weights of the reward terms: game, length, format, the game's own, FILE.py:FUNCTION"
+    )
 
     weight: float = _key(1.0, "in a stage with a mix, this part's weight in the gradient", SMALLEST)
     mix: tuple[dict[str, Any], ...] = ()  # further parts, each as the keys in which it differs
@@ -251,6 +254,14 @@ def _with_files(recipe: Recipe, renamed: Callable[[str], str]) -> Recipe:
 
 def differences(old: Recipe, new: Recipe) -> Iterator[str]:
     """The keys in which two recipes differ, with their values."""
+    old, new = (
+        dataclasses.replace(
+            each,
+            stages=tuple(map(labelled, each.stages)),
+            probes=tuple(dataclasses.replace(probe, game=own.label(probe.game)) for probe in each.probes),
+        )
+        for each in (old, new)
+    )
     if len(old.stages) != len(new.stages):
         yield f"the number of stages ({len(old.stages)} there, {len(new.stages)} here)"
     for index, (before, after) in enumerate([(old, new), *zip(old.stages, new.stages, strict=False)], -1):
@@ -273,13 +284,29 @@ def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path
             else cli.suggest(key, fields)
         )
         raise UsageError(f"Unknown key {key!r} in {path}{hint}. See `python -m train --help` for the keys.")
-    values = {key: _checked(fields[key], value) for key, value in table.items()}
+    values = {key: _renamed(key, _checked(fields[key], value), path.parent) for key, value in table.items()}
     for key in fields.keys() & flags.keys():
-        value = _checked(fields[key], flags[key])
+        value = _renamed(key, _checked(fields[key], flags[key]), Path())
         values[key] = values.get(key, getattr(kind(), key)) | value if isinstance(value, dict) else value
         if key == "rewards":  # a flag has no other way to take a term out
             values[key] = {name: weight for name, weight in values[key].items() if value.get(name) != 0}
     return values
+
+
+def _renamed(key: str, value: Any, folder: Path | None) -> Any:
+    """With the user's code named from `folder`, or, without one, by its labels."""
+    rename = partial(own.located, folder=folder) if folder else own.label
+    if key == "rewards":
+        return {rename(name): weight for name, weight in value.items()}
+    return rename(value) if key == "game" else value
+
+
+def labelled(stage: Stage) -> Stage:
+    """As it is logged and compared, wherever the user's files lie."""
+    mix = tuple({key: _renamed(key, value, None) for key, value in part.items()} for part in stage.mix)
+    return dataclasses.replace(
+        stage, game=own.label(stage.game), rewards=_renamed("rewards", stage.rewards, None), mix=mix
+    )
 
 
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from envs_jax.protocol import Bot, Solvable
 from eval import positions
 from eval.entrants import Request, Venue
-from jaxrl_games import casting, endpoints, games, seeds
+from jaxrl_games import casting, endpoints, environments, forms, games, own, rewards, seeds
 from jaxrl_games.data import feeds, lessons, sources
 from jaxrl_games.data.reading import DataSet, is_data_set
+from jaxrl_games.environments.writing import ChatWriter
 from jaxrl_games.episodes import Answers
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
@@ -26,12 +28,13 @@ from jaxrl_games.speaker import Speaker
 from jaxrl_games.vocabulary import Vocabulary
 from models import adapters, hardware
 from models.sharding import Shape
-from train import fitting
+from train import fitting, outside
 from train.imitation import Imitator
-from train.memory import Footprint
+from train.memory import Footprint, Load
 from train.mixture import Mixture
-from train.recipe import Probe, Stage
+from train.recipe import Probe, Stage, labelled
 from train.step import Learner
+from train.updater import Updater
 from train.validation import EXPLOITABILITY, Validator
 
 PART_STRIDE = 256  # parts draw from the random streams of stages that no recipe reaches
@@ -48,10 +51,20 @@ class Arena(NamedTuple):
 class Course(NamedTuple):
     """A stage, ready to run."""
 
-    learner: Learner | Mixture | Imitator
-    validator: Validator
+    learner: Updater | Mixture | Imitator
+    validator: Any  # a `Validator`, unless the game is not in JAX
     number: int = 0
     steps_before: int = 0
+
+
+def check(stage: Stage, probed: bool) -> None:
+    _check_weights(stage)
+    if not environments.is_one(stage.game):
+        arena(stage)
+    elif probed:
+        raise UsageError(f"{own.label(stage.game)} is not in JAX, so a recipe that trains on it can have no probes.")
+    else:
+        outside.checked(stage)
 
 
 def arena(stage: Stage) -> Arena:
@@ -103,29 +116,37 @@ def course(
 ) -> Course:
     """`data` has an entry for each of the stage's parts."""
     first, *others = (
-        _part(part, base, seed, own, number + PART_STRIDE * index)
-        for index, (part, own) in enumerate(zip_longest(stage.parts, data))
+        _part(labelled(part), base, seed, fed, number + PART_STRIDE * index)
+        for index, (part, fed) in enumerate(zip_longest(stage.parts, data))
     )
     learner = Mixture([each.learner for each in (first, *others)]) if others else first.learner  # type: ignore[misc]
     return Course(learner, first.validator, number, steps_before)
 
 
-def speaker_of(stage: Stage, where: Arena, vocabulary: Vocabulary) -> Speaker:
+def writer_of(stage: Stage, vocabulary: Vocabulary) -> tuple[Speaker | ChatWriter, Load]:
+    """What writes the stage's replies, and its batch at the largest."""
+    if environments.is_one(stage.game):
+        return outside.writer_of(stage, outside.checked(stage), vocabulary)
+    where = arena(stage)
     settings = {"rivals_write": where.game.relays and where.model_seats > 1, "thinking_tokens": stage.thinking_tokens}
-    return Speaker(where.game, vocabulary, stage.decoding, stage.free_tokens, **settings)  # type: ignore[arg-type]
+    speaker = Speaker(where.game, vocabulary, stage.decoding, stage.free_tokens, **settings)  # type: ignore[arg-type]
+    return speaker, fitting.load_of(stage, speaker, where.model_seats)
 
 
 def _part(stage: Stage, base: ModelPolicy, seed: int, data: DataSet | None, number: int) -> Course:
-    game, odds, model_seats, playout_bot, guest = where = arena(stage)
-    speaker, backbone = speaker_of(stage, where, base.vocabulary), base.backbone
+    (speaker, load), backbone = writer_of(stage, base.vocabulary), base.backbone
     speaker.check_fits(backbone.config)
     footprint = Footprint(
         backbone.config, backbone.lora, backbone.numerics, Shape(**backbone.mesh.shape), hardware.present()
     )
-    stage = fitting.fitted(stage, fitting.load_of(stage, speaker, model_seats), footprint)
+    stage = fitting.fitted(stage, load, footprint)
     speaker = speaker.sized(stage.micro_batch_tokens, stage.wave_rows)
     stream = partial(seeds.stream, seed, stage=number)
     start = adapters.revive(base.backbone, base.adapter, stream("adapter"))
+    if not isinstance(speaker, Speaker):
+        hosted = outside.OutsideLearner(stage, outside.checked(stage), speaker, backbone, start, stream)
+        return Course(hosted, lambda adapter, merit: ({}, merit))
+    game, (_, odds, model_seats, playout_bot, guest) = speaker.game, arena(stage)
     chats = data if data and data.summary.game is None and stage.kind == "sft" else None
     feed: feeds.Feed
     if data and not chats:
@@ -149,6 +170,7 @@ def _part(stage: Stage, base: ModelPolicy, seed: int, data: DataSet | None, numb
             playouts=stage.playouts,
             terms=tuple(stage.rewards),
             mesh=backbone.mesh,
+            own=rewards.among(stage.rewards),
         )
         seated = _guest(guest, stage, game, base) if guest else None
         learner = Learner(stage, rollouts, base.backbone, start, stream, feed if stage.data else None, seated)
@@ -173,17 +195,37 @@ def _guest(name: str, stage: Stage, game: TextGame, base: ModelPolicy) -> Guest:
     return answers
 
 
-def _check_rewards(stage: Stage, game: TextGame) -> None:
+def _check_weights(stage: Stage) -> None:
     if not stage.rewards:
         raise UsageError("rewards is empty. Weigh at least one term, such as game = 1.")
-    terms = REWARD_TERMS + game.tallies + game.reply_terms + game.move_terms
     for name, weight in stage.rewards.items():
-        if name not in terms and stage.kind == "grpo":
-            raise UsageError(
-                f"With these game options there is no reward term {name!r}. Choose from: {', '.join(terms)}."
-            )
+        if isinstance(weight, dict):
+            raise UsageError(f'TOML has split the reward term {name} at a dot. Quote it, as in "file.py:function" = 1.')
         if type(weight) not in (int, float) or not math.isfinite(weight):
             raise UsageError(f"The weight of the reward term {name} must be a number, not {weight!r}.")
+
+
+def _check_rewards(stage: Stage, game: TextGame) -> None:
+    _check_weights(stage)
+    if stage.kind != "grpo":
+        return
+    terms = REWARD_TERMS + game.tallies + game.reply_terms + game.move_terms
+    for name in stage.rewards:
+        if name not in terms and not own.code(name):
+            raise UsageError(
+                f"With these game options there is no reward term {name!r}. "
+                f"Choose from: {', '.join(terms)}, or give FILE.py:FUNCTION."
+            )
+
+    def tried(term: rewards.Term) -> Any:
+        state, action = game.rules.init(jax.random.key(0)), game.to_action(forms.silence(game.form))
+        return term.traced(state=state, seat=jnp.int32(0), observation=game.rules.observe(state, 0), action=action)
+
+    for term in rewards.among(stage.rewards):
+        if not term.on_host:
+            jax.eval_shape(partial(tried, term))
+        elif jax.process_count() > 1:
+            raise UsageError(f"The reward term {term.name} runs on the host, and so in one process. Use one host.")
 
 
 def _check_no_thinking(stage: Stage) -> None:

@@ -9,14 +9,14 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from jaxrl_games import cli, games, nano, policies, runs
+from jaxrl_games import cli, environments, games, nano, policies, runs
 from jaxrl_games.errors import UsageError
 from jaxrl_games.policies import ModelPolicy
 from jaxrl_games.runs import PolicyCard, Setting
 from models import adapters, hardware, kernels, sources
 from models.config import LoraConfig
 from models.sharding import fetch
-from train.recipe import Recipe, Stage
+from train.recipe import Recipe, Stage, labelled
 
 START = "start.safetensors"
 
@@ -93,7 +93,8 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
 
 
 def _setting(stage: Stage, last_step: int) -> Setting:
-    game = games.configure(stage.game, stage.game_options, stage.system_prompt)
+    stage, hosted = labelled(stage), environments.is_one(stage.game)
+    game: Any = (environments if hosted else games).configure(stage.game, stage.game_options, stage.system_prompt)
     return Setting(
         kind=stage.kind,
         last_step=last_step,
@@ -102,7 +103,7 @@ def _setting(stage: Stage, last_step: int) -> Setting:
         system_prompt=game.system_prompt,
         custom_prompt=bool(stage.system_prompt),
         decoding=stage.decoding,
-        free_tokens=stage.free_tokens or game.free_tokens,
+        free_tokens=stage.free_tokens or (environments.FREE_TOKENS if hosted else game.free_tokens),
         thinking_tokens=stage.thinking_tokens,
         mixed_with=[part.game for part in stage.parts[1:]],
     )

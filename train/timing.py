@@ -12,6 +12,7 @@ from typing import Any
 
 from jaxrl_games import cli, platforms
 from jaxrl_games.errors import UsageError
+from train import launch
 from train import recipe as recipes
 from train.recipe import Recipe, Stage
 
@@ -63,11 +64,12 @@ def _run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
 
 
 def _chosen(job: dict[str, Any], platform: str) -> tuple[Recipe, Stage]:
-    if job["game"] not in recipes.built_in():
-        raise UsageError(f"There is no recipe for {job['game']!r}. Choose from: {', '.join(recipes.built_in())}.")
+    from jaxrl_games import games
+
     for key in job["flags"].keys() - (known := recipes.keys(Recipe) | recipes.keys(Stage)).keys():
         raise UsageError(f"There is no recipe key {key!r}{cli.suggest(key, known)}.")
-    recipe = recipes.settled(recipes.load(job["game"], job["flags"]), platform)
+    recipe = recipes.settled(launch.chosen(None, job["flags"] | {"game": job["game"]})[0], platform)
+    games.text_of(recipe.stages[0].game)  # it must be in JAX
     stage = replace(next((each for each in recipe.stages if each.kind == "grpo"), recipe.stages[0]), mix=())
     return recipe, replace(stage, kind="grpo")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from eval import tables
 from eval.statistics import estimate
-from jaxrl_games import games
+from jaxrl_games import games, own
 from jaxrl_games.runs import PolicyCard
 from models.sources import read_json
 from train.folder import TRANSFER
@@ -24,11 +24,14 @@ def summary(recipe: Recipe, out: Path) -> list[dict[str, Any]]:
     earlier = [game for each in PolicyCard.read(out).lineage for game in each["games"]]
     made = []
     for index, probe in enumerate(recipe.probes):
-        kin, rows = {probe.game, *games.TEXTS[probe.game].kin}, []
+        kin, rows = {own.label(probe.game), *games.text_of(probe.game).kin}, []
         dones = recipe.probed_after(probe)
         for previous, done in zip([0, *dones], dones, strict=False):
             trained = [*earlier, *(part.game for stage in recipe.stages[:done] for part in stage.parts)]
-            row: dict[str, Any] = {"stage": done - 1 if done else None, "zero_shot": kin.isdisjoint(trained)}
+            row: dict[str, Any] = {
+                "stage": done - 1 if done else None,
+                "zero_shot": kin.isdisjoint(map(own.label, trained)),
+            }
             row |= _compared(kept[f"probe{index}/{done}"], kept[f"probe{index}/0"] if done else None)
             if done:
                 gains = [_own_gain(kept, number) for number in range(previous, done)]

@@ -16,11 +16,10 @@ def _run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
     platforms.start(job["platform"])
     import jax
 
-    import envs_jax
-    from jaxrl_games import matchplay, seeds
+    from jaxrl_games import games, matchplay, seeds
 
     jax.config.update("jax_enable_compilation_cache", False)
-    rules = envs_jax.make(job["game"], **job["options"])
+    rules = games.make(job["game"], **job["options"]).rules
     bot = _among(rules, job["moves"]) if job["moves"] else rules.bots[job["bot"] or rules.default_bot]
 
     def play(key: Any) -> Any:

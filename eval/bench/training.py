@@ -64,6 +64,6 @@ def _rows(title: str, ours: Side, peer: Side | None = None) -> Iterator[dict[str
 
 def _usual_bot(game: str) -> str:
     """Positions from its play can be listed in advance, for the peer."""
-    import envs_jax
+    from jaxrl_games import games
 
-    return f"bot:{envs_jax.make(game).default_bot}"
+    return f"bot:{games.make(game).rules.default_bot}"

@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from jaxrl_games import cli, files, platforms
+from jaxrl_games import cli, files, own, platforms
 from jaxrl_games.errors import UsageError
 
 POSITIONS, PLAYOUTS = 1000, 256
@@ -14,7 +14,7 @@ def _parser() -> cli.Parser:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="bot:NAME, or files and folders of game records or of chats")
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder")
-    add("--game", help="needed for all but chats")
+    add("--game", type=own.named, help="needed for all but chats")
     add("--players", type=int, metavar="N", help="the number of seats; records of other numbers are skipped")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="such as limit=true")
     add("--messages", action="store_true", help="store each message in the records as a chat, and not the moves")

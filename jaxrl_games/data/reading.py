@@ -67,7 +67,7 @@ class DataSet:
         held = self.summary
         if held.game is None:
             raise UsageError("The data is chats, and only SFT can use those. Give positions of the game.")
-        records = games.TEXTS[name].records
+        records = games.text_of(name).records
         if held.game != name or not (held.options == asdict(rules) or (records and records.any_options)):
             raise UsageError(
                 f"{self.folder} holds {held.game} with {held.options}, not {name} with {asdict(rules)}.\n"

@@ -2,9 +2,12 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import envs_jax
+from jaxrl_games import contract, environments, own
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.boardroom import BoardroomText
 from jaxrl_games.games.diplomacy import DiplomacyText
@@ -26,13 +29,14 @@ TEXTS: dict[str, Any] = {
 
 
 def make(name: str, /, system_prompt: str | None = None, **options: Any) -> TextGame:
-    """Return a game with its prompts and reply form. Options go to the rules or to the text, by name."""
-    return configure(name, options, system_prompt)
+    """Return a built-in game, or FILE.py:CLASS, with its text. Options go to the rules or to the text, by name."""
+    return configure(own.named(name), options, system_prompt)
 
 
 def configure(name: str, options: Mapping[str, Any], system_prompt: str | None) -> TextGame:
-    limits = TEXTS[name].limits if name in TEXTS else {}
-    known = [field.name for field in dataclasses.fields(envs_jax.make(name))] + list(limits)  # type: ignore[arg-type]
+    name, text = own.label(name), text_of(name)
+    limits = text.limits
+    known = [field.name for field in dataclasses.fields(_rules_of(name))] + list(limits)
     for key, value in options.items():
         if key not in known:
             raise UsageError(f"{name} has no option {key!r}. Choose from: {', '.join(known)}.")
@@ -40,15 +44,43 @@ def configure(name: str, options: Mapping[str, Any], system_prompt: str | None) 
             ranged = isinstance(allowed, range)
             wanted = f"from {allowed[0]} to {allowed[-1]}" if ranged else " or ".join(map(str, allowed)).lower()
             raise UsageError(f"The option {key} must be {wanted}, not {value!r}.")
-    rules = envs_jax.make(name, **{key: value for key, value in options.items() if key not in limits})
-    game = TEXTS[name](rules, **{key: value for key, value in options.items() if key in limits})
+    with own.blamed(name) if own.code(name) else nullcontext():
+        rules = envs_jax.built(name, _rules_of(name), {key: options[key] for key in options if key not in limits})
+        game = text(rules, **{key: value for key, value in options.items() if key in limits})
     game.system_prompt = system_prompt or game.system_prompt
     return game
 
 
+def text_of(name: str) -> Any:
+    """The game's class."""
+    if name in TEXTS:
+        return TEXTS[name]
+    if environments.is_one(name):
+        raise UsageError(f"{own.label(name)} is not in JAX, so it can only be trained by GRPO, evaluated and exported.")
+    if not own.code(name):
+        outside = "FILE.py:CLASS, textarena:ID or openenv:URL"
+        raise UsageError(f"Unknown game {name!r}. Choose from: {', '.join(TEXTS)}. Or give {outside}.")
+    return _checked(name, own.load(name))
+
+
+@cache
+def _checked(name: str, text: Any) -> Any:
+    kind: Any = getattr(text, "rules_class", None)
+    if not dataclasses.is_dataclass(kind) or kind.__hash__ is None:
+        raise UsageError(f"The rules_class of {own.label(name)} must be a frozen dataclass.")
+    with own.blamed(own.label(name)):
+        if faults := list(contract.shape_faults(text.rules_class())):
+            raise UsageError(f"{own.label(name)} breaks the contract: {'; '.join(faults)}.")
+    return text
+
+
+def _rules_of(name: str) -> Any:
+    return envs_jax.GAMES.get(name) or text_of(name).rules_class
+
+
 def with_players(name: str, options: Mapping[str, Any], players: int | None) -> dict[str, Any]:
     """The options, for a table of `players` if that is given."""
-    rules = envs_jax.make(name)
+    rules = _rules_of(name)()
     if players is not None and hasattr(rules, "players"):
         return {**options, "players": players}
     if players not in (None, rules.num_players):

@@ -7,7 +7,7 @@ import pytest
 
 import envs_jax
 from envs_jax.diplomacy import Diplomacy
-from jaxrl_games import games
+from jaxrl_games import contract, games
 from jaxrl_games.matchplay import bot_actions, unstack
 
 GAMES = 64
@@ -41,24 +41,9 @@ def test_every_game_has_text_and_its_default_bot():
     assert all(envs_jax.make(name).default_bot in envs_jax.make(name).bots for name in envs_jax.GAMES)
 
 
-def test_games_end_and_then_ignore_further_steps(played):
-    game, states, rewards = played
-    done = each(game.done, states)
-    assert not done[0].any() and done[-2].all()
-    assert not np.asarray(rewards)[done].any()
-    chex.assert_trees_all_equal(unstack(states, -1), unstack(states, -2))
-
-
-def test_someone_acts_until_the_end_and_within_the_stated_limit(played):
-    game, states, _ = played
-    acting = each(game.acting, states)
-    np.testing.assert_array_equal(acting.any(-1), ~each(game.done, states))
-    assert acting.sum(0).max() <= game.max_decisions
-
-
-def test_everything_stays_finite_and_games_differ(played):
-    _, states, rewards = played
-    chex.assert_tree_all_finite((states, rewards))
+def test_the_public_contract_holds_and_games_differ(played):
+    game, _, rewards = played
+    assert not list(contract.faults(game))
     assert np.unique(rewards, axis=1).shape[1] > 1
 
 

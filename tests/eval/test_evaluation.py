@@ -73,5 +73,7 @@ def test_control_characters_do_not_reach_the_terminal():
 
 
 def test_the_game_benchmark_reports_rates():
-    rows = [json.loads(line) for line in succeed("eval.bench", "envs", "--repeats", 1, "--json").stdout.splitlines()]
-    assert len(rows) == 3 and all(row["unit"] == "turns/s" and row["ours"] > 0 < row["compile_seconds"] for row in rows)
+    flags = "envs", "--repeats", 1, "--batch", 4, 64, "--peers", "--json"
+    rows = [json.loads(line) for line in succeed("eval.bench", *flags).stdout.splitlines()]
+    assert len(rows) == 2 and all(row["unit"] == "turns/s" and row["ours"] > 0 < row["compile_seconds"] for row in rows)
+    assert all(row["peer_name"] == "plain Python" and row["ratio"] == row["ours"] / row["peer"] for row in rows)

@@ -145,3 +145,21 @@ def test_the_supervisor_takes_up_only_its_own_run_outlasts_an_outage_and_respect
     ready.run("stop")
     assert "stopped by hand" in ready.finish(supervisor, status=1).stderr
     assert len(ready.log("runs")) == 2 and not ready.calls("delete")
+
+
+def test_code_that_flags_or_the_recipe_name_is_sent_along(ready):
+    (ready.desk / "terms").mkdir()
+    for name in ("my game.py", "bonus.py", "terms/judge.py"):
+        (ready.desk / name).write_text(name)
+    (ready.desk / "mine.toml").write_text('[[stages]]\nrewards = { "terms/judge.py:tact" = 1 }\n# "gone.py:old" = 1\n')
+    flags = ["--recipe", "mine.toml", "--game=my game.py:Game", "--rewards", "game=1", "bonus.py:speed=0.5"]
+    ready.run("launch", *OUT, "--", *flags)
+    sent = ["--game=../launch/game/my game.py:Game", "--rewards", "game=1", "../launch/rewards/bonus.py:speed=0.5"]
+    for run in ready.runs(2):
+        launch = ready.folder / "homes" / run["host"] / "jaxrl" / "launch"
+        assert run["arguments"][-4:] == sent
+        files = {str(path.relative_to(launch)) for path in launch.rglob("*.py")}
+        assert files == {"game/my game.py", "rewards/bonus.py", "recipe/terms/judge.py"}
+    ready.refuse("launch", *OUT, "--", "--game", "absent.py:Game", naming="absent.py")
+    (ready.desk / "mine.toml").write_text('[[stages]]\ngame = "../above.py:Game"\n')
+    ready.refuse("launch", *OUT, "--", "--recipe", "mine.toml", naming="above.py")

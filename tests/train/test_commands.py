@@ -31,7 +31,7 @@ def flags(model_folder, tmp_path_factory):
 @pytest.fixture(scope="module")
 def trained(flags, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "my run"
-    return out, succeed("train", *flags, "--out", out)
+    return out, succeed("train", *flags, "--out", out, "--profile")
 
 
 def test_smoke_a_run_ends_with_an_evaluation_and_an_export_command_that_works(trained, tmp_path):
@@ -40,6 +40,8 @@ def test_smoke_a_run_ends_with_an_evaluation_and_an_export_command_that_works(tr
     assert all(word in result.stdout for word in ("2 games", "bot:promoter", "survival", "Lowest reward"))
     required = {"stage", "step", "loss", "grad_norm", "seconds", "reward", "kl", "entropy", "completion_length"}
     rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    (trace,) = (out / "profile").rglob("*.xplane.pb")
+    assert all(scope in trace.read_bytes() for scope in (b"/prompts/", b"/playouts/", b"/sample/", b"/backward/"))
     assert len(rows) == 2 and all(row.keys() >= required | {"frac_reward_zero_std"} for row in rows)
 
     succeed(*shlex.split(result.stdout.splitlines()[-1])[2:], "--episodes", 0, cwd=tmp_path)
@@ -128,7 +130,7 @@ def test_dry_run_prints_the_resolved_recipe(tmp_path):
 def test_console_scripts_ignore_modules_in_the_working_folder(tmp_path):
     for name in ("models.py", "train.py", "eval.py"):
         (tmp_path / name).write_text("raise SystemExit(9)")
-    helped = [(script, "--help") for script in ("export", "eval", "bench", "replay", "data", "tournament")]
+    helped = [(script, "--help") for script in ("export", "eval", "bench", "replay", "data", "tournament", "compare")]
     for script, *args in [("train", "--dry-run"), *helped]:
         command = [Path(sys.executable).with_name(f"jaxrl-{script}"), *args]
         assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=False).returncode == 0

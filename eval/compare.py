@@ -1,0 +1,135 @@
+"""Compare two groups of runs on the same games: paired differences, and the spread across training seeds."""
+
+import csv
+import dataclasses
+import gc
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxrl_games import cli, files, own, platforms
+from jaxrl_games.errors import UsageError
+
+if TYPE_CHECKING:
+    from eval.entrants import Request
+
+COLUMNS = ("metric", "row", "policy", "mean", "low", "high", "deviation")
+NOTE = """\
+a and b: the mean of the runs, with an interval over the games, and the standard deviation across the runs.
+b - a, over games: paired on each deal. It says whether these very runs differ.
+b - a, over runs: Welch's interval. It says whether the methods differ, on these games, and needs two runs a side."""
+
+
+def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict[str, Any]]:
+    """Rows with the keys of COLUMNS."""
+    from eval import entrants, evaluation, outside
+    from jaxrl_games import environments
+
+    if not a or not b or len({*a, *b}) < len(a) + len(b):
+        raise UsageError("Each group needs a policy, and none may be given twice.")
+    name = entrants.game_name(request, [*a, *b])
+    common = dataclasses.replace(request, game=name, baselines=False, keep_scores=True)
+    requests = [dataclasses.replace(common, policy=policy) for policy in (*a, *b)]
+    rules = [
+        outside.configured(name, each)[1]
+        if environments.is_one(name)
+        else entrants.Venue.of(each, [each.policy]).game.rules
+        for each in requests
+    ]
+    for each, played in zip(requests, rules, strict=True):
+        if played != rules[0]:
+            raise UsageError(f"{a[0]} would play {rules[0]}, and {each.policy} {played}.\nGive --game-options for all.")
+    scores = {}
+    for each in requests:
+        gc.collect()  # the last policy's weights
+        if "failure" in (report := evaluation.evaluate(each)):
+            raise UsageError(report["failure"])
+        scores[each.policy] = report["scores"]
+    return list(summary({run: scores[run] for run in a}, {run: scores[run] for run in b}, report["dealt"]))
+
+
+def summary(a: Mapping[str, Any], b: Mapping[str, Any], deals: Any) -> Iterator[dict[str, Any]]:
+    """`a` and `b` have each run's scores, game by game. A game counts only where every run has a value for it."""
+    import numpy as np
+
+    from eval.statistics import estimate, welch
+
+    for metric in next(iter(a.values())):
+        tables = [np.array([scores[metric] for scores in group.values()]) for group in (a, b)]
+        if not (kept := ~np.isnan(np.concatenate(tables)).any(0)).any():
+            continue
+        tables, dealt = [table[:, kept] for table in tables], deals[kept]
+        rows: list[tuple[str, str, Any, Any]] = []
+        for label, group, table in zip("ab", (a, b), tables, strict=True):
+            rows += [
+                (f"run of {label}", run, estimate(each, dealt), None) for run, each in zip(group, table, strict=True)
+            ]
+            spread = float(table.mean(1).std(ddof=1)) if len(table) > 1 else None
+            rows += [(label, "", estimate(table.mean(0) if len(table) > 1 else table[0], dealt), spread)]
+        rows += [("b - a, over games", "", estimate(tables[1].mean(0) - tables[0].mean(0), dealt), None)]
+        rows += [("b - a, over runs", "", welch(tables[1].mean(1), tables[0].mean(1)), None)]
+        for row, policy, found, spread in rows:
+            yield {"metric": metric, "row": row, "policy": policy, **found, "deviation": spread}
+
+
+def to_text(rows: Sequence[Any]) -> str:
+    from eval import tables
+
+    cells: dict[str, list[str]] = {}
+    for row in rows:
+        spread = "" if row["deviation"] is None else f", sd {row['deviation']:.3f}"
+        cells.setdefault(f"  {row['policy']}" if row["policy"] else row["row"], []).append(
+            tables.cell(row, False) + spread
+        )
+    heading = ["95% intervals", *dict.fromkeys(row["metric"] for row in rows)]
+    return "\n".join([*tables.aligned([heading, *([name, *values] for name, values in cells.items())]), "", NOTE])
+
+
+def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    def inert(value: Any) -> Any:
+        """A spreadsheet would run a name that begins like a formula."""
+        return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([COLUMNS, *([inert(row[column]) for column in COLUMNS] for row in rows)])
+
+
+def _compare() -> None:
+    parser = cli.Parser("python -m eval.compare", __doc__)
+    add = parser.add_argument
+    add("--a", nargs="+", required=True, metavar="POLICY", help="one run for each training seed, or any other policy")
+    add("--b", nargs="+", required=True, metavar="POLICY")
+    add("--game", type=own.named, help="default: the game of the first policy that was trained on one")
+    add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")
+    add("--opponents", metavar="POLICY|self", help="default: as in python -m eval")
+    add("--seat", type=cli.seat, metavar="N|all")
+    add("--players", type=int, metavar="N", help="the number of seats")
+    add("--episodes", type=cli.ranged(int, 1), metavar="N", help="games for each run (default: 100)")
+    add("--seed", type=cli.ranged(int, 0, cli.MOST_SEED), metavar="N", help="default: 0")
+    add("--temperature", type=cli.ranged(float, 0), metavar="T", help="0 is greedy (default: the game's)")
+    add("--decoding", choices=["form", "free"], help="default: as each was trained")
+    add("--csv", type=Path, metavar="FILE.csv", help="write the rows to a new file too")
+    add("--json", action="store_true", help="print the rows as one JSON list")
+    parser.add_platform()
+    flags = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
+    a, b, as_json, path = flags.pop("a"), flags.pop("b"), flags.pop("json"), flags.pop("csv", None)
+    flags["game_options"] = dict(flags.get("game_options", []))
+    if path:
+        files.check_new(path, "--csv", folder=False)
+    platforms.start_from(flags)
+    from eval import entrants
+
+    rows = compare(a, b, entrants.Request(a[0], **flags))
+    print(json.dumps(rows) if as_json else cli.printable(to_text(rows)), flush=True)
+    if path:
+        write_csv(path, rows)
+
+
+def main() -> None:
+    cli.run(_compare)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""A game in plain Python: guess a digit.
+
+python -m train --game own_environment.py:Guess --game-options highest=5
+"""
+
+import random
+import re
+
+
+class Guess:
+    system_prompt = "Find my number. Reply with one digit."
+
+    def __init__(self, highest: int = 9, guesses: int = 3) -> None:
+        self.highest, self.guesses = highest, guesses
+
+    def reset(self, seed: int) -> str:
+        self.number, self.left = random.Random(seed).randint(1, self.highest), self.guesses
+        return f"It is from 1 to {self.highest}."
+
+    def step(self, reply: str) -> tuple[str, float, bool]:
+        self.left -= 1
+        if not (digit := re.search("[0-9]", reply)):
+            return "That was no digit.", -0.1, not self.left
+        if int(digit[0]) == self.number:
+            return "Right.", 1.0, True
+        return f"It is {'above' if int(digit[0]) < self.number else 'below'} {digit[0]}.", 0.0, not self.left

@@ -1,0 +1,114 @@
+"""TextArena and OpenEnv as environments."""
+
+import json
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from typing import Any
+from urllib.parse import urlsplit
+
+from jaxrl_games.errors import UsageError
+
+
+class TextArena:
+    system_prompt = "Play the game. Reply with your move, in the form that the game asks for."
+
+    def __init__(self, game: str, players: int = 0, **options: Any) -> None:
+        """Without `players`, the fewest that the game takes."""
+        library = _imported("textarena", "textarena")
+        self._make = lambda: library.make(game, **options)
+        self._luck = random.Random(0).getstate()
+        self.players = players or next((count for count in range(1, 16) if self._seats(count)), 1)
+        self.reset(0)
+
+    def reset(self, seed: int) -> str:
+        with self._own_luck():
+            random.seed(seed)
+            self._game = self._make()  # its wrappers would remember the last game
+            self._game.reset(num_players=self.players, seed=seed)
+            self.seat, text = self._game.get_observation()
+        return text
+
+    def step(self, reply: str) -> tuple[str, list[float], bool]:
+        with self._own_luck():
+            if self._game.step(action=reply)[0]:
+                rewards = self._game.close()[0] or {}
+                return "", [rewards.get(seat, 0) for seat in range(self.players)], True
+            self.seat, text = self._game.get_observation()
+        return text, [0] * self.players, False
+
+    def _seats(self, count: int) -> bool:
+        with self._own_luck(), suppress(AssertionError):
+            self._make().reset(num_players=count, seed=0)
+            return True
+        return False
+
+    @contextmanager
+    def _own_luck(self) -> Iterator[None]:
+        """Its games draw from Python's one generator, and would disturb each other when several run at once."""
+        outer = random.getstate()
+        random.setstate(self._luck)
+        try:
+            yield
+        finally:
+            self._luck = random.getstate()
+            random.setstate(outer)
+
+
+class OpenEnv:
+    def __init__(self, url: str, action: str = "message", observation: str = "", timeout: float = 60) -> None:
+        """The reply is sent in the field `action`. The model reads the field `observation`, or else all, as JSON."""
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https", "ws", "wss") or not parts.hostname or "@" in url or parts.query:
+            raise UsageError("Name a server as openenv:http://HOST:PORT, without a password or a query.")
+        self._url, self._action, self._observation, self._timeout = url, action, observation, timeout
+        self._library, self._client = _imported("openenv.core.generic_client", "openenv"), None
+
+    def reset(self, seed: int) -> str:
+        with suppress(ConnectionError):  # it may have been dropped while the model was learning
+            return self._ask("reset", seed=seed)[0]
+        return self._ask("reset", seed=seed)[0]
+
+    def step(self, reply: str) -> tuple[str, float, bool]:
+        return self._ask("step", {self._action: reply})
+
+    def close(self) -> None:
+        client: Any
+        client, self._client = self._client, None
+        with suppress(Exception):  # the connection may be gone already
+            client and client.close()
+
+    def _ask(self, method: str, *args: Any, **named: Any) -> tuple[str, float, bool]:
+        from websockets.exceptions import WebSocketException
+
+        try:
+            if self._client is None:
+                self._client = self._library.GenericEnvClient(self._url, message_timeout_s=self._timeout).sync()
+            result = getattr(self._client, method)(*args, **named)
+        except (OSError, WebSocketException) as error:
+            self.close()
+            raise ConnectionError(f"{self._url} did not answer ({type(error).__name__})") from None
+        except RuntimeError as error:
+            cure = (
+                "Set the option concurrent to its capacity." if "CAPACITY" in str(error) else "Check the option action."
+            )
+            raise UsageError(f"{self._url} refused a {method}. {' '.join(str(error).split())[:300]}\n{cure}") from None
+        seen = {key: value for key, value in result.observation.items() if key != "metadata"}
+        if self._observation and self._observation not in seen:
+            raise UsageError(f"The observations of {self._url} have {', '.join(seen)}, and no {self._observation}.")
+        shown = seen[self._observation] if self._observation else seen
+        return (
+            shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False),
+            result.reward or 0,
+            result.done,
+        )
+
+
+def _imported(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise UsageError(
+            f"This game needs the package {extra}. In the checkout, run: pip install -e '.[{extra}]'"
+        ) from None

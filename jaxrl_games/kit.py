@@ -1,0 +1,50 @@
+"""All that a game of one's own is built from. These names are public."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxrl_games.errors import UsageError
+from jaxrl_games.forms import Choice, Maybe, Record, Repeat, Reply, Text
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.templates import OneOf, When, number
+
+__all__ = ["Choice", "Game", "Maybe", "OneOf", "Record", "Repeat", "Reply", "Rules", "Text", "When", "number"]
+
+
+class Rules:
+    """The usual answers to the optional parts of `envs_jax.Game`."""
+
+    default_bot = "random"
+    cooperative = False
+    duplicate = False
+
+    def reshuffled(self, state: Any, key: PRNGKeyArray) -> Any:
+        return state
+
+    def outcome(self, state: Any) -> dict[str, Array]:
+        return {}
+
+
+class Game(TextGame):
+    """A subclass sets the three attributes below, and writes `prompt`, `legal` and `to_action`."""
+
+    rules_class: ClassVar[Any]  # a frozen dataclass, whose fields are the game's options
+    form: Record
+    system_prompt: str
+
+    limits: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    relays = False
+
+    def __init__(self, rules: Any) -> None:
+        super().__init__(rules, self.form, self.system_prompt)
+
+    def describe(self, action: Any) -> dict[str, Any]:
+        leaves = jax.tree.leaves_with_path(action)
+        return {jax.tree_util.keystr(path, simple=True) or "action": np.asarray(x).tolist() for path, x in leaves}
+
+    def answer(self, observation: Any, truth: Any, action: Any, appraisal: Any) -> dict[str, Any]:
+        raise UsageError(f"To imitate a bot, {type(self).__name__} needs `answer`, which gives an action as a reply.")

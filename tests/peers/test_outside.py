@@ -1,0 +1,136 @@
+"""The real TextArena, and OpenEnv's real server on loopback. The cases marked long use SmolLM2."""
+
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import pytest
+
+from jaxrl_games import UsageError, environments, own
+from jaxrl_games.environments.driver import Driver
+from tests.peers.conftest import SMOLLM2
+from tests.platforms.processes import metrics
+from train import api
+
+CAPACITY = 4
+SMALL = {"steps": 2, "groups": 1, "group_size": 4, "free_tokens": 12, "beta": 0.0}
+
+
+@pytest.fixture(params=["tiny", pytest.param(SMOLLM2, marks=pytest.mark.long)])
+def model(request, model_folder):
+    return model_folder if request.param == "tiny" else request.param
+
+
+@pytest.fixture(scope="module")
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        command = [sys.executable, "-m", "tests.peers.openenv_server", str(listening.fileno()), str(CAPACITY)]
+        quiet = os.environ | {"GRADIO_ANALYTICS_ENABLED": "False", "FASTMCP_CHECK_FOR_UPDATES": "off"}
+        server = subprocess.Popen(command, pass_fds=[listening.fileno()], env=quiet)
+        with socket.create_connection(listening.getsockname(), timeout=300) as probe:
+            probe.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+            assert b"200" in probe.recv(100)
+        yield listening.getsockname()[1]
+        server.kill()
+
+
+@pytest.fixture
+def wire(port):
+    """A relay before the server, whose connections the test can cut."""
+
+    class Wire:
+        def __init__(self):
+            self.listening, self.open = socket.create_server(("127.0.0.1", 0)), []
+            self.game = f"openenv:http://127.0.0.1:{self.listening.getsockname()[1]}"
+
+        def accept(self):
+            with suppress(OSError):
+                while True:
+                    ends = self.listening.accept()[0], socket.create_connection(("127.0.0.1", port))
+                    self.open.append(ends[0])
+                    threading.Thread(target=self.relay, args=ends, daemon=True).start()
+
+        def relay(self, near, far):
+            with suppress(OSError), near, far:
+                while data := (source := select.select([near, far], [], [])[0][0]).recv(65536):
+                    (far if source is near else near).sendall(data)
+
+        def cut(self, count=None):
+            for _ in self.open[:count]:
+                with suppress(OSError):
+                    self.open.pop(0).shutdown(socket.SHUT_RDWR)
+
+        def die(self):
+            with suppress(OSError):
+                self.listening.shutdown(socket.SHUT_RDWR)
+            self.cut()
+
+    made = Wire()
+    threading.Thread(target=made.accept, daemon=True).start()
+    yield made
+    made.die()
+
+
+def driver(name, **options):
+    return Driver(environments.configure(own.named(name), options, None))
+
+
+def test_textarena_games_side_by_side_are_those_played_alone():
+    def check_or_call(questions):
+        return dict.fromkeys(questions, "[check]")
+
+    def seen(episodes):
+        return [[(turn.seat, turn.prompt, turn.rewards.tolist()) for turn in each.turns] for each in episodes]
+
+    together, apart = (driver("textarena:KuhnPoker-v0", concurrent=n).play([1, 2, 1], check_or_call) for n in (0, 1))
+    assert seen(together) == seen(apart) and seen(together)[0] == seen(together)[2] != seen(together)[1]
+    assert all({turn.seat for turn in each.turns} == {0, 1} and not each.cut_off for each in together)
+    assert all(sorted(each.turns[-1].rewards) == [-1, 1] for each in together)
+    with pytest.raises(UsageError, match="Nothing-v0"):
+        driver("textarena:Nothing-v0")
+
+
+def test_grpo_steps_on_a_textarena_game(model, tmp_path):
+    game, options = "textarena:GuessTheNumber-v0-train", {"max_turns": 2, "prompt_tokens": 256}
+    run = api.train(out=tmp_path, game=game, model=model, game_options=options, rewards={"length": 0.01}, **SMALL)
+    print(rows := metrics(tmp_path))
+    assert len(rows) == 2 and all(row["decisions"] >= 4 and row["grad_norm"] is not None for row in rows)
+    assert "Guess The Number" in json.loads((tmp_path / "samples.jsonl").read_text().splitlines()[0])["prompt"]
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(UsageError, match=f"--game {game}"):
+        patch.setattr(own, "_named", {})
+        api.evaluate(run)
+
+
+def test_grpo_steps_on_an_openenv_server_that_drops_a_connection(model, wire, tmp_path, monkeypatch):
+    step, calls = Driver._step, []
+    monkeypatch.setattr(Driver, "_step", lambda *args: calls.append(len(calls) == 4 and wire.cut(1)) or step(*args))
+    options = {"observation": "text", "prompt_tokens": 48, "max_turns": 2}
+    api.train(out=tmp_path, game=wire.game, model=model, game_options=options, **SMALL)
+    print(rows := metrics(tmp_path))
+    assert [(row["games_lost"], row["decisions"]) for row in rows] == [(1, 6), (0, 8)]
+    assert all(row["grad_norm"] > 0 and row["reward"] > 0 for row in rows)
+
+
+def test_a_full_a_refusing_and_a_dead_server_are_each_explained(wire):
+    def vowels(questions):
+        return dict.fromkeys(questions, "aa")
+
+    with pytest.raises(UsageError, match="option action"):
+        driver(wire.game, action="move").play([0], vowels)
+    wire.cut()
+    narrow = driver(wire.game, concurrent=2)
+    for _ in range(2):  # the second time, its connections were dropped while it was idle
+        played = narrow.play(range(CAPACITY + 1), vowels)
+        assert [sum(turn.rewards[0] for turn in each.turns) for each in played] == pytest.approx([0.4] * 5)
+        wire.cut()
+    assert played[3].turns[0].prompt == '{"text": "Say something about the number 3."}'
+    with pytest.raises(UsageError, match="option concurrent"):
+        driver(wire.game).play(range(CAPACITY + 1), vowels)
+    wire.die()
+    with pytest.raises(UsageError, match=r"2 of 2 games were lost: .* did not answer"):
+        narrow.play([0, 1], vowels)

@@ -1,0 +1,15 @@
+from train import monitors
+from train.recipe import Recipe
+
+
+def test_an_offline_run_records_the_metrics_and_keeps_its_id_when_resumed(tmp_path, monkeypatch):
+    for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "BASE_URL": "http://127.0.0.1:9"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    for name in ("DIR", "CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
+        monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
+    for step in (1, 2):
+        with monitors.opened(["wandb"], tmp_path / "run", Recipe(), step - 1) as monitor:
+            monitor(step, {"rewards/game": 1234.5})
+    logs = list(tmp_path.glob("wandb/offline-run-*/*.wandb"))
+    assert len({log.name for log in logs}) == 1
+    assert all(b"rewards/game" in log.read_bytes() and b"1234.5" in log.read_bytes() for log in logs)

@@ -1,0 +1,98 @@
+"""Train, evaluate, compare and export from Python. These four functions are public, and mirror the commands."""
+
+import dataclasses
+import gc
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from eval import compare as comparing
+from eval import evaluation
+from eval.entrants import Request
+from jaxrl_games import cli, files, hosts, mirrors, own, platforms
+from jaxrl_games.errors import UsageError
+from jaxrl_games.platforms import Platform
+from train import exporting, folder, launch, loop
+from train import recipe as recipes
+
+__all__ = ["compare", "evaluate", "export", "train"]
+
+Place = str | os.PathLike[str]
+INTERNAL = ("policy", "limits", "keep_scores")  # the fields of a request that are no keywords
+
+
+def train(recipe: Place | None = None, *, out: Place, platform: Platform = "auto", **keys: Any) -> str:
+    """Start or resume a run, and return its folder, which is a policy. `keys` are recipe keys."""
+    _check_keys(keys, recipes.keys(recipes.Recipe) | recipes.keys(recipes.Stage))
+    keys = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in keys.items()}
+    device = _started(platform)
+    chosen = recipes.settled(launch.chosen(os.fspath(recipe) if recipe else None, keys)[0], device.platform)
+    with mirrors.opened(os.fspath(out)) as run:
+        with hosts.together():
+            folder.check(run, chosen)
+            launch.check(chosen, run)
+        loop.train(chosen, run, device.device_kind, loop.Conduct(report_to=("tensorboard",)))
+    return os.fspath(out)
+
+
+def evaluate(policy: Place, *, platform: Platform = "auto", **settings: Any) -> dict[str, Any]:
+    """What `python -m eval --json` prints. `settings` are its flags, such as episodes=200."""
+    request = _request(policy, settings)
+    _started(platform)
+    return evaluation.evaluate(request)
+
+
+def compare(
+    a: Sequence[Place], b: Sequence[Place], *, platform: Platform = "auto", **settings: Any
+) -> list[dict[str, Any]]:
+    """The rows of `python -m eval.compare`, ready for a data frame."""
+    if "save_episodes" in settings:
+        raise UsageError("A comparison saves no games. Use evaluate for that.")
+    request = _request("", settings)
+    _started(platform)
+    return comparing.compare(_names(a), _names(b), request)
+
+
+def export(
+    run: Place,
+    out: Place,
+    *,
+    merged: bool = False,
+    game: str | None = None,
+    episodes: int = 8,
+    platform: Platform = "auto",
+) -> Path:
+    """As `python -m train.export`. Returns the new folder."""
+    files.check_new(Path(out), "out")
+    own.named(game or "")
+    _started(platform)
+    exporting.export(os.fspath(run), Path(out), merged, None, episodes, None)
+    return Path(out)
+
+
+def _names(group: Place | Sequence[Place]) -> list[str]:
+    return [os.fspath(each) for each in ([group] if isinstance(group, str | os.PathLike) else group)]
+
+
+def _started(platform: Platform) -> Any:
+    gc.collect()  # the weights of the last call
+    return platforms.start(platform)
+
+
+def _request(policy: Place, settings: dict[str, Any]) -> Request:
+    _check_keys(settings, [field.name for field in dataclasses.fields(Request) if field.name not in INTERNAL])
+    paths: dict[str, Any] = {key: Path(settings[key]) for key in ("data", "save_episodes") if settings.get(key)}
+    if "save_episodes" in paths:
+        files.check_new(paths["save_episodes"], "save_episodes", folder=False)
+    for key in ("episodes", "positions", "seed"):
+        if type(value := settings.get(key, 0)) is not int or value < 0:
+            raise UsageError(f"{key} must be a whole number from 0, not {value!r}.")
+    names: dict[str, Any] = {"game": own.named(settings["game"])} if settings.get("game") else {}
+    names |= {"opponents": os.fspath(settings["opponents"])} if settings.get("opponents") else {}
+    return Request(os.fspath(policy), **settings | paths | names)
+
+
+def _check_keys(given: Iterable[str], known: Iterable[str]) -> None:
+    for key in set(given) - set(known):
+        raise UsageError(f"There is no key {key!r}{cli.suggest(key, known)}.")
