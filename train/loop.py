@@ -20,6 +20,7 @@ from train.pauses import Watch
 from train.recipe import Recipe
 from train.setup import Course
 from train.transfer import Recorder
+from train.updater import Updater
 
 MOST_SKIPS = 3  # steps in a row with a non-finite gradient
 FLAT_STEPS = 5  # steps without anything to compare, before a warning
@@ -102,7 +103,10 @@ def run_stages(
                 cli.log(f"Stage {course.number} starts from the best of the one before, step {best}{role}.")
             if recorder:
                 recorder.before(course, learner.reference)
-            with watch.listening(), folder.writing(out):
+            with watch.listening(), folder.writing(out), ExitStack() as afterwards:
+                for part in getattr(learner, "parts", [learner]):
+                    if isinstance(part, Updater):
+                        afterwards.callback(part.release)
                 _run_stage(course, checkpoints, done, end, hub_id, watch, monitor, conduct.profile)
             done = end
         if recorder and done == course.steps_before + learner.stage.steps:

@@ -86,6 +86,9 @@ class OutsideLearner(Updater):
         mean = float(np.mean([self.describe(self._play(adapter, key)[0])["reward"] for key in keys]))
         return {"validation/reward": mean}, mean
 
+    def release(self) -> None:
+        self.driver.close()
+
     def samples(self, batch: Batch) -> Iterator[dict[str, Any]]:
         """The first group's games, of the step that was gathered last."""
         for row, episode in enumerate(self._episodes[: self.stage.group_size]):

@@ -65,6 +65,9 @@ class Updater(ABC):
     @abstractmethod
     def samples(self, batch: Batch) -> Iterator[dict[str, Any]]: ...
 
+    def release(self) -> None:  # noqa: B027 (most hold nothing)
+        """Let go of connections and the like, until the next batch."""
+
     def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Batch]:
         progress, batch, sampled = self.gather(adapter, progress)
         adapter, progress, metrics = self.update(self.backbone, adapter, self.reference, progress, batch, sampled)

@@ -3,12 +3,16 @@
 import json
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from jaxrl_games.errors import UsageError
+
+SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class TextArena:
@@ -57,58 +61,57 @@ class TextArena:
 
 
 class OpenEnv:
+    """It speaks the WebSocket protocol itself: OpenEnv's client reconnects unasked, and so goes on in another game."""
+
     def __init__(self, url: str, action: str = "message", observation: str = "", timeout: float = 60) -> None:
         """The reply is sent in the field `action`. The model reads the field `observation`, or else all, as JSON."""
         parts = urlsplit(url)
-        if parts.scheme not in ("http", "https", "ws", "wss") or not parts.hostname or "@" in url or parts.query:
+        if parts.scheme not in SCHEMES or not parts.hostname or "@" in url or parts.query or parts.fragment:
             raise UsageError("Name a server as openenv:http://HOST:PORT, without a password or a query.")
         self._url, self._action, self._observation, self._timeout = url, action, observation, timeout
-        self._library, self._client = _imported("openenv.core.generic_client", "openenv"), None
+        address = f"{SCHEMES[parts.scheme]}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/ws')}/ws"
+        settings = {"proxy": None if parts.hostname in LOOPBACK else True, "open_timeout": timeout, "close_timeout": 1}
+        self._connect = partial(_imported("websockets.sync.client", "openenv").connect, address, **settings)
+        self._open, self._socket = ExitStack(), cast(Any, None)
 
     def reset(self, seed: int) -> str:
         with suppress(ConnectionError):  # it may have been dropped while the model was learning
-            return self._ask("reset", seed=seed)[0]
-        return self._ask("reset", seed=seed)[0]
+            return self._ask("reset", {"seed": seed})[0]
+        return self._ask("reset", {"seed": seed})[0]
 
     def step(self, reply: str) -> tuple[str, float, bool]:
         return self._ask("step", {self._action: reply})
 
     def close(self) -> None:
-        client: Any
-        client, self._client = self._client, None
-        with suppress(Exception):  # the connection may be gone already
-            client and client.close()
+        self._socket = None
+        self._open.close()
 
-    def _ask(self, method: str, *args: Any, **named: Any) -> tuple[str, float, bool]:
-        from websockets.exceptions import WebSocketException
+    def _ask(self, kind: str, data: dict[str, Any]) -> tuple[str, float, bool]:
+        from websockets.exceptions import ConnectionClosed, WebSocketException
 
         try:
-            if self._client is None:
-                self._client = self._library.GenericEnvClient(self._url, message_timeout_s=self._timeout).sync()
-            result = getattr(self._client, method)(*args, **named)
+            self._socket = self._socket or self._open.enter_context(self._connect())
+            with suppress(ConnectionClosed):  # a server that is full says so and hangs up
+                self._socket.send(json.dumps({"type": kind, "data": data}))
+            answer = json.loads(self._socket.recv(self._timeout))
         except (OSError, WebSocketException) as error:
             self.close()
             raise ConnectionError(f"{self._url} did not answer ({type(error).__name__})") from None
-        except RuntimeError as error:
-            cure = (
-                "Set the option concurrent to its capacity." if "CAPACITY" in str(error) else "Check the option action."
-            )
-            raise UsageError(f"{self._url} refused a {method}. {' '.join(str(error).split())[:300]}\n{cure}") from None
-        seen = {key: value for key, value in result.observation.items() if key != "metadata"}
+        result = answer["data"]
+        if answer["type"] == "error":
+            said = " ".join(f"{result.get('code')}: {result.get('message')}".split())[:300]
+            cure = "Set the option concurrent to its capacity." if "CAPACITY" in said else "Check the option action."
+            raise UsageError(f"{self._url} refused a {kind} with {said}\n{cure}")
+        seen = {key: value for key, value in result["observation"].items() if key != "metadata"}
         if self._observation and self._observation not in seen:
             raise UsageError(f"The observations of {self._url} have {', '.join(seen)}, and no {self._observation}.")
         shown = seen[self._observation] if self._observation else seen
-        return (
-            shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False),
-            result.reward or 0,
-            result.done,
-        )
+        text = shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
+        return text, result.get("reward") or 0, bool(result.get("done"))
 
 
 def _imported(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise UsageError(
-            f"This game needs the package {extra}. In the checkout, run: pip install -e '.[{extra}]'"
-        ) from None
+        raise UsageError(f"This game needs an extra. In the checkout, run: pip install -e '.[{extra}]'") from None

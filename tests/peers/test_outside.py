@@ -114,6 +114,7 @@ def test_grpo_steps_on_an_openenv_server_that_drops_a_connection(model, wire, tm
     print(rows := metrics(tmp_path))
     assert [(row["games_lost"], row["decisions"]) for row in rows] == [(1, 6), (0, 8)]
     assert all(row["grad_norm"] > 0 and row["reward"] > 0 for row in rows)
+    assert api.evaluate(tmp_path, game=wire.game, episodes=CAPACITY)["episodes"] == CAPACITY  # training has let go
 
 
 def test_a_full_a_refusing_and_a_dead_server_are_each_explained(wire):
