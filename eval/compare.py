@@ -28,6 +28,8 @@ def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict
 
     if not a or not b or len({*a, *b}) < len(a) + len(b):
         raise UsageError("Each group needs a policy, and none may be given twice.")
+    if not request.episodes:
+        raise UsageError("A comparison is of whole games. Give a number of episodes.")
     name = entrants.game_name(request, [*a, *b])
     common = dataclasses.replace(request, game=name, baselines=False, keep_scores=True)
     requests = [dataclasses.replace(common, policy=policy) for policy in (*a, *b)]
@@ -40,6 +42,14 @@ def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict
     for each, played in zip(requests, rules, strict=True):
         if played != rules[0]:
             raise UsageError(f"{a[0]} would play {rules[0]}, and {each.policy} {played}.\nGive --game-options for all.")
+    if (
+        environments.is_one(name)
+        and outside.configured(name, requests[0])[0].players > 1
+        and request.opponents in (None, "self")
+    ):
+        raise UsageError(
+            f"{name} has no bots, and in self-play each run would meet another opponent. Give --opponents."
+        )
     scores = {}
     for each in requests:
         gc.collect()  # the last policy's weights

@@ -19,8 +19,10 @@ from jaxrl_games.errors import UsageError
 
 TEXTARENA, OPENENV = "textarena:", "openenv:"
 CODE = re.compile(r"(.+\.py):(\w+)", re.DOTALL)
+SERVER = re.compile(r"(openenv:[\w-]+)(?:=|$)|openenv:")  # openenv:NAME=URL, or openenv:URL
 
 _named: dict[str, str] = {}  # by label
+_sources: dict[str, bytes] = {}  # as they were first read, so that an edit does not change a run under way
 
 
 def is_outside(name: str) -> bool:
@@ -35,9 +37,9 @@ def code(name: str) -> tuple[Path, str] | None:
 
 def label(name: str) -> str:
     """What stays the same when the file or the server moves. Any other name is its own label."""
-    if found := code(name):
-        return f"{found[0].name}:{found[1]}"
-    return OPENENV if name.startswith(OPENENV) else name
+    if parts := code(name):
+        return f"{parts[0].name}:{parts[1]}"
+    return found[1] or OPENENV if (found := SERVER.match(name)) else name
 
 
 def located(name: str, folder: Path) -> str:
@@ -50,7 +52,12 @@ def named(name: str) -> str:
     name = located(name, Path())
     if code(name) or is_outside(name):
         _named[label(name)] = name
+        _sources.pop(name, None)
     return label(name)
+
+
+def forget() -> None:
+    _named.clear()
 
 
 def whole(name: str) -> str:
@@ -58,7 +65,13 @@ def whole(name: str) -> str:
     if not (code(name) or is_outside(name)):
         return name
     if (known := _named.get(label(name))) is None:
-        spelt = f"{OPENENV}URL" if name.startswith(OPENENV) else f"FOLDER/{label(name)}" if code(name) else name
+        spelt = (
+            f"{label(name)}=URL".replace(":=", ":")
+            if name.startswith(OPENENV)
+            else f"FOLDER/{label(name)}"
+            if code(name)
+            else name
+        )
         raise UsageError(
             f"This policy's game is {label(name)}, which is not built in, and runs only if you name it.\n"
             f"If you trust it, add --game {spelt}."
@@ -67,9 +80,9 @@ def whole(name: str) -> str:
 
 
 def load(name: str) -> Any:
-    path, attribute = code(whole(name))  # type: ignore[misc]
+    path, attribute = code(name := whole(name))  # type: ignore[misc]
     try:
-        source = path.read_bytes()
+        source = _sources[name] = _sources.get(name) or path.read_bytes()
     except OSError as error:
         raise UsageError(f"Cannot read {path}, for {label(name)}: {error.strerror}.") from None
     with blamed(label(name)):

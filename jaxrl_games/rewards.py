@@ -27,7 +27,7 @@ class Term:
     @classmethod
     def load(cls, name: str) -> "Term":
         function = own.load(name)
-        parameters = inspect.signature(function).parameters.values()
+        parameters = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
         known = {*ON_DEVICE, *ON_HOST, *BATCHED}
         term = cls(
             own.label(name), function, tuple(p.name for p in parameters if p.name in known or p.default is p.empty)

@@ -41,6 +41,7 @@ class Batch(NamedTuple):
     seats: Int[Array, "W G S"]
     turns: Int[Array, "W G S"]  # how many replies this seat had given before, in this batch
     states: Any = None  # [W, prompts, ...], if a reward term on the host asks for them
+    counts: dict[str, Any] | None = None  # to be logged as they are
 
 
 @dataclass(frozen=True)
@@ -127,12 +128,20 @@ class Rollouts:
 
         `given` is the positions at which the games stand, if those come from data.
         """
-        for_replies, for_values, for_moves, for_deals, for_memory, for_judging = jax.random.split(key, 6)
+        games, spoken = self.branch(backbone, adapter, games, key)
+        return *self.valued(games, spoken, key, given), spoken.store
+
+    def branch(
+        self, backbone: Backbone, adapter: Adapter, games: Seated, key: PRNGKeyArray, read: bool = True
+    ) -> tuple[Seated, Spoken]:
+        for_replies, _, _, _, for_memory, _ = jax.random.split(key, 6)
         games = self.remind(games, seeds.keys(for_memory, self.groups))
+        keys, blank = seeds.keys(for_replies, self.groups, self.group_size), self.speaker.no_rules(backbone)
+        return games, self.speak(backbone, adapter, games, keys, blank, False, read=read)
+
+    def valued(self, games: Seated, spoken: Spoken, key: PRNGKeyArray, given: Position | None) -> tuple[Batch, Seated]:
+        _, for_values, for_moves, for_deals, _, for_judging = jax.random.split(key, 6)
         shape, speaker = (self.groups, self.group_size), self.speaker
-        spoken = self.speak(
-            backbone, adapter, games, seeds.keys(for_replies, *shape), speaker.no_rules(backbone), False
-        )
         replies = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), spoken.replies)
         games, replies = spreading.games(self.mesh, (games, replies))
         of_group = jax.vmap(self._value, in_axes=(None, 0, None))  # a group's replies share their luck
@@ -147,7 +156,7 @@ class Rollouts:
         first, seats = matchplay.unstack(replies, (slice(None), 0)), jnp.repeat(games.seat, self.group_size)
         batch = self.wave(spoken, values | judged, seats, jnp.zeros_like(seats), games.match.state)
         games = jax.vmap(carry_on)(games, first, seeds.keys(for_moves, self.groups), seeds.keys(for_deals, self.groups))
-        return jax.tree.map(lambda x: x[None], batch), games, spoken.store
+        return jax.tree.map(lambda x: x[None], batch), games
 
     def speak(
         self,
@@ -158,6 +167,7 @@ class Rollouts:
         rules: Store,
         ready: Any,
         asked: Any = True,
+        read: bool = True,
     ) -> Spoken:
         game = self.speaker.game.rules
         observations = jax.vmap(game.observe)(games.match.state, games.seat)
@@ -174,6 +184,7 @@ class Rollouts:
             rules,
             ready,
             shares_prompts,
+            read,
         )
 
     def remind(self, games: Seated, keys: PRNGKeyArray) -> Seated:

@@ -60,28 +60,34 @@ class Speaker(Writer):
         rules: Store,
         rules_ready: Array | bool,
         keep_store: bool = False,
+        read: bool = True,
     ) -> Spoken:
-        """As `write`, to G observations."""
-        size = keys.shape[1]
+        """As `write`, to G observations. Without `read`, the replies are left for `parsed` and `understood`."""
         with jax.named_scope("prompts"):
             prompts, lengths = jax.vmap(self.prompter.tokens)(observations, said)
-        allowed = jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), jax.vmap(self.game.allowed)(observations))
+        allowed = self._allowed(observations, keys.shape[1])
         asked = prompts, lengths * active, allowed, keys, temperature, rules, rules_ready, keep_store
         tree, samples, cursors, rules, store = self.write(backbone, adapter, *asked)
-        replies = self._read(samples, cursors)
-        valid = jax.vmap(self.game.is_valid)(allowed, replies)
-        return Spoken(tree, samples, replies, valid, rules, store)
+        spoken = Spoken(tree, samples, None, None, rules, store)  # type: ignore[arg-type]
+        return self.understood(spoken, observations, self._read(samples, cursors)) if read else spoken
+
+    def understood(self, spoken: Spoken, observations: Any, replies: Reply) -> Spoken:
+        allowed = self._allowed(observations, spoken.tree.replies.shape[1])
+        return spoken._replace(replies=replies, valid=jax.vmap(self.game.is_valid)(allowed, replies))
+
+    def parsed(self, tokens: Any, lengths: Any) -> Reply:
+        """Free replies, on the host."""
+        form, texts = self.game.form, map(self.text, np.asarray(tokens), np.asarray(lengths))
+        read = (parsing.to_reply(form, self.game.parse(text), self.vocabulary.message_ids) for text in texts)
+        return translation.stacked(read)
+
+    def _allowed(self, observations: Any, size: int) -> Any:
+        return jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), jax.vmap(self.game.allowed)(observations))
 
     def _read(self, samples: Samples, cursors: Any) -> Reply:
         form, vocabulary = self.game.form, self.vocabulary
         if not self.free:
             return jax.vmap(lambda cursor: self.automaton.reply(form, vocabulary.message_bytes, cursor))(cursors)
-
-        def parse(tokens: Array, lengths: Array) -> Reply:
-            texts = map(self.text, np.asarray(tokens), np.asarray(lengths))
-            read = (parsing.to_reply(form, self.game.parse(text), vocabulary.message_ids) for text in texts)
-            return translation.stacked(read)
-
         rows = len(samples.lengths)
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), forms.silence(form))
-        return jax.pure_callback(parse, shapes, samples.tokens, samples.lengths)
+        return jax.pure_callback(self.parsed, shapes, samples.tokens, samples.lengths)

@@ -10,7 +10,7 @@ from typing import Any
 from eval import compare as comparing
 from eval import evaluation
 from eval.entrants import Request
-from jaxrl_games import cli, files, hosts, mirrors, own, platforms
+from jaxrl_games import cli, files, hosts, mirrors, nano, own, platforms
 from jaxrl_games.errors import UsageError
 from jaxrl_games.platforms import Platform
 from train import exporting, folder, launch, loop
@@ -24,6 +24,7 @@ INTERNAL = ("policy", "limits", "keep_scores")  # the fields of a request that a
 
 def train(recipe: Place | None = None, *, out: Place, platform: Platform = "auto", **keys: Any) -> str:
     """Start or resume a run, and return its folder, which is a policy. `keys` are recipe keys."""
+    _name(keys.get("game"))
     _check_keys(keys, recipes.keys(recipes.Recipe) | recipes.keys(recipes.Stage))
     keys = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in keys.items()}
     device = _started(platform)
@@ -65,10 +66,19 @@ def export(
 ) -> Path:
     """As `python -m train.export`. Returns the new folder."""
     files.check_new(Path(out), "out")
-    own.named(game or "")
+    _name(game)
     _started(platform)
     exporting.export(os.fspath(run), Path(out), merged, None, episodes, None)
     return Path(out)
+
+
+def _name(game: object) -> str | None:
+    """Each call names its own code, as each command does."""
+    own.forget()
+    nano.tokenizer.cache_clear()  # the file may have been edited
+    if game is not None and not isinstance(game, str):
+        raise UsageError("A game is given by name. Put a class in a file, and name it FILE.py:CLASS.")
+    return game and own.named(game)
 
 
 def _names(group: Place | Sequence[Place]) -> list[str]:
@@ -88,7 +98,10 @@ def _request(policy: Place, settings: dict[str, Any]) -> Request:
     for key in ("episodes", "positions", "seed"):
         if type(value := settings.get(key, 0)) is not int or value < 0:
             raise UsageError(f"{key} must be a whole number from 0, not {value!r}.")
-    names: dict[str, Any] = {"game": own.named(settings["game"])} if settings.get("game") else {}
+    for key, allowed in {"decoding": ("form", "free"), "memory": ("own", "engine")}.items():
+        if settings.get(key, allowed[0]) not in allowed:
+            raise UsageError(f"{key} must be {' or '.join(allowed)}, not {settings[key]!r}.")
+    names: dict[str, Any] = {"game": _name(settings.get("game"))}
     names |= {"opponents": os.fspath(settings["opponents"])} if settings.get("opponents") else {}
     return Request(os.fspath(policy), **settings | paths | names)
 

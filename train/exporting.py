@@ -3,7 +3,6 @@
 import json
 import tempfile
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +50,7 @@ def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, h
             del policy  # make room for the copy that is read back
             drift, reports = probe.compare(staged, dtype), _evaluations(staged, card, recipe, opponents, episodes)
             name, example = hub_id or str(out), chat[-1]["content"]
-            shown = replace(recipe, stages=tuple(map(recipes.labelled, recipe.stages))).to_toml()
+            shown = recipe.labelled.to_toml()
             described = ModelCard(name, card, step, merge, made_up, shown, drift, reports, example, bool(schema))
             texts = {
                 "README.md": described,

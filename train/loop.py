@@ -104,15 +104,19 @@ def run_stages(
             if recorder:
                 recorder.before(course, learner.reference)
             with watch.listening(), folder.writing(out), ExitStack() as afterwards:
-                for part in getattr(learner, "parts", [learner]):
-                    if isinstance(part, Updater):
-                        afterwards.callback(part.release)
+                afterwards.callback(_release, learner)
                 _run_stage(course, checkpoints, done, end, hub_id, watch, monitor, conduct.profile)
             done = end
         if recorder and done == course.steps_before + learner.stage.steps:
             best = checkpoints.find(f"stage{course.number}")
             recorder.after(course, checkpoints.restore(best, adapter=learner.reference)["adapter"])
     return done
+
+
+def _release(learner: object) -> None:
+    for part in getattr(learner, "parts", [learner]):
+        if isinstance(part, Updater):
+            part.release()
 
 
 def _run_stage(
@@ -165,6 +169,7 @@ def _run_stage(
                 checkpoints.save(step, merit, number, adapter=adapter, training=progress)
                 watch.saved()
                 if hub_id and (due or step == last) and checkpoints.find("best") == step:
+                    _release(learner)  # the export opens a game too
                     uploads.upload(out, hub_id, step)
                 stop = watch.poll()[1]  # which may have come meanwhile
             if stop:

@@ -47,7 +47,7 @@ def writer_of(stage: Stage, outside: Outside, vocabulary: Vocabulary) -> tuple[C
     writer = ChatWriter(outside, vocabulary, stage.free_tokens or environments.FREE_TOKENS, stage.thinking_tokens)
     tables, rows = writer.automaton.tables, stage.groups * stage.group_size
     lengths = len(writer.rules), writer.room, tables.longest
-    return writer, Load(*lengths, tables.token.shape[1], rows, 1, outside.max_turns, True, 0)
+    return writer, Load(*lengths, tables.token.shape[1], rows, 1, outside.most_replies, True, 0)
 
 
 class OutsideLearner(Updater):
@@ -65,20 +65,15 @@ class OutsideLearner(Updater):
         super().__init__(stage, backbone, start, writer.automaton.tables.writable, outside.players, TERMS)
         self.driver, self.writer, self.stream, self.own = Driver(outside), writer, stream, rewards.among(stage.rewards)
         self._episodes: list[Episode] = []
-        self._counts: dict[str, float] = {}
 
     def begin(self) -> tuple[Adapter, Progress]:
         zero, key = jnp.int32(0), jax.random.key_data(self.stream("training"))
         progress = Progress(zero, key, None, None, self.descent.begin(self.reference), zero)
         return self.reference, jax.device_put(progress, self.backbone.homes(progress))
 
-    def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Batch]:
-        adapter, progress, metrics, batch = super().step(adapter, progress)
-        return adapter, progress, metrics | jax.tree.map(jnp.float32, self._counts), batch
-
     def gather(self, adapter: Adapter, progress: Progress) -> tuple[Progress, Batch, None]:
         key = jax.random.fold_in(jax.random.wrap_key_data(progress.key), progress.step)
-        batch, self._episodes, self._counts = self._play(adapter, key)
+        batch, self._episodes = self._play(adapter, key)
         return progress, batch, None
 
     def validate(self, adapter: Adapter, in_a_mix: bool = False) -> tuple[dict[str, float], float]:
@@ -97,10 +92,10 @@ class OutsideLearner(Updater):
                 terms = {name: float(term[wave, 0, row]) for name, term in batch.terms.items()}
                 yield place | {"prompt": turn.prompt, "reply": turn.reply, "rewards": terms}
 
-    def _play(self, adapter: Adapter, key: PRNGKeyArray) -> tuple[Batch, list[Episode], dict[str, float]]:
+    def _play(self, adapter: Adapter, key: PRNGKeyArray) -> tuple[Batch, list[Episode]]:
         """Wave n of the batch holds each game's nth reply, whenever that was sampled."""
         stage, (for_games, for_replies) = self.stage, jax.random.split(key)
-        rows, waves = stage.groups * stage.group_size, self.driver.outside.max_turns
+        rows, waves = stage.groups * stage.group_size, self.driver.outside.most_replies
         state: dict[str, Any] = {"rules": None, "shortened": 0}
 
         def answer(questions: Mapping[int, Question]) -> dict[int, str]:
@@ -123,7 +118,11 @@ class OutsideLearner(Updater):
             cli.log(f"warning: {len(lost)} of {rows} games were lost, and are left out: {lost[-1]}.")
         batch = self._batch(episodes, *state["kept"])
         counts = {"games_lost": len(lost), "games_cut_off": sum(episode.cut_off for episode in episodes)}
-        return batch, episodes, counts | {"prompts_shortened": state["shortened"]}
+        if 2 * counts["games_cut_off"] > rows:
+            cli.log(
+                f"warning: most games were cut off unfinished, after {waves} replies. Raise the option most_replies."
+            )
+        return batch._replace(counts=counts | {"prompts_shortened": state["shortened"]}), episodes
 
     def _batch(self, episodes: list[Episode], prompts: np.ndarray, lengths: np.ndarray, samples: Samples) -> Batch:
         live = np.arange(len(prompts))[:, None] < [len(episode.turns) for episode in episodes]

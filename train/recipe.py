@@ -172,6 +172,11 @@ class Recipe:
     def played(self) -> list[str]:
         return [part.game for stage in self.stages for part in stage.parts] + [probe.game for probe in self.probes]
 
+    @property
+    def labelled(self) -> "Recipe":
+        probes = tuple(dataclasses.replace(probe, game=own.label(probe.game)) for probe in self.probes)
+        return dataclasses.replace(self, stages=tuple(map(labelled, self.stages)), probes=probes)
+
     def probed_after(self, probe: Probe) -> list[int]:
         """After how many stages."""
         latest = {"each": len(self.stages), "last": 1, "last two": 2}[probe.after]
@@ -254,14 +259,7 @@ def _with_files(recipe: Recipe, renamed: Callable[[str], str]) -> Recipe:
 
 def differences(old: Recipe, new: Recipe) -> Iterator[str]:
     """The keys in which two recipes differ, with their values."""
-    old, new = (
-        dataclasses.replace(
-            each,
-            stages=tuple(map(labelled, each.stages)),
-            probes=tuple(dataclasses.replace(probe, game=own.label(probe.game)) for probe in each.probes),
-        )
-        for each in (old, new)
-    )
+    old, new = old.labelled, new.labelled
     if len(old.stages) != len(new.stages):
         yield f"the number of stages ({len(old.stages)} there, {len(new.stages)} here)"
     for index, (before, after) in enumerate([(old, new), *zip(old.stages, new.stages, strict=False)], -1):
@@ -287,6 +285,10 @@ def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path
     values = {key: _renamed(key, _checked(fields[key], value), path.parent) for key, value in table.items()}
     for key in fields.keys() & flags.keys():
         value = _renamed(key, _checked(fields[key], flags[key]), Path())
+        if key == "rewards":  # a term is the same one wherever its file lies
+            labels = set(map(own.label, value))
+            held = values.get(key, Stage().rewards).items()
+            values[key] = {name: weight for name, weight in held if name in value or own.label(name) not in labels}
         values[key] = values.get(key, getattr(kind(), key)) | value if isinstance(value, dict) else value
         if key == "rewards":  # a flag has no other way to take a term out
             values[key] = {name: weight for name, weight in values[key].items() if value.get(name) != 0}
@@ -297,6 +299,8 @@ def _renamed(key: str, value: Any, folder: Path | None) -> Any:
     """With the user's code named from `folder`, or, without one, by its labels."""
     rename = partial(own.located, folder=folder) if folder else own.label
     if key == "rewards":
+        if not all(isinstance(name, str) for name in value):
+            raise UsageError("A reward term is given by name. Put a function in a file, and name it FILE.py:FUNCTION.")
         return {rename(name): weight for name, weight in value.items()}
     return rename(value) if key == "game" else value
 

@@ -13,11 +13,13 @@ from jaxrl_games import episodes, rewards, seeds
 from jaxrl_games.casting import RIVAL, Odds
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import Split
+from jaxrl_games.forms import Reply
 from jaxrl_games.hosting import Guest, Host
 from jaxrl_games.matchplay import unstack
 from jaxrl_games.prefix_tree import Store
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.rollouts import Batch, Rollouts, Seated
+from jaxrl_games.speaker import Spoken
 from models.backbone import Adapter, Backbone
 from models.sharding import fetch
 from train import pool
@@ -47,6 +49,12 @@ class Learner(Updater):
         self.odds = jax.device_put(rollouts.odds, backbone.replicated)
         self._pooled, self._host = rollouts.odds[:, RIVAL].any() and not guest, guest and Host(rollouts, guest)
         self.collect: Any = self._collect if guest else jax.jit(self._collect)
+        if stage.grouping == "fork" and stage.decoding == "free":
+            self.collect, self.branch, self.value = (
+                self._collect_free_forks,
+                jax.jit(self._branch),
+                jax.jit(self._value),
+            )
         self._begin, self._seat = jax.jit(self._beginning), jax.jit(self._seated)
 
     def begin(self) -> tuple[Adapter, Progress]:
@@ -107,14 +115,55 @@ class Learner(Updater):
         looks_back = self.stage.own_memory_start + self.stage.own_memory_end > 0
         return replace(self.rollouts, odds=odds).seat_at(backbone, adapter, given, key, looks_back)
 
+    def _step_key(self, progress: Progress) -> Array:
+        return jax.random.fold_in(jax.random.wrap_key_data(progress.key), progress.step)
+
+    def _setting(self, progress: Progress, odds: Odds, given: Position | None) -> tuple[Rollouts, Array]:
+        rollouts, key = (
+            replace(self.rollouts, odds=odds, own_memory=self._own_memory(progress.step)),
+            self._step_key(progress),
+        )
+        return rollouts, key if given is None else jax.random.split(key)[0]
+
+    def _games(
+        self, backbone: Backbone, adapter: Adapter, progress: Progress, odds: Odds, given: Position | None
+    ) -> Any:
+        if given is None:
+            return progress.games
+        return self._seat(backbone, adapter, given, jax.random.split(self._step_key(progress))[1], odds)
+
+    def _collect_free_forks(
+        self, backbone: Backbone, adapter: Adapter, progress: Progress, odds: Odds, given: Position | None = None
+    ) -> tuple[Batch, Seated | None, Store | None, Array]:
+        """Parsed between two programs. A callback within one would keep it out of the cache, and tie it to a device."""
+        games, spoken, sampled = self.branch(backbone, adapter, progress, odds, given)
+        replies = self.rollouts.speaker.parsed(*fetch((spoken.samples.tokens, spoken.samples.lengths)))
+        batch, games, reward = self.value(progress, odds, given, games, spoken, replies)
+        return batch, games, sampled, reward
+
+    def _branch(
+        self, backbone: Backbone, adapter: Adapter, progress: Progress, odds: Odds, given: Position | None
+    ) -> Any:
+        (rollouts, key), games = (
+            self._setting(progress, odds, given),
+            self._games(backbone, adapter, progress, odds, given),
+        )
+        games, spoken = rollouts.branch(backbone, adapter, games, key, read=False)
+        return games, spoken._replace(rules=None, store=None), spoken.store  # type: ignore[arg-type]
+
+    def _value(
+        self, progress: Progress, odds: Odds, given: Position | None, games: Seated, spoken: Spoken, replies: Reply
+    ) -> tuple[Batch, Seated | None, Array]:
+        rollouts, key = self._setting(progress, odds, given)
+        observations = jax.vmap(rollouts.speaker.game.rules.observe)(games.match.state, games.seat)
+        batch, games = rollouts.valued(games, rollouts.speaker.understood(spoken, observations, replies), key, given)
+        return batch, *self.backbone.settled((games if given is None else None, self.describe(batch)["reward"]))
+
     def _collect(
         self, backbone: Backbone, adapter: Adapter, progress: Progress, odds: Odds, given: Position | None = None
     ) -> tuple[Batch, Seated | None, Store | None, Array]:
-        stage, rollouts = self.stage, replace(self.rollouts, odds=odds, own_memory=self._own_memory(progress.step))
-        key, games = jax.random.fold_in(jax.random.wrap_key_data(progress.key), progress.step), progress.games
-        if given is not None:
-            key, for_memory = jax.random.split(key)
-            games = self._seat(backbone, adapter, given, for_memory, odds)
+        stage, (rollouts, key) = self.stage, self._setting(progress, odds, given)
+        games = self._games(backbone, adapter, progress, odds, given)
         if stage.grouping == "fork":
             batch, games, sampled = rollouts.fork(backbone, adapter, games, key, given)
             games, reward = backbone.settled((games if given is None else None, self.describe(batch)["reward"]))

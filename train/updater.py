@@ -139,6 +139,7 @@ class Updater(ABC):
             "completion_length": _mean(batch.samples.lengths.ravel(), batch.live.ravel()),
             "valid_replies": _mean(batch.valid, batch.live),
             "decisions": batch.live.sum(),
+            **(batch.counts or {}),
             **({"thinking_cut_off": cut_off} if self.stage.thinking_tokens else {}),
         }
 

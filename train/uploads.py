@@ -4,9 +4,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
-from jaxrl_games import cli, own, policies
+from jaxrl_games import cli, own
+from jaxrl_games.runs import PolicyCard
 
 
 def upload(run: Path, hub_id: str, step: int) -> None:
@@ -14,8 +14,7 @@ def upload(run: Path, hub_id: str, step: int) -> None:
     memory. A failure costs the run nothing."""
     with tempfile.TemporaryDirectory(dir=run, prefix=".upload-") as scratch:
         flags = ["--out", scratch, "--episodes", "0", "--platform", "cpu", f"--hub-model-id={hub_id}"]
-        card: Any = policies.read_card(f"{run}@{step}")
-        flags += [f"--game={own.whole(card.setting.game)}"]
+        flags += [f"--game={own.whole(PolicyCard.read(run).until(step).setting.game)}"]
         command = [sys.executable, "-P", "-m", "train.export", f"{run.absolute()}@{step}", *flags]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:

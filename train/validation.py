@@ -10,7 +10,7 @@ from eval.exploitability import GameTree
 from eval.matches import PLAYER, Referee
 from eval.players import BotPlayer, ModelPlayer
 from eval.positions import Examiner
-from jaxrl_games import casting
+from jaxrl_games import casting, own
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies import BotPolicy, ModelPolicy
@@ -50,7 +50,8 @@ class Validator:
             played = [referee.play(self.player, seats, self.seed, deals) for referee in self.referees]
             each = [results.scores | results.judged[PLAYER] for results in played]
             figures |= {f"games/{name}": np.concatenate([scores[name] for scores in each]) for name in each[0]}
-            merit = float(np.mean(figures.get(f"games/{stage.best_by}", merit)))
+            if stage.best_by != "reward" or not any(map(own.code, stage.rewards)):  # games do not pay the user's terms
+                merit = float(np.mean(figures.get(f"games/{stage.best_by}", merit)))
         if self.tree and (strategy := self.tree.strategy(self.game, self.player)) is not None:
             figures[EXPLOITABILITY] = np.array(self.tree.exploitability(strategy))
             merit = -float(figures[EXPLOITABILITY]) if stage.best_by == EXPLOITABILITY else merit

@@ -10,7 +10,7 @@ from jaxrl_games.environments.protocol import Environment
 from jaxrl_games.errors import UsageError
 
 FREE_TOKENS = 32
-LIMITS = {"max_turns": (10, 1), "prompt_tokens": (512, 16), "history": (0, 0), "concurrent": (0, 0)}
+LIMITS = {"most_replies": (64, 1), "prompt_tokens": (512, 16), "shown_turns": (0, 0), "concurrent": (0, 0)}
 """The options that are ours, each with its default and its least value. The others go to the environment."""
 
 
@@ -20,9 +20,9 @@ class Outside:
     build: Callable[[], Environment]
     players: int
     system_prompt: str
-    max_turns: int  # replies in a game, by all seats together
+    most_replies: int  # replies in a game, by all seats together
     prompt_tokens: int
-    history: int  # a seat's earlier turns that its prompt shows
+    shown_turns: int  # a seat's earlier turns that its prompt shows
     concurrent: int  # games at once, or 0 for a whole batch
 
 
@@ -46,7 +46,7 @@ def configure(name: str, options: Mapping[str, Any], system_prompt: str | None) 
     if whole.startswith(own.TEXTARENA):
         build = partial(adapters.TextArena, whole.removeprefix(own.TEXTARENA), **passed)
     elif whole.startswith(own.OPENENV):
-        build = partial(adapters.OpenEnv, whole.removeprefix(own.OPENENV), **passed)
+        build = partial(adapters.OpenEnv, whole.removeprefix(name).removeprefix("="), **passed)
     else:
         build = partial(own.load(name), **passed)
     with own.blamed(name):

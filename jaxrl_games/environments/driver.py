@@ -28,7 +28,7 @@ class Turn(NamedTuple):
 @dataclass
 class Episode:
     turns: list[Turn] = field(default_factory=list)
-    cut_off: bool = False  # by `max_turns`
+    cut_off: bool = False  # by `most_replies`
     lost: str = ""  # why, if its connection failed; it then has no turns
 
 
@@ -38,7 +38,7 @@ Answer = Callable[[Mapping[int, Question]], Mapping[int, str]]
 
 class Driver:
     def __init__(self, outside: Outside) -> None:
-        self.outside, self._idle = outside, list[Any]()
+        self.outside, self._idle, self._built = outside, list[Any](), list[Any]()
 
     def play(self, seeds: Sequence[int], answer: Answer) -> list[Episode]:
         """A game for each seed. If over half are lost, that is an error."""
@@ -59,9 +59,7 @@ class Driver:
         while waiting or going:
             while waiting and len(going) < (outside.concurrent or len(seeds)):
                 row, seed = waiting.pop()
-                with own.blamed(outside.name):
-                    game = self._idle.pop() if self._idle else outside.build()
-                attempt(row, game, lambda game, _, seed: self._text(game.reset(seed)), seed)
+                attempt(row, self._taken(), lambda game, _, seed: self._text(game.reset(seed)), seed)
             questions = {row: self._question(*each, episodes[row]) for row, each in going.items()}
             for row, reply in (answer(questions) if questions else {}).items():
                 game, text = going.pop(row)
@@ -75,19 +73,29 @@ class Driver:
     def opening(self) -> Chat:
         """The first chat of a game."""
         with own.blamed(self.outside.name):
-            self._idle.append(game := self.outside.build())
+            self._idle.append(game := self._taken())
             return self._question(game, self._text(game.reset(0)), Episode()).chat
 
     def close(self) -> None:
+        self._idle.clear()
         with own.blamed(self.outside.name):
-            while self._idle:
-                getattr(self._idle.pop(), "close", lambda: None)()
+            while self._built:
+                getattr(self._built.pop(), "close", lambda: None)()
+
+    def _taken(self) -> Any:
+        if self._idle:
+            return self._idle.pop()
+        with own.blamed(self.outside.name):
+            self._built.append(self.outside.build())
+        return self._built[-1]
 
     def _question(self, game: Any, text: str, episode: Episode) -> Question:
         outside, seat = self.outside, getattr(game, "seat", 0)
         if seat not in range(outside.players):
             raise UsageError(f"{outside.name} has {outside.players} players, and says that seat {seat!r} is to move.")
-        earlier = [turn for turn in episode.turns if turn.seat == seat][-outside.history :] * (outside.history > 0)
+        earlier = [turn for turn in episode.turns if turn.seat == seat][-outside.shown_turns :] * (
+            outside.shown_turns > 0
+        )
         said = [(role, words) for turn in earlier for role, words in (("user", turn.prompt), ("assistant", turn.reply))]
         messages = [("system", outside.system_prompt), *said, ("user", text)]
         return Question([{"role": role, "content": words} for role, words in messages], seat, len(episode.turns))
@@ -101,7 +109,7 @@ class Driver:
         if rewards.shape != (outside.players,) or not np.isfinite(rewards).all():
             raise UsageError(f"{outside.name} must pay each of {outside.players} seats a number, not {reward!r:.80}.")
         episode.turns.append(Turn(*asked, rewards))
-        episode.cut_off = not done and len(episode.turns) == outside.max_turns
+        episode.cut_off = not done and len(episode.turns) == outside.most_replies
         return None if done or episode.cut_off else self._text(text)
 
     def _text(self, observation: Any) -> str:

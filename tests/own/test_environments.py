@@ -53,7 +53,7 @@ def echo(questions):
 
 
 def test_waves_credit_each_seat_with_what_follows_whatever_the_concurrency(made, base):
-    stage = replace(STAGE, game=own.named("games.py:Relay"), game_options={"prompt_tokens": 32, "max_turns": 4})
+    stage = replace(STAGE, game=own.named("games.py:Relay"), game_options={"prompt_tokens": 32, "most_replies": 4})
     learner = setup.course(stage, base, seed=0).learner
     batch = learner.gather(*learner.begin())[1]
     assert len({len(episode.turns) for episode in learner._episodes}) > 1
@@ -87,7 +87,7 @@ def test_a_faulty_environment_is_named(made, result, naming):
 
 def test_history_is_the_seats_own_and_a_long_game_is_cut_off(made):
     chats = []
-    driver = Driver(made("games.py:Relay", history=1, max_turns=3))
+    driver = Driver(made("games.py:Relay", shown_turns=1, most_replies=3))
     (episode,) = driver.play([2], lambda asked: chats.append(asked[0].chat) or {0: f"r{asked[0].number}"})
     assert episode.cut_off and [each["content"] for each in chats[2][1:]] == ["4 left", "r0", "2 left"]
     assert len(chats[1]) == 2
@@ -113,7 +113,7 @@ def test_prompts_follow_the_template_hold_no_control_token_and_keep_both_ends(ma
 
 def test_the_example_trains_resumes_evaluates_and_exports(desk, model_folder):
     keys = {"game": GUESS, "model": model_folder, "steps": 2, "save_every": 1, "free_tokens": 8}
-    keys |= {"game_options": {"highest": 3, "prompt_tokens": 48, "max_turns": 3}, "rewards": {"length": 0.01}}
+    keys |= {"game_options": {"highest": 3, "prompt_tokens": 48, "most_replies": 3}, "rewards": {"length": 0.01}}
     rows = metrics(desk / (run := api.train(out="run", **keys)))
     assert all(row["grad_norm"] > 0 and row["games_lost"] == 0 and "rewards/length" in row for row in rows)
     report = api.evaluate(f"{run}@latest", game=GUESS, episodes=8, save_episodes="games.jsonl")
@@ -134,7 +134,7 @@ def test_the_example_trains_resumes_evaluates_and_exports(desk, model_folder):
         ({"decoding": "form"}, "decoding = free"),
         ({"kind": "sft"}, "kind"),
         ({"rewards": {"format": 1}}, "format"),
-        ({"game_options": {"max_turns": 0}}, "max_turns"),
+        ({"game_options": {"most_replies": 0}}, "most_replies"),
         ({"game_options": {"hihgest": 3}}, "hihgest"),
         ({"game": "openenv:localhost"}, "openenv:http"),
         ({"stepz": 3}, "steps"),

@@ -63,10 +63,11 @@ def test_a_recipes_code_lies_beside_it_and_may_move_between_resumptions(desk):
     first, moved = (recipes.load("sub/r.toml", flags) for flags in ({}, {"game": "g.py:G"}))
     assert first.stages[0].rewards == {f"{desk}/sub/t.py:f": 1} and moved.stages[0].game == f"{desk}/g.py:G"
     assert not list(recipes.differences(first, moved))
+    assert recipes.load("sub/r.toml", {"rewards": {"t.py:f": 0, "game": 1}}).stages[0].rewards == {"game": 1}
     assert list(recipes.differences(first, recipes.load("sub/r.toml", {"game": "g.py:Other"})))
 
 
-def test_a_run_an_export_or_a_stored_recipe_runs_no_code_that_was_not_named(desk, model_folder, monkeypatch):
+def test_a_run_an_export_or_a_stored_recipe_runs_no_code_that_was_not_named(desk, model_folder):
     for name in ("own_game.py", "own_rewards.py"):
         (desk / name).write_text((desk / name).read_text() + "\nopen('ran', 'a').close()\n")
     small = {"model": model_folder, "steps": 1, "groups": 1, "playouts": 1, "validation_games": 0}
@@ -76,7 +77,6 @@ def test_a_run_an_export_or_a_stored_recipe_runs_no_code_that_was_not_named(desk
 
     (desk / "ran").unlink()
     own._module.cache_clear()
-    monkeypatch.setattr(own, "_named", {})
     card = json.loads((export / "policy.json").read_text())
     card["stages"][0]["game"] = f"{desk}/{GAME}"
     (export / "policy.json").write_text(json.dumps(card))

@@ -85,13 +85,18 @@ def test_a_faulty_jax_term_is_refused_before_anything_is_loaded(terms, name, nam
     ("name", "naming"),
     [
         *[("raises_on_host", "ZeroDivisionError"), ("nan_on_host", "nan"), ("nothing_on_host", "nan")],
-        *[("short", "shape"), ("wide_on_host", "shape"), ("nan", "nan")],
+        *[("short", "shape"), ("wide_on_host", "shape")],
     ],
 )
 def test_a_faulty_value_is_named(terms, name, naming):
-    values, live = {"terms.py:nan": np.array([0, np.nan, 1])}, np.ones(3, bool)
     with pytest.raises(UsageError, match=f"terms.py:{name} .*{naming}"):
-        rewards.completed(rewards.among(terms(name)), values, live, lambda _: {"reply": "", "prompt": ""})
+        rewards.completed(rewards.among(terms(name)), {}, np.ones(3, bool), lambda _: {"reply": "", "prompt": ""})
+
+
+def test_a_nan_from_the_device_stops_the_step(base, terms):
+    learner = setup.course(Stage(game=own.named(GAME), rewards=terms("nan"), **QUICK), base, seed=0).learner
+    with pytest.raises(UsageError, match=r"terms\.py:nan gave nan"):
+        learner.step(*learner.begin())
 
 
 def test_a_term_that_fails_in_mid_run_leaves_a_checkpoint_that_resumes(desk, terms, model_folder):

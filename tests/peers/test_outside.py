@@ -46,7 +46,7 @@ def wire(port):
     class Wire:
         def __init__(self):
             self.listening, self.open = socket.create_server(("127.0.0.1", 0)), []
-            self.game = f"openenv:http://127.0.0.1:{self.listening.getsockname()[1]}"
+            self.game = f"openenv:chatter=http://127.0.0.1:{self.listening.getsockname()[1]}"
 
         def accept(self):
             with suppress(OSError):
@@ -96,25 +96,31 @@ def test_textarena_games_side_by_side_are_those_played_alone():
 
 
 def test_grpo_steps_on_a_textarena_game(model, tmp_path):
-    game, options = "textarena:GuessTheNumber-v0-train", {"max_turns": 2, "prompt_tokens": 256}
-    run = api.train(out=tmp_path, game=game, model=model, game_options=options, rewards={"length": 0.01}, **SMALL)
+    (terms := tmp_path.with_suffix(".py")).write_text("def letters(reply): return len(reply)")
+    varied = {f"{terms}:letters": 0.01}  # since a model that never guesses gets the same reward in every game
+    game, options = "textarena:GuessTheNumber-v0-train", {"most_replies": 2, "prompt_tokens": 256}
+    run = api.train(out=tmp_path, game=game, model=model, game_options=options, rewards=varied, **SMALL)
     print(rows := metrics(tmp_path))
-    assert len(rows) == 2 and all(row["decisions"] >= 4 and row["grad_norm"] is not None for row in rows)
+    assert len(rows) == 2 and all(row["decisions"] >= 4 and row["grad_norm"] > 0 for row in rows)
     assert "Guess The Number" in json.loads((tmp_path / "samples.jsonl").read_text().splitlines()[0])["prompt"]
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(UsageError, match=f"--game {game}"):
-        patch.setattr(own, "_named", {})
+    with pytest.raises(UsageError, match=f"--game {game}"):
         api.evaluate(run)
 
 
 def test_grpo_steps_on_an_openenv_server_that_drops_a_connection(model, wire, tmp_path, monkeypatch):
     step, calls = Driver._step, []
     monkeypatch.setattr(Driver, "_step", lambda *args: calls.append(len(calls) == 4 and wire.cut(1)) or step(*args))
-    options = {"observation": "text", "prompt_tokens": 48, "max_turns": 2}
+    options = {"observation": "text", "prompt_tokens": 48, "most_replies": 2}
     api.train(out=tmp_path, game=wire.game, model=model, game_options=options, **SMALL)
     print(rows := metrics(tmp_path))
     assert [(row["games_lost"], row["decisions"]) for row in rows] == [(1, 6), (0, 8)]
     assert all(row["grad_norm"] > 0 and row["reward"] > 0 for row in rows)
     assert api.evaluate(tmp_path, game=wire.game, episodes=CAPACITY)["episodes"] == CAPACITY  # training has let go
+
+
+def test_self_play_is_no_common_opponent():
+    with pytest.raises(UsageError, match="--opponents"):
+        api.compare("nano", "other/model", game="textarena:Nim-v0")
 
 
 def test_a_full_a_refusing_and_a_dead_server_are_each_explained(wire):

@@ -9,7 +9,7 @@ from unittest import mock
 
 import jax
 
-from jaxrl_games import cli
+from jaxrl_games import cli, forms
 from jaxrl_games.policies import ModelPolicy
 from models import adapters, hardware, loading, sharding
 from train import fitting, planning, setup
@@ -32,12 +32,22 @@ def programs(name, flags, devices):
     key = jax.random.key_data(jax.random.key(0))
     progress = placed(jax.eval_shape(learner._beginning, adapter, learner.odds, key, key, 0))
     given = [jax.eval_shape(lambda: learner.feed.batch("train", 0, stage.groups))] if learner.feed else []
-    collect = learner.collect.trace(backbone, adapter, progress, learner.odds, *given)
+    split = hasattr(learner, "branch")  # free replies are parsed between two programs
+    collect = (learner.branch if split else learner.collect).trace(
+        backbone, adapter, progress, learner.odds, *given or [None]
+    )
     load = fitting.load_of(stage, learner.rollouts.speaker, learner.rollouts.model_seats)
     sizes = load, learner.stage.micro_batch_tokens, learner.stage.wave_rows
 
     def update(collected):
-        return learner.update.trace(backbone, adapter, adapter, progress, collected[0], collected[2])
+        """The programs that follow the sampler."""
+        batch, middle = collected[0], []
+        if split:
+            rows, silence = stage.groups * stage.group_size, forms.silence(learner.rollouts.speaker.game.form)
+            replies = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), silence)
+            middle = [learner.value.trace(progress, learner.odds, *given or [None], *collected[:2], replies)]
+            batch = middle[0].out_info[0]
+        return [learner.update.trace(backbone, adapter, adapter, progress, batch, collected[2]), *middle]
 
     return collect, update, footprint, sizes
 
@@ -58,11 +68,11 @@ if __name__ == "__main__":
     found = {"mesh": footprint.shape, "memory": devices.memory, "estimate": sum(estimate.values()), "parts": estimate}
     if work == "lower":
         platform = {"gpu": "cuda", "tpu": "tpu"}[devices.platform]
-        texts = [each.lower(lowering_platforms=(platform,)).as_text() for each in (collect, update(collect.out_info))]
-        found["kernels"] = [text.count("tpu_custom_call") for text in texts]
+        texts = [each.lower(lowering_platforms=(platform,)).as_text() for each in (collect, *update(collect.out_info))]
+        found["kernels"] = [text.count("tpu_custom_call") for text in texts[:2]]
         found["bfloat16"] = any("dot_general" in line and "bf16" in line for line in texts[1].splitlines())
         found["loops"] = [text.count("stablehlo.while") for text in texts]
     else:
         sampler = collect.lower().compile()
-        found["xla"] = [peak(sampler), peak(update(sampler.out_info).lower().compile())]
+        found["xla"] = [peak(sampler), *(peak(each.lower().compile()) for each in update(sampler.out_info))]
     print(json.dumps(found | {"sizes": sizes}))
