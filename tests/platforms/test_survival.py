@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import random
 import resource
 import signal
@@ -68,6 +69,9 @@ def test_a_full_disk_leaves_the_last_checkpoint(course, unbroken, tmp_path, monk
     with monkeypatch.context() as patch, pytest.raises(UsageError, match="Cannot save step 4"):
         patch.setattr(Checkpoints, "save", without_room)
         loop.run_stages([course], tmp_path, 4)
+    held = None  # the failed save's writers would end with their process, but here they go on for a moment
+    while held != (held := [files for _, _, files in os.walk(tmp_path)]):
+        time.sleep(2)
     assert Checkpoints(tmp_path).latest == 2
     loop.run_stages([course], tmp_path, 6)
     assert metrics(tmp_path) == unbroken
