@@ -20,7 +20,9 @@ def chosen(name: str | None, flags: Mapping[str, Any]) -> tuple[Recipe, str]:
     if not name and (own.code(game) or own.is_outside(game)):
         from jaxrl_games import environments
 
-        name = "environment" if environments.is_one(own.named(game)) else "own"
+        name = (
+            "environment" if environments.is_one(own.named(game)) else "own" + "-nano" * (flags.get("model") == "nano")
+        )
         title = found[0].stem if (found := own.code(game)) else game.partition(":")[0]
     recipe = recipes.load(name or title, flags)
     _warn_if_made_for_nano(name or title, recipe, flags)

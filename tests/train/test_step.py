@@ -119,11 +119,11 @@ def test_the_same_programs_lower_for_a_gpu_and_a_tpu(learner):
             assert "stablehlo.while" in jax.jit(program).trace(*given).lower(lowering_platforms=(platform,)).as_text()
 
 
-def test_free_decoding_is_parsed_by_a_host_callback_and_fined(base):
+def test_free_decoding_is_parsed_between_two_programs_and_fined(base):
     stage = replace(STAGE, decoding="free", free_tokens=12, updates=1, rewards={"format": 1.0})
     free = setup.course(stage, base, seed=0).learner
     adapter, progress = free.begin()
-    assert "callback" in free.collect.lower(base.backbone, adapter, progress, free.odds).as_text()
+    assert "callback" not in free.branch.lower(base.backbone, adapter, progress, free.odds, None).as_text()
     row = free.step(adapter, progress)[2]
     assert (row["valid_replies"], row["reward"], row["frac_reward_zero_std"], row["form_loss"]) == (0, -1, 1, 0)
 
