@@ -24,15 +24,14 @@ def _bench() -> None:
     add("--model", metavar="ID|DIR|nano", help="default: the recipe's")
     add("--same-step", action="store_true", help="2 groups of 8 free replies of exactly 122 tokens, with beta 0.1")
     add("--set", type=cli.pair, nargs="+", default=[], metavar="KEY=VALUE", help="recipe keys, such as groups=10")
-    add("--peer", choices=list(training.PEERS), default="trl", help="(default: trl)")
-    add("--peer-rows", type=whole, default=4, metavar="N", help="the most replies in its micro-batch (default: 4)")
+    add("--peer-rows", type=whole, default=4, metavar="N", help="the most replies in TRL's micro-batch (default: 4)")
     args = parser.parse_args()
     python = args.peer_python if args.peers else None
     if args.work == "envs":
         rows = envs.measure(args.game, args.batch, args.platform, args.repeats, python)
     else:
         flags = dict(args.set) | ({"model": args.model} if args.model else {})
-        settings = args.same_step, args.platform, args.repeats, args.peer, python, args.peer_rows
+        settings = args.same_step, args.platform, args.repeats, python, args.peer_rows
         rows = training.measure(training.Request(args.game, flags, *settings))
     for row in rows:
         print(json.dumps(row) if args.json else _text(row), flush=True)

@@ -1,4 +1,4 @@
-"""A GRPO step, beside other trainers on the same model, prompts and batch."""
+"""A GRPO step, beside TRL on the same model, prompts and batch."""
 
 import statistics
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ from eval.bench.rounds import Side
 
 SAME_STEP = {"decoding": "free", "free_tokens": 122, "groups": 2, "group_size": 8, "beta": 0.1, "lora_rank": 16}
 """A step that any trainer can take: every reply is freely sampled, and has exactly so many tokens."""
-PEERS = {"trl": (("trl", "peft"), ".venv-peers"), "tunix": (("tunix",), ".venv-tunix")}
 
 
 class Request(NamedTuple):
@@ -19,14 +18,13 @@ class Request(NamedTuple):
     same_step: bool
     platform: str
     repeats: int
-    peer: str
     python: str | None  # the peer's
     peer_rows: int
 
 
 def measure(request: Request) -> Iterator[dict[str, Any]]:
     if request.python:
-        rounds.check_python(request.python, *PEERS[request.peer])
+        rounds.check_python(request.python, ("trl", "peft"), ".venv-peers")
     flags = (SAME_STEP | {"data": _usual_bot(request.game)} if request.same_step else {}) | request.flags
     job = {"game": request.game, "flags": flags, "platform": request.platform, "steps": request.repeats + 1}
     job |= {"exact": request.same_step, "peers": bool(request.python), "hollow": False}
@@ -34,7 +32,7 @@ def measure(request: Request) -> Iterator[dict[str, Any]]:
         sides = [ours := stack.enter_context(Side("train.timing", job))]
         if request.python:
             theirs = ours.round()["job"] | {"exact": request.same_step, "peer_rows": request.peer_rows}
-            sides += [stack.enter_context(Side(f"{request.peer}_step", theirs, request.python))]
+            sides += [stack.enter_context(Side("trl_step", theirs, request.python))]
         rounds.in_turn(sides, request.repeats)
     yield from _rows(request.game + " same step" * request.same_step, *sides)
     if not request.same_step:
