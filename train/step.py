@@ -157,7 +157,8 @@ class Learner(Updater):
         rollouts, key = self._setting(progress, odds, given)
         observations = jax.vmap(rollouts.speaker.game.rules.observe)(games.match.state, games.seat)
         batch, games = rollouts.valued(games, rollouts.speaker.understood(spoken, observations, replies), key, given)
-        return batch, *self.backbone.settled((games if given is None else None, self.describe(batch)["reward"]))
+        games, reward = self.backbone.settled((games if given is None else None, self.describe(batch)["reward"]))
+        return batch, games, reward
 
     def _collect(
         self, backbone: Backbone, adapter: Adapter, progress: Progress, odds: Odds, given: Position | None = None
