@@ -99,9 +99,7 @@ def _player(name: str, outside: Outside, request: Request, temperature: float, r
 
     def sampled(first: int, questions: Mapping[int, Question]) -> dict[int, str]:
         nonlocal rules
-        numbers = np.array([questions[row].number if row in questions else 0 for row in range(rows)])
-        by_game = jax.vmap(jax.random.fold_in, (None, 0))(stream, first + np.arange(rows))
-        keys = jax.vmap(jax.random.fold_in)(by_game, numbers)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(stream, first + np.arange(rows))
         written, rules = writer.answer(weights, questions, keys, temperature, rules)
         return written.replies
 

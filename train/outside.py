@@ -72,8 +72,7 @@ class OutsideLearner(Updater):
         return self.reference, jax.device_put(progress, self.backbone.homes(progress))
 
     def gather(self, adapter: Adapter, progress: Progress) -> tuple[Progress, Batch, None]:
-        key = jax.random.fold_in(jax.random.wrap_key_data(progress.key), progress.step)
-        batch, self._episodes = self._play(adapter, key)
+        batch, self._episodes = self._play(adapter, progress.step_key)
         return progress, batch, None
 
     def validate(self, adapter: Adapter, in_a_mix: bool = False) -> tuple[dict[str, float], float]:
@@ -97,17 +96,16 @@ class OutsideLearner(Updater):
         stage, (for_games, for_replies) = self.stage, jax.random.split(key)
         rows, waves = stage.groups * stage.group_size, self.driver.outside.most_replies
         state: dict[str, Any] = {"rules": None, "shortened": 0}
+        keys = seeds.keys(for_replies, rows)
 
         def answer(questions: Mapping[int, Question]) -> dict[int, str]:
-            numbers = np.array([questions[row].number if row in questions else 0 for row in range(rows)])
-            keys = jax.vmap(jax.random.fold_in)(seeds.keys(for_replies, rows), numbers)
             weights, asked = (self.backbone, adapter), list(questions)
             written, state["rules"] = self.writer.answer(weights, questions, keys, stage.temperature, state["rules"])
             made = written.tree.prompts, written.tree.prompt_lengths, written.samples
             if "kept" not in state:
                 state["kept"] = jax.tree.map(lambda x: np.zeros((waves, *x.shape), x.dtype), made)
             for whole, part in zip(jax.tree.leaves(state["kept"]), jax.tree.leaves(made), strict=True):
-                whole[numbers[asked], asked] = part[asked]
+                whole[[questions[row].number for row in asked], asked] = part[asked]
             state["shortened"] += written.shortened
             return written.replies
 

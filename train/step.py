@@ -115,22 +115,16 @@ class Learner(Updater):
         looks_back = self.stage.own_memory_start + self.stage.own_memory_end > 0
         return replace(self.rollouts, odds=odds).seat_at(backbone, adapter, given, key, looks_back)
 
-    def _step_key(self, progress: Progress) -> Array:
-        return jax.random.fold_in(jax.random.wrap_key_data(progress.key), progress.step)
-
     def _setting(self, progress: Progress, odds: Odds, given: Position | None) -> tuple[Rollouts, Array]:
-        rollouts, key = (
-            replace(self.rollouts, odds=odds, own_memory=self._own_memory(progress.step)),
-            self._step_key(progress),
-        )
-        return rollouts, key if given is None else jax.random.split(key)[0]
+        rollouts = replace(self.rollouts, odds=odds, own_memory=self._own_memory(progress.step))
+        return rollouts, progress.step_key if given is None else jax.random.split(progress.step_key)[0]
 
     def _games(
         self, backbone: Backbone, adapter: Adapter, progress: Progress, odds: Odds, given: Position | None
     ) -> Any:
         if given is None:
             return progress.games
-        return self._seat(backbone, adapter, given, jax.random.split(self._step_key(progress))[1], odds)
+        return self._seat(backbone, adapter, given, jax.random.split(progress.step_key)[1], odds)
 
     def _collect_free_forks(
         self, backbone: Backbone, adapter: Adapter, progress: Progress, odds: Odds, given: Position | None = None

@@ -29,6 +29,10 @@ class Progress(NamedTuple):
     descent: Descended
     flat_in_a_row: Int[Array, ""]  # steps in which nearly every group's rewards were equal
 
+    @property
+    def step_key(self) -> Array:
+        return jax.random.fold_in(jax.random.wrap_key_data(self.key), self.step)
+
 
 NEARLY_ALL = 0.9
 Slope = Callable[[Adapter, Any], tuple[Adapter, dict[str, Array]]]

@@ -52,8 +52,10 @@ class ChatWriter(Writer):
         temperature: float,
         rules: Store | None,
     ) -> tuple[Written, Store]:
-        """`keys` has one for each row. `rules` is None, or what an earlier call with the same weights returned."""
+        """`keys` has one for each game. `rules` is None, or what an earlier call with the same weights returned."""
         prompts, lengths, shortened = np.zeros((len(keys), self.room), np.int32), np.zeros(len(keys), np.int32), 0
+        numbers = np.array([questions[row].number if row in questions else 0 for row in range(len(keys))])
+        keys = jax.vmap(jax.random.fold_in)(keys, numbers)
         for row, question in questions.items():
             ids, cut = self.prompt_ids(question.chat)
             prompts[row, : len(ids)], lengths[row], shortened = ids, len(ids), shortened + cut
@@ -72,10 +74,11 @@ class ChatWriter(Writer):
         while len(ids := self.vocabulary.chat_ids([system, *others], self.thinking)[len(self.rules) :]) > self.room:
             if not kept:
                 raise UsageError(f"The option prompt_tokens, {self.room}, leaves no room for an observation.")
-            if cut := len(others) > 1:
+            cut = True
+            if len(others) > 1:
                 others = others[2:]
             else:
-                kept, cut = int(0.95 * kept * self.room / len(ids)), True
+                kept = int(0.95 * kept * self.room / len(ids))
                 others = [others[0] | {"content": text[: kept // 2] + GAP + text[len(text) - kept // 2 :]}]
         return ids, cut
 
