@@ -113,6 +113,13 @@ class TextGame(ABC):
         """Reference points for `judge_move`, by name."""
         return {}
 
+    def picture(self, observation: Any, state: Any = None) -> str:
+        """On the host: an `<svg>` element that shows what `observation` holds, with all text escaped, or "".
+
+        Given the `state` too, it may add what the observer cannot see. That is for reports, never for a player.
+        """
+        return ""
+
     def is_valid(self, allowed: Any, reply: Reply) -> Array:
         """Whether the reply is readable and every choice in it is legal."""
         valid = reply.readable
