@@ -23,20 +23,20 @@ b - a, over runs: Welch's interval. It says whether the methods differ, on these
 
 def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict[str, Any]]:
     """Rows with the keys of COLUMNS."""
-    from eval import entrants, evaluation, outside
-    from jaxrl_games import environments
+    from eval import evaluation, outside
+    from jaxrl_games import environments, venues
 
     if not a or not b or len({*a, *b}) < len(a) + len(b):
         raise UsageError("Each group needs a policy, and none may be given twice.")
     if not request.episodes:
         raise UsageError("A comparison is of whole games. Give a number of episodes.")
-    name = entrants.game_name(request, [*a, *b])
+    name = venues.game_name(request, [*a, *b])
     common = dataclasses.replace(request, game=name, baselines=False, keep_scores=True)
     requests = [dataclasses.replace(common, policy=policy) for policy in (*a, *b)]
     rules = [
         outside.configured(name, each)[1]
         if environments.is_one(name)
-        else entrants.Venue.of(each, [each.policy]).game.rules
+        else venues.Venue.of(each, [each.policy]).game.rules
         for each in requests
     ]
     for each, played in zip(requests, rules, strict=True):

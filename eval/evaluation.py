@@ -9,11 +9,9 @@ import numpy as np
 
 from envs_jax.protocol import OneSided, Solvable
 from eval import forecasts, outside, positions
-from eval.entrants import Request, Venue, for_every_seat, game_name
+from eval.entrants import Request, for_every_seat
 from eval.exploitability import GameTree
-from eval.guests import EndpointPlayer
 from eval.matches import PLAYER, Referee, Results
-from eval.players import BotPlayer, ModelPlayer, Player, baseline_names
 from eval.statistics import estimate, exact
 from jaxrl_games import environments, games, terminal
 from jaxrl_games.data import feeds
@@ -21,7 +19,10 @@ from jaxrl_games.data.reading import DataSet
 from jaxrl_games.endpoints import EndpointError
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.guests import EndpointPlayer
+from jaxrl_games.players import BotPlayer, ModelPlayer, Player, baseline_names
 from jaxrl_games.policies import BotPolicy
+from jaxrl_games.venues import Venue, game_name
 
 SELF, SCRIPTED = "self", "scripted"
 

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from eval.players import Moves, Player, batch_size
 from jaxrl_games import matchplay, seeds
 from jaxrl_games.endpoints import EndpointError
 from jaxrl_games.forms import Reply
 from jaxrl_games.games.protocol import Forecast, TextGame
 from jaxrl_games.matchplay import Match
+from jaxrl_games.players import Moves, Player, batch_size
 
 PLAYER = ""  # the name under which the player's own replies are judged
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from eval.entrants import Request, trained_setting
+from eval.entrants import Request
 from eval.statistics import estimate
 from jaxrl_games import endpoints, environments, own, seeds, terminal
 from jaxrl_games.environments import Outside
@@ -17,6 +17,7 @@ from jaxrl_games.environments.writing import ChatWriter
 from jaxrl_games.errors import UsageError
 from jaxrl_games.policies import load_model_policy
 from jaxrl_games.spreading import rows_that_fit
+from jaxrl_games.venues import trained_setting
 
 ROWS, TEMPERATURE = 16, 0.7
 

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from eval.players import ModelPlayer, Moves, Player, batch_size
 from jaxrl_games import matchplay, positions, seeds
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import Split
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.players import ModelPlayer, Moves, Player, batch_size
 from jaxrl_games.records.protocol import Position
 
 PLAYOUTS = 256  # for each move of a position whose source does not rate it

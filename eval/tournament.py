@@ -21,10 +21,11 @@ def tournament(names: Sequence[str], request: "Request") -> dict[str, Any]:
     from eval.matches import Referee
     from eval.statistics import estimate
     from jaxrl_games import terminal
+    from jaxrl_games.venues import Venue
 
     if len(names) < 2 or len(set(names)) < len(names):
         raise UsageError("A tournament needs two or more different policies.")
-    venue = entrants.Venue.of(request, names)
+    venue = Venue.of(request, names)
     players, seats_in_all = venue.players(names), venue.game.seats
     deals, seats = np.divmod(np.arange(entrants.for_every_seat(venue.game, request.episodes)), seats_in_all)
     rewards = np.zeros((len(names), len(names), len(seats)))

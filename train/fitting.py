@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from eval.players import ModelPlayer
 from jaxrl_games import casting, cli
 from jaxrl_games.errors import UsageError
+from jaxrl_games.players import ModelPlayer
 from jaxrl_games.speaker import Speaker
 from jaxrl_games.spreading import UPDATE_SHARE
 from models import loading

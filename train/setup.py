@@ -13,7 +13,7 @@ import numpy as np
 
 from envs_jax.protocol import Bot, Solvable
 from eval import positions
-from eval.entrants import Request, Venue
+from eval.entrants import Request
 from jaxrl_games import casting, endpoints, environments, forms, games, own, rewards, seeds
 from jaxrl_games.data import feeds, lessons, sources
 from jaxrl_games.data.reading import DataSet, is_data_set
@@ -25,6 +25,7 @@ from jaxrl_games.hosting import Guest
 from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.rollouts import REWARD_TERMS, Rollouts
 from jaxrl_games.speaker import Speaker
+from jaxrl_games.venues import Venue
 from jaxrl_games.vocabulary import Vocabulary
 from models import adapters, hardware
 from models.sharding import Shape

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from eval import evaluation
-from eval.entrants import Request, Venue
+from eval.entrants import Request
 from eval.matches import Referee
-from eval.players import BotPlayer, ModelPlayer, Player
 from eval.positions import Examiner
 from jaxrl_games import files, games, terminal
 from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
+from jaxrl_games.players import BotPlayer, ModelPlayer, Player
 from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.speaker import Speaker
+from jaxrl_games.venues import Venue
 from models.backbone import Adapter
 from models.sources import read_json
 from train import own_metric

@@ -8,11 +8,11 @@ from envs_jax.protocol import Solvable
 from eval import evaluation
 from eval.exploitability import GameTree
 from eval.matches import PLAYER, Referee
-from eval.players import BotPlayer, ModelPlayer
 from eval.positions import Examiner
 from jaxrl_games import casting, own
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.players import BotPlayer, ModelPlayer
 from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.speaker import Speaker
 from models.backbone import Adapter

@@ -9,7 +9,7 @@ import pytest
 import jaxrl_games
 from envs_jax.boardroom.state import opening
 from eval.matches import Referee
-from eval.players import BotPlayer
+from jaxrl_games.players import BotPlayer
 from jaxrl_games.policies import BotPolicy
 
 GAMES = 20_000

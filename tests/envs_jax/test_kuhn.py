@@ -7,7 +7,7 @@ import pytest
 import jaxrl_games
 from envs_jax.kuhn import BET, PASS, Kuhn, State
 from eval.exploitability import GameTree
-from eval.players import BotPlayer
+from jaxrl_games.players import BotPlayer
 from jaxrl_games.policies import BotPolicy
 
 GAME = jaxrl_games.make("kuhn")

@@ -6,9 +6,9 @@ import pytest
 import jaxrl_games
 from eval.evaluation import Request, evaluate
 from eval.matches import Referee
-from eval.players import BotPlayer
 from jaxrl_games import cli
 from jaxrl_games.games.boardroom import COMPANIES
+from jaxrl_games.players import BotPlayer
 from jaxrl_games.policies import BotPolicy
 from tests.commands import refuse, succeed
 

@@ -12,8 +12,8 @@ import jaxrl_games
 from envs_jax.market import state as s
 from envs_jax.market.state import move
 from eval.matches import Referee
-from eval.players import BotPlayer, ModelPlayer
 from jaxrl_games import forms, matchplay, parsing
+from jaxrl_games.players import BotPlayer, ModelPlayer
 from jaxrl_games.policies import BotPolicy
 from jaxrl_games.prompts import Prompter
 from jaxrl_games.speaker import Speaker

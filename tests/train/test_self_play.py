@@ -12,9 +12,9 @@ from jax.flatten_util import ravel_pytree
 
 import jaxrl_games
 from eval.exploitability import GameTree
-from eval.players import ModelPlayer
 from jaxrl_games import episodes, games, matchplay, seeds
 from jaxrl_games.games.boardroom import COMPANIES
+from jaxrl_games.players import ModelPlayer
 from jaxrl_games.runs import Checkpoints
 from tests import plain, tiny
 from tests.scripts import Script, rollouts

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from eval.players import Moves, Player, Transcript
 from jaxrl_games import matchplay, parsing, templates, translation
 from jaxrl_games.endpoints import Client, Completion
 from jaxrl_games.forms import Reply
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.matchplay import Match
+from jaxrl_games.players import Moves, Player, Transcript
 from jaxrl_games.translation import Codec, Tongue, Words
 
 
