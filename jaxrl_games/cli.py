@@ -5,11 +5,11 @@ Nothing here imports JAX, so that `--help` and a wrong flag answer at once.
 
 import argparse
 import difflib
+import errno
 import gc
 import os
 import re
 import sys
-import tomllib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args
@@ -17,10 +17,12 @@ from typing import Any, Literal, NoReturn, get_args
 from jaxrl_games.errors import UsageError
 from jaxrl_games.files import read_text
 from jaxrl_games.platforms import Platform
+from models import textfiles
 
 USAGE_STATUS, INTERRUPTED_STATUS, PIPE_STATUS = 2, 130, 141
 GC_THRESHOLD = 100_000  # importing and tracing make millions of objects that live on
 MOST_SEED = 2**32 - 1
+MOST_SHOWN = 2000  # characters of an error, which may quote what a user wrote
 
 
 class Stopped(Exception):
@@ -76,8 +78,17 @@ def run(command: Callable[[], object]) -> None:
         lower = [getattr(sys.modules.get(module), name, UsageError) for module, name in _LOWER_ERRORS]
         if not isinstance(error, (UsageError, *lower)):
             raise
-        log(f"error: {error}")
-        sys.exit(USAGE_STATUS)
+        _refuse(str(error))
+    except OSError as error:  # even asking whether a path exists can raise these
+        if error.errno not in (errno.ENAMETOOLONG, errno.EACCES, errno.ELOOP) or not error.filename:
+            raise
+        _refuse(f"Cannot use {error.filename}: {error.strerror}.")
+
+
+def _refuse(message: str) -> NoReturn:
+    half = MOST_SHOWN // 2
+    log(f"error: {message if len(message) <= MOST_SHOWN else f'{message[:half]} ... {message[-half:]}'}")
+    sys.exit(USAGE_STATUS)
 
 
 _LOWER_ERRORS = (("envs_jax", "GameError"), ("models", "ModelError"))
@@ -129,9 +140,9 @@ def pair(text: str) -> tuple[str, Any]:
     if not equals:
         raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not {text!r}")
     try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value
+        return key, textfiles.from_toml(f"value = {value}")["value"]
+    except textfiles.Unreadable:
+        return key, {"true": True, "false": False}.get(value.lower(), value)
 
 
 def file_text(name: str) -> str:

@@ -1,28 +1,17 @@
 """Reading users' text files, and writing without losing anything."""
 
-import io
 import os
 from pathlib import Path
-from typing import TextIO
 
 from jaxrl_games.errors import UsageError
-
-
-def open_text(path: Path, errors: str = "surrogateescape") -> TextIO:
-    """UTF-8, or UTF-16 with a byte order mark as Windows tools write it; any line ending."""
-    raw = path.open("rb")
-    encoding = "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return io.TextIOWrapper(raw, encoding, errors)
+from models import textfiles
 
 
 def read_text(path: Path) -> str:
     try:
-        with open_text(path, "strict") as stream:
-            return stream.read()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        return textfiles.read(path)
+    except textfiles.Unreadable as error:
+        raise UsageError(f"{path} is {error}.") from None
 
 
 def write_whole(path: Path, text: str) -> None:

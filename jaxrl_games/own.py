@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from jaxrl_games import names
 from jaxrl_games.errors import UsageError
 
 TEXTARENA, OPENENV = "textarena:", "openenv:"
@@ -27,6 +28,11 @@ _sources: dict[str, bytes] = {}  # as they were first read, so that an edit does
 
 def is_outside(name: str) -> bool:
     return name.startswith((TEXTARENA, OPENENV))
+
+
+def is_built_in(name: str) -> bool:
+    """Whether it has the shape of one of our own names. A user's code and outside games have a colon."""
+    return ":" not in name
 
 
 def code(name: str) -> tuple[Path, str] | None:
@@ -49,7 +55,7 @@ def located(name: str, folder: Path) -> str:
 
 def named(name: str) -> str:
     """Note that the user has asked for this, and return its label."""
-    name = located(name, Path())
+    name = names.folded(name) if is_built_in(name) else located(name, Path())
     if code(name) or is_outside(name):
         _named[label(name)] = name
         _sources.pop(name, None)

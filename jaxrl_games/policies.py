@@ -119,7 +119,7 @@ def load_trained_base(run: Path, card: PolicyCard, numerics: Numerics) -> ModelP
     """The model under a run, with the run's own tokenizer and an untrained tree of the run's shape."""
     made_up = run / runs.SEEDED_CONFIG
     if made_up.exists():
-        source: Source = Seeded(card.base_model, sources.read_json(made_up))
+        source: Source = Seeded(card.base_model, sources.read_config(made_up))
     else:
         source = _open_base(card.base_model, run / runs.POLICY)
     base = load_model(
@@ -150,8 +150,8 @@ def split(name: str) -> tuple[Path, str]:
 def _open(model: str) -> Source:
     if model == nano.NAME:
         return Seeded(model, nano.CONFIG)
-    if model.endswith(".json") and Path(model).is_file():
-        return Seeded(model, sources.read_json(Path(model)))
+    if sources.is_config(model):
+        return Seeded(model, sources.read_config(Path(model)))
     return Files(model, hub.locate(model))
 
 

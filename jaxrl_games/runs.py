@@ -1,6 +1,5 @@
 """A run folder's policy: `policy.json`, the tokenizer and the Orbax checkpoints."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -11,13 +10,11 @@ import jax
 import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
-from jaxrl_games import hosts, mirrors
+from jaxrl_games import formats, hosts, mirrors
 from jaxrl_games.errors import UsageError
-from jaxrl_games.files import write_whole
 from models.config import LoraConfig, Numerics
-from models.sources import read_json
 
-FORMAT = 1
+FORMAT = 1  # of the run folder, and of each checkpoint in it
 POLICY, TOKENIZER, CHECKPOINTS = "policy.json", "tokenizer", mirrors.CHECKPOINTS
 SEEDED_CONFIG = "base_config.json"  # in a run whose base has made-up weights
 UNMERGED = "adapter"  # in a merged export, the adapter that was merged
@@ -69,13 +66,11 @@ class PolicyCard:
         return Numerics(self.dtype, self.quantize)
 
     def write(self, folder: Path) -> None:
-        write_whole(folder / POLICY, json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n")
+        formats.write(folder / POLICY, FORMAT, asdict(self))
 
     @classmethod
     def read(cls, folder: Path) -> "PolicyCard":
-        fields = read_json(folder / POLICY)
-        if (version := fields.pop("format", None)) != FORMAT:
-            raise UsageError(f"{folder} has format {version}, and this release reads {FORMAT}. Upgrade jaxrl-games.")
+        fields = formats.read(folder / POLICY, FORMAT)
         try:
             first, *later = (Setting(**stage) for stage in fields.pop("stages"))
             return cls(**fields, stages=[first, *later])
@@ -118,7 +113,7 @@ class Checkpoints:
 
     def save(self, step: int, validation: float | None, stage: int = 0, **items: Any) -> None:
         saves = {name: ocp.args.StandardSave(_stored(tree)) for name, tree in items.items()}
-        metrics = {"validation": validation, "stage": stage}
+        metrics = {formats.KEY: FORMAT, "validation": validation, "stage": stage}
         with hosts.together():
             mirrors.publish(self.run)  # so that the logs never lag behind a checkpoint
         try:
@@ -131,6 +126,7 @@ class Checkpoints:
 
     def restore(self, step: int, **like: Any) -> dict[str, Any]:
         """Read items into the shapes and devices of the trees given."""
+        formats.check(self.folder / str(step), (self._manager.metrics(step) or {}).get(formats.KEY, FORMAT), FORMAT)
         wanted = {
             name: ocp.args.StandardRestore(jax.tree.map(ocp.utils.to_shape_dtype_struct, _stored(tree)))
             for name, tree in like.items()

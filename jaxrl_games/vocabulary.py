@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_games.errors import UsageError
+from models.sources import CONFIG, read_config
 
 LONGEST_TOKEN = 24  # bytes; longer tokens are kept out of messages, to bound the token-to-bytes table
 # A quote or a backslash could leave the JSON string, and chat markers such as <|user|> and [INST]
@@ -29,10 +30,14 @@ def clean_message(text: str) -> str:
 
 
 def load_tokenizer(folder: Path) -> Any:
-    from transformers import AutoTokenizer
+    from transformers import AutoConfig, AutoTokenizer
 
     try:
-        return AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+        config = None
+        if (folder / CONFIG).exists():  # it decides the tokenizer's class, and transformers reads only plain UTF-8
+            config = AutoConfig.for_model(**read_config(folder / CONFIG))
+            config.name_or_path = str(folder)
+        return AutoTokenizer.from_pretrained(folder, config=config, local_files_only=True, trust_remote_code=False)
     except Exception as error:  # the tokenizers library raises plain Exception
         raise UsageError(f"Cannot load a tokenizer from {folder}: {str(error).splitlines()[0]}") from None
 

@@ -17,6 +17,7 @@ FAMILIES = {
 }
 MULTIMODAL = ("gemma3", "gemma4")
 SIZES = ("vocab_size", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads", "head_dim")
+LIMITS = dict.fromkeys(SIZES, 4_000_000) | dict.fromkeys(("num_hidden_layers", "head_dim", "global_head_dim"), 1024)
 UNSUPPORTED = ("attention_bias", "mlp_bias", "attn_logit_softcapping", "attention_k_eq_v", "enable_moe_block")
 
 
@@ -26,14 +27,21 @@ def from_hugging_face(raw: dict[str, Any]) -> DecoderConfig:
         raise ModelError(f"The architecture {kind!r} is not supported. Use Gemma 4, Gemma 3, Qwen3 or Llama.")
     if raw.get("quantization_config"):
         raise ModelError("This model has a quantization_config. Give the unquantised model, and --quantize nf4.")
+    _refuse_oversized(raw)
     from transformers import AutoConfig
 
     try:
-        whole = AutoConfig.for_model(**copy.deepcopy(raw))
-        text = whole.get_text_config()
-        each = [text.per_layer_config[index] for index in range(text.num_hidden_layers)]
-    except Exception as error:  # its validators raise many kinds
-        raise ModelError(f"The model's config is not valid: {' '.join(str(error).split())[:200]}") from None
+        return _decoder(kind, AutoConfig.for_model(**copy.deepcopy(raw)))
+    except ModelError:
+        raise
+    except Exception as error:  # its validators raise many kinds, and let some wrong values through
+        cause = "it lacks " * isinstance(error, KeyError) + " ".join(str(error).split())[:200]
+        raise ModelError(f"The model's config is not valid: {cause}") from None
+
+
+def _decoder(kind: str, whole: Any) -> DecoderConfig:
+    text = whole.get_text_config()
+    each = [text.per_layer_config[index] for index in range(text.num_hidden_layers)]
     _refuse_impossible(text, each)
     _refuse_unsupported(text)
     media = (getattr(whole, f"{medium}_token_id", None) for medium in ("image", "audio", "video"))
@@ -50,6 +58,14 @@ def from_hugging_face(raw: dict[str, Any]) -> DecoderConfig:
         multimodal=kind in MULTIMODAL,
         media_tokens=tuple(token for token in media if token is not None),
     )
+
+
+def _refuse_oversized(raw: dict[str, Any]) -> None:
+    """Before transformers builds anything of that size."""
+    for part in (raw, raw.get("text_config")):
+        for key, most in LIMITS.items() if isinstance(part, dict) else ():
+            if isinstance(size := part.get(key), int | float) and size > most:  # type: ignore[union-attr]
+                raise ModelError(f"The model's {key} is over the limit of {most:,}.")
 
 
 def _refuse_impossible(text: Any, layers: list[Any]) -> None:

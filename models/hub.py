@@ -6,7 +6,7 @@ from pathlib import Path
 
 from models import ModelError
 from models.families import from_hugging_face
-from models.sources import CONFIG, INDEX, read_json, weight_files
+from models.sources import CONFIG, INDEX, read_config, weight_files
 
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 SMALL_FILES = (
@@ -34,7 +34,7 @@ def locate(model: str, weights: bool = True) -> Path:
         if not isinstance(config, str):
             config = hub.hf_hub_download(model, CONFIG)
         folder = Path(config).parent
-        from_hugging_face(read_json(folder / CONFIG))  # refuse an unsupported model before its weights are fetched
+        from_hugging_face(read_config(folder / CONFIG))  # refuse an unsupported model before its weights are fetched
         if not _is_whole(folder, weights):
             _fetch(model, folder, SMALL_FILES)
             _fetch(model, folder, [str(path.relative_to(folder)) for path in weight_files(folder) * weights])

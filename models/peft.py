@@ -10,13 +10,14 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from models import ModelError
+from models import ModelError, sources
 from models.backbone import Adapter, Backbone, Parameter, module_names
 from models.config import DecoderConfig, LoraConfig
-from models.sources import PREFIXES, read_json
+from models.sources import PREFIXES
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 WRAPPER = "base_model.model."
+MOST_RANK, MOST_ALPHA = 4096, 1_000_000
 UNSUPPORTED = (
     *("use_dora", "use_qalora", "use_bdlora", "lora_bias", "rank_pattern", "alpha_pattern", "modules_to_save"),
     *("layer_replication", "trainable_token_indices", "target_parameters", "alora_invocation_tokens", "arrow_config"),
@@ -58,8 +59,8 @@ def write(folder: Path, backbone: Backbone, adapter: Adapter, base_model: str) -
 
 
 def read_config(folder: Path) -> Description:
-    config = read_json(folder / CONFIG)
-    if config.get("peft_type") != "LORA":
+    config = sources.read_config(folder / CONFIG)
+    if str(config.get("peft_type")).upper() != "LORA":
         raise ModelError(f"{folder} holds a {config.get('peft_type')} adapter. Only LORA is supported.")
     found = [key for key in UNSUPPORTED if config.get(key)]
     if config.get("init_lora_weights") not in PLAIN_STARTS:
@@ -67,8 +68,13 @@ def read_config(folder: Path) -> Description:
     if found:
         raise ModelError(f"The adapter in {folder} uses {', '.join(found)}. Only plain LoRA is supported.")
     base, rank, alpha = (config.get(key, 0) for key in ("base_model_name_or_path", "r", "lora_alpha"))
-    if not (base and type(base) is str and type(rank) is int and type(alpha) in (int, float) and min(rank, alpha) > 0):
+    positive = type(rank) is int and type(alpha) in (int, float) and rank > 0 and alpha > 0
+    if not (base and type(base) is str and positive):
         raise ModelError(f"{folder / CONFIG} needs a base_model_name_or_path, and a positive r and lora_alpha.")
+    if rank > MOST_RANK or alpha > MOST_ALPHA:
+        raise ModelError(f"{folder / CONFIG} is over the limit of {MOST_RANK} for r, or {MOST_ALPHA:,} for lora_alpha.")
+    if config.get("use_rslora") not in (True, False, None):
+        raise ModelError(f"In {folder / CONFIG}, use_rslora must be true or false.")
     lora = LoraConfig(rank, alpha * (math.sqrt(rank) if config.get("use_rslora") else 1.0))
     quantised = UNSLOTH_4BIT.fullmatch(base)  # published beside the plain model, which we quantise ourselves
     return Description(quantised[1], lora, "nf4") if quantised else Description(base, lora, "none")

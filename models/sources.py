@@ -1,7 +1,6 @@
 """Where a model's tensors come from: safetensors files, or a seeded generator. Both are read in row slices."""
 
 import hashlib
-import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -12,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from models import ModelError
+from models import ModelError, textfiles
 from models.backbone import module_names, weights
 from models.families import from_hugging_face
 
 CONFIG, GENERATION, INDEX = "config.json", "generation_config.json", "model.safetensors.index.json"
 PREFIXES = ("model.", "model.language_model.", "language_model.model.")
 """What comes before the text model's names: in a text-only model, a multimodal one, and Gemma 3's older files."""
+SECTIONS = ("text_config", "rope_scaling", "rope_parameters", "full_attention", "sliding_attention")  # of a config
+TEXTS = ("version", "name_or_path", "revision")  # the endings of keys whose values may look like numbers
 SLICE = 2**23  # values read at a time
 
 
@@ -51,14 +52,18 @@ class Source(ABC):
     @property
     def stop_ids(self) -> list[int]:
         """Every end-of-reply token that the model's configuration files name."""
-        generation = read_json(self.folder / GENERATION) if self.folder and (self.folder / GENERATION).exists() else {}
-        named = (part.get("eos_token_id") for part in (generation, self.raw, self.raw.get("text_config") or {}))
-        return [id_ for ids in named for id_ in ([ids] if isinstance(ids, int) else ids or [])]
+        written = self.folder and self.folder / GENERATION
+        parts = read_config(written) if written and written.exists() else {}, self.raw, self.raw.get("text_config")
+        named = ((part or {}).get("eos_token_id") for part in parts)
+        found = [id_ for ids in named if ids is not None for id_ in (ids if isinstance(ids, list) else [ids])]
+        if not all(type(id_) is int for id_ in found):
+            raise ModelError(f"The eos_token_id of {self.name} should be whole numbers, not {found}.")
+        return found
 
 
 class Files(Source):
     def __init__(self, name: str, folder: Path) -> None:
-        super().__init__(name, read_json(folder / CONFIG))
+        super().__init__(name, read_config(folder / CONFIG))
         self.folder = folder
         try:
             files = [safe_open(path, "numpy") for path in weight_files(folder)]
@@ -118,15 +123,40 @@ class Seeded(Source):
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise ModelError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+        content = textfiles.from_json(textfiles.read(path))
+    except textfiles.Unreadable as error:
+        raise ModelError(f"{path} is {error}.") from None
     if not isinstance(content, dict):
         raise ModelError(f"{path} should hold a JSON object.")
     return content
 
 
+def read_config(path: Path) -> dict[str, Any]:
+    """A model's or an adapter's, as its library would have written it. Left alone, a key in another case would be
+    passed over for its default, and "false" in quotes would count as true."""
+
+    def plain(table: dict[str, Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for written, value in table.items():
+            if (key := written.strip().lower()) in found:
+                raise ModelError(f"{path} gives {key} twice, once as {written!r}. Keep one of them.")
+            if isinstance(value, dict) and key in SECTIONS:
+                value = plain(value)
+            found[key] = value if key.endswith(TEXTS) else textfiles.unquoted(value)
+        return found
+
+    return plain(read_json(path))
+
+
+def is_config(name: str) -> bool:
+    """Whether a model is named by a config alone, and so has made-up weights."""
+    return name.lower().endswith(".json") and Path(name).is_file()
+
+
 def weight_files(folder: Path) -> list[Path]:
-    index = folder / INDEX
-    names = set(read_json(index).get("weight_map", {}).values()) if index.exists() else {"model.safetensors"}
-    return [folder / name for name in sorted(names)]
+    if not (index := folder / INDEX).exists():
+        return [folder / "model.safetensors"]
+    places = read_json(index).get("weight_map")
+    if not isinstance(places, dict) or not all(isinstance(name, str) for name in places.values()):
+        raise ModelError(f"{index} needs a weight_map from tensors to files. Download the model again.")
+    return [folder / name for name in sorted(set(places.values()))]

@@ -114,7 +114,7 @@ names_file() {
   local entry entries
   case $1=$2 in
     --system-prompt=default) return 1 ;;
-    --recipe=*.toml | --system-prompt=*) [[ -f $2 ]] || refuse "$1 names $(quoted "$2"), which is not a file." ;;
+    --recipe=*.[tT][oO][mM][lL] | --system-prompt=*) [[ -f $2 ]] || refuse "$1 names $(quoted "$2"), which is not a file." ;;
     --data=* | --model=* | --accelerator-model=* | --opponents=* | --lineup=*)
       IFS=,= read -r -a entries <<<"$2"
       for entry in "$2" "${entries[@]}"; do
@@ -157,7 +157,8 @@ gather_code() {
       refuse "$(quoted "$1") names $(quoted "$file"). To be sent, it must be in or under the recipe's folder."
     run mkdir -p "$2/$(dirname -- "$file")"
     run cp -- "$(dirname -- "$1")/$file" "$2/$file"
-  done < <(grep -v '^[[:space:]]*#' -- "$1" | grep -oE "[\"'][^\"']+\.py:[[:alnum:]_]+[\"']" | sed -E 's/^.//; s/:[^:]*$//')
+  done < <(LC_ALL=C tr -d '\0\376\377' <"$1" | # the recipe may be in UTF-16
+    grep -v '^[[:space:]]*#' | grep -oE "[\"'][^\"']+\.py:[[:alnum:]_]+[\"']" | sed -E 's/^.//; s/:[^:]*$//')
 }
 
 # Tells one run from another, in a worker's status.

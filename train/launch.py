@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl_games import cli, own
+from jaxrl_games import cli, names, own
 from jaxrl_games.errors import UsageError
 from train import folder
 from train import recipe as recipes
@@ -15,7 +15,7 @@ DEFAULT_RECIPE = "boardroom"
 
 def chosen(name: str | None, flags: Mapping[str, Any]) -> tuple[Recipe, str]:
     """The recipe, whose code may now be loaded, and a name for its run."""
-    game = flags.get("game", DEFAULT_RECIPE)
+    game = names.Known(recipes.built_in())(flags.get("game", DEFAULT_RECIPE))
     title = Path(name).stem if name else game if game in recipes.built_in() else DEFAULT_RECIPE
     if not name and (own.code(game) or own.is_outside(game)):
         from jaxrl_games import environments

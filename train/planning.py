@@ -78,12 +78,12 @@ def _shapes(model: str) -> tuple[Seeded, Path | None]:
     """A model's config, and the folder where its tokenizer would be."""
     if model == nano.NAME:
         return Seeded(model, nano.CONFIG), None
-    if model.endswith(".json") and Path(model).is_file():
-        return Seeded(model, sources.read_json(Path(model))), Path(model).parent
+    if sources.is_config(model):
+        return Seeded(model, sources.read_config(Path(model))), Path(model).parent
     try:
         folder = hub.locate(model, weights=False)
     except ModelError:
         if model not in presets.CONFIGS:
             raise
         return Seeded(model, presets.CONFIGS[model]), None
-    return Seeded(model, sources.read_json(folder / sources.CONFIG)), folder
+    return Seeded(model, sources.read_config(folder / sources.CONFIG)), folder

@@ -1,6 +1,5 @@
 """Does training carry over? A recipe's probes are played before its first stage and after each, on the same games."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from eval import evaluation
 from eval.entrants import Request
 from eval.matches import Referee
 from eval.positions import Examiner
-from jaxrl_games import files, games, terminal
+from jaxrl_games import formats, games, terminal
 from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
 from jaxrl_games.players import BotPlayer, ModelPlayer, Player
@@ -19,13 +18,11 @@ from jaxrl_games.policies import BotPolicy, ModelPolicy
 from jaxrl_games.speaker import Speaker
 from jaxrl_games.venues import Venue
 from models.backbone import Adapter
-from models.sources import read_json
-from train import own_metric
+from train import own_metric, transfer_table
 from train.folder import TRANSFER
 from train.recipe import Probe, Recipe
 from train.setup import Course
 
-FORMAT = 1
 BASE = "base"
 
 
@@ -88,9 +85,9 @@ class Recorder:
                 self._keep(f"probe{index}/{stages_done}", lambda prober=prober: prober(adapter))
 
     def _keep(self, name: str, measure: Any) -> None:
-        kept = read_json(self.path) if self.path.exists() else {"format": FORMAT}
+        kept = transfer_table.measurements(self.path.parent) if self.path.exists() else {}
         if name not in kept:
-            files.write_whole(self.path, json.dumps(kept | {name: measure()}, allow_nan=False) + "\n")
+            formats.write(self.path, transfer_table.FORMAT, kept | {name: measure()}, indent=None)
 
 
 def _listed(scores: dict[str, np.ndarray]) -> dict[str, list[Any]]:

@@ -8,19 +8,24 @@ import numpy as np
 
 from eval import tables
 from eval.statistics import estimate
-from jaxrl_games import games, own
+from jaxrl_games import formats, games, own
 from jaxrl_games.runs import PolicyCard
-from models.sources import read_json
 from train.folder import TRANSFER
 from train.recipe import Recipe
 
+FORMAT = 1
+MOST_CHARACTERS = 1_000_000_000  # it has numbers for every game of every probe
 TOO_LITTLE = "too little training to tell"
+
+
+def measurements(out: Path) -> dict[str, Any]:
+    return formats.read(out / TRANSFER, FORMAT, MOST_CHARACTERS)
 
 
 def summary(recipe: Recipe, out: Path) -> list[dict[str, Any]]:
     """A table for each probe. Changes are case by case. A reading goes by the reward's change since the row above, so
     that a stage gets no credit for an earlier one's work."""
-    kept = read_json(out / TRANSFER)
+    kept = measurements(out)
     earlier = [game for each in PolicyCard.read(out).lineage for game in each["games"]]
     made = []
     for index, probe in enumerate(recipe.probes):

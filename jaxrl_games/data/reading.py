@@ -3,7 +3,6 @@
 Both libraries are imported only when a data set is opened, so that nothing else needs them.
 """
 
-import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,11 +10,9 @@ from typing import Any, Literal
 
 import jax
 
-from jaxrl_games import games
+from jaxrl_games import formats, games
 from jaxrl_games.errors import UsageError
-from jaxrl_games.files import write_whole
 from jaxrl_games.records.protocol import Example
-from models.sources import read_json
 
 FORMAT = 1
 SUMMARY = "jaxrl_games.json"
@@ -32,13 +29,11 @@ class Summary:
     digest: str  # of the examples
 
     def write(self, folder: Path) -> None:
-        write_whole(folder / SUMMARY, json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n")
+        formats.write(folder / SUMMARY, FORMAT, asdict(self))
 
     @classmethod
     def read(cls, folder: Path) -> "Summary":
-        fields = read_json(folder / SUMMARY)
-        if (version := fields.pop("format", None)) != FORMAT:
-            raise UsageError(f"{folder} has format {version}, and this release reads {FORMAT}. Upgrade jaxrl-games.")
+        fields = formats.read(folder / SUMMARY, FORMAT)
         try:
             return cls(**fields)
         except TypeError:

@@ -3,19 +3,22 @@
 from collections.abc import Iterator
 from typing import Any
 
+from jaxrl_games import names
 from jaxrl_games.records.protocol import BadRecord
 from jaxrl_games.vocabulary import Chat
+from models.textfiles import is_unicode
 
+KEYS = names.Known(["messages", "prompt", "completion", "role", "content", "text", "tool_calls"])
 ROLES = ("system", "user", "assistant")
 
 
 def recognises(record: Any) -> bool:
-    return isinstance(record, dict) and ("messages" in record or record.keys() >= {"prompt", "completion"})
+    return "messages" in (keys := KEYS.among(record)) or keys >= {"prompt", "completion"}
 
 
 def examples(record: dict[str, Any]) -> Iterator[Chat]:
     """The chat up to and including each reply that is to be learnt: every one, or those of the completion."""
-    if "messages" in record:
+    if "messages" in (record := KEYS.throughout(record)):
         given, chat = 0, _messages(record, "messages", None)
     else:
         prompt = _messages(record, "prompt", "user")
@@ -43,6 +46,6 @@ def _message(message: Any, where: str) -> dict[str, str]:
         content = "".join(part["text"] for part in content)
     if not isinstance(content, str) or message.get("tool_calls"):
         raise BadRecord("invalid", f"{where} should have text alone as its content")
-    if any("\ud800" <= char <= "\udfff" for char in content):
+    if not is_unicode(content):
         raise BadRecord("invalid", f"{where} has half of a surrogate pair")
     return {"role": message["role"].lower(), "content": content}

@@ -1,21 +1,22 @@
 """Finding the records in files and folders, one at a time, and going on past those that cannot be read."""
 
-import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl_games import files
 from jaxrl_games.errors import UsageError
-from jaxrl_games.records import irc, tables
+from jaxrl_games.records import irc, lines, tables
 from jaxrl_games.records.protocol import BadRecord
+from models import textfiles
 
 LINES = (".jsonl", ".ndjson")
 SUFFIXES = (".json", *LINES, *tables.SUFFIXES)  # of the files that are taken from a folder, as is any `hdb`
-OPENING = re.compile(rb'\A[\s\[\xef\xbb\xbf]*\{\s*"|^variant\s*=', re.MULTILINE)  # of any other that is
-SNIFFED = 4096  # bytes
+OPENING = re.compile(r'\A[\s\[]*\{\s*"|^variant\s*=', re.MULTILINE | re.IGNORECASE)  # of any other that is
+SNIFFED = 4096  # characters
+MOST_BLANK = 10_000  # lines, within which a file shows its format
 PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, zip, bzip2, xz and zstd
 
 
@@ -58,6 +59,8 @@ def documents(paths: Sequence[Path]) -> Iterator[Document]:
             yield from _of_file(file)
         except (OSError, UnicodeError) as error:
             yield Document(file, "", BadRecord("invalid", f"cannot be read: {getattr(error, 'strerror', error)}"))
+        except BadRecord as error:
+            yield Document(file, "", error)
 
 
 def _is_record(file: Path, top: Path) -> bool:
@@ -71,9 +74,9 @@ def _opens_like_one(file: Path) -> bool:
     if not file.is_file():
         return False
     try:
-        with file.open("rb") as stream:
+        with textfiles.opened(file) as stream:
             return bool(OPENING.search(stream.read(SNIFFED)))
-    except OSError:
+    except (OSError, UnicodeError):
         return False
 
 
@@ -88,51 +91,53 @@ def _of_file(file: Path) -> Iterator[Document]:
     if _is_packed(file):
         yield Document(file, "", BadRecord("invalid", "it is compressed; unpack it first"))
         return
-    with files.open_text(file) as stream:
-        lines = ((number, line) for number, line in enumerate(stream, 1) if line.strip())
-        opening = [line for line in (next(lines, None), next(lines, None)) if line]
-        if other := _not_json(file, [line for _, line in opening]):
-            yield from (Document(file, *record) for record in other(file))
+    with textfiles.opened(file) as stream:  # once, since it may be a pipe
+        rest = lines.of(stream)
+        head, opening = _opening(rest)
+        if other := _not_json(file, opening):
+            yield from (Document(file, *record) for record in other(chain(head, rest)))
             return
-        if file.suffix.lower() in LINES or _one_on_each(opening):
-            yield from (Document(file, f"line {number}", _decode(line)) for number, line in chain(opening, lines))
-            if opening:
-                return
-    with files.open_text(file) as stream:
-        content = _decode(stream.read(), whole=True)
+        if opening and (file.suffix.lower() in LINES or _one_on_each(opening)):
+            numbered = enumerate(chain(head, rest), 1)
+            yield from (Document(file, f"line {number}", _decode(line)) for number, line in numbered if line.strip())
+            return
+        content = _decode("".join(head) + stream.read(lines.MOST_CHARACTERS + 1))
     if isinstance(content, list) and content:
         yield from (Document(file, f"item {number}", item) for number, item in enumerate(content, 1))
     else:
         yield Document(file, "", content)
 
 
-def _one_on_each(opening: list[tuple[int, str]]) -> bool:
+def _opening(rest: Iterator[str]) -> tuple[list[str], list[str]]:
+    """The lines as far as the second that is not blank, and those two."""
+    head, opening = [], []
+    for line in islice(rest, MOST_BLANK):
+        head.append(line)
+        opening += [line.strip()] * bool(line.strip())
+        if len(opening) == 2:
+            break
+    return head, opening
+
+
+def _one_on_each(opening: list[str]) -> bool:
     """Whether two opening lines are a record each, even if one of them is broken."""
-    lines = [line.strip() for _, line in opening]
-    return len(lines) == 2 and lines[0][0] != "[" and any(isinstance(_decode(line), dict) for line in lines)
+    return len(opening) == 2 and opening[0][0] != "[" and any(isinstance(_decode(line), dict) for line in opening)
 
 
-def _not_json(file: Path, opening: list[str]) -> Callable[[Path], Iterator[tuple[str, Any]]] | None:
+def _not_json(file: Path, opening: list[str]) -> Callable[[Iterable[str]], Iterator[tuple[str, Any]]] | None:
     """The reader that the first two lines call for. The name decides only where they do not."""
-    if not opening or any(line.lstrip().startswith("{") for line in opening):
+    if not opening or any(line.startswith("{") for line in opening):
         return None
+    month = partial(irc.records, file.parent)
     if any(map(irc.opens, opening)):
-        return irc.records
+        return month
     if len(opening) == 2 and all(map(tables.opens, opening)):
         return tables.records
-    return irc.records if file.name == irc.HANDS else tables.records if file.suffix.lower() in tables.SUFFIXES else None
+    return month if file.name == irc.HANDS else tables.records if file.suffix.lower() in tables.SUFFIXES else None
 
 
-def _decode(text: str, whole: bool = False) -> Any:
+def _decode(text: str) -> Any:
     try:
-        text.encode()
-        return json.loads(text)
-    except UnicodeError:
-        return BadRecord("invalid", "not UTF-8 text")
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}" if whole else f"column {error.pos + 1}"
-        return BadRecord(
-            "invalid", f"not JSON ({error.msg.removesuffix(' at')} at {where})" if text.strip() else "empty"
-        )
-    except (ValueError, RecursionError):
-        return BadRecord("invalid", "nested too deeply, or has a number that is too long")
+        return textfiles.from_json(textfiles.checked(text, lines.MOST_CHARACTERS))
+    except textfiles.Unreadable as error:
+        return BadRecord("invalid", str(error))

@@ -3,12 +3,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl_games import files
+from jaxrl_games.records import lines
 from jaxrl_games.records.protocol import BadRecord
+from models import textfiles
 
 HANDS, ROSTER, PLAYERS = "hdb", "hroster", "pdb"
 HAND_LINE = re.compile(r"\s*(\d+\s+){4}(\d+/\d+\s*){4}", re.ASCII)
@@ -32,28 +33,27 @@ def hands_beside(path: Path) -> Path | None:
     return part.parent / HANDS if part.name in (HANDS, ROSTER, PLAYERS) and (part.parent / HANDS).is_file() else None
 
 
-def records(file: Path) -> Iterator[tuple[str, Any]]:
-    """Each hand's place and content. The month's rows are held in memory."""
-    players = sorted(path for path in (file.parent / PLAYERS).glob(f"{PLAYERS}.*") if path.is_file())
+def records(month: Path, hands: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    """Each hand's place and content, from the lines of `hdb`. The month's rows are held in memory."""
+    players = sorted(path for path in (month / PLAYERS).glob(f"{PLAYERS}.*") if path.is_file())
     if not players:
         yield "", BadRecord("invalid", f"there is no folder {PLAYERS} of players' files beside it")
         return
-    rows, rosters = _by_time(players, column=1), _by_time([file.parent / ROSTER], column=0)
-    with files.open_text(file) as stream:
-        for number, line in enumerate(stream, 1):
-            if opens(line):
-                words = line.split()
-                roster = next(iter(rosters[words[0]]), "").split()[2:]
-                yield f"line {number}", IrcHand(words, roster, [row.split() for row in rows[words[0]]])
-            elif line.strip():
-                yield f"line {number}", BadRecord("invalid", "not four numbers, four players/pot fields and a board")
+    rows, rosters = _by_time(players, column=1), _by_time([month / ROSTER], column=0)
+    for number, line in enumerate(hands, 1):
+        if opens(line):
+            words = line.split()
+            roster = next(iter(rosters[words[0]]), "").split()[2:]
+            yield f"line {number}", IrcHand(words, roster, [row.split() for row in rows[words[0]]])
+        elif line.strip():
+            yield f"line {number}", BadRecord("invalid", "not four numbers, four players/pot fields and a board")
 
 
 def _by_time(paths: list[Path], column: int) -> dict[str, list[str]]:
     found: dict[str, list[str]] = defaultdict(list)
     for path in filter(Path.is_file, paths):
-        with files.open_text(path) as stream:
-            for words in map(str.split, stream):
+        with textfiles.opened(path) as stream:
+            for words in map(str.split, lines.of(stream)):
                 if len(words) > column and (line := " ".join(words)) not in found[words[column]]:
                     found[words[column]].append(line)
     return found

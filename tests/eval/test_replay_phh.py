@@ -144,5 +144,5 @@ def test_the_command_goes_on_past_a_broken_hand_among_many(tmp_path):
     result = run("eval.replay", tmp_path, "--json")
     rows = [json.loads(line) for line in result.stdout.splitlines()]
     assert result.returncode == 1 and [row["status"] for row in rows] == ["ok", "invalid", "unsupported", "ok"]
-    assert rows[1]["position"] == "[2] at line 11" and "not TOML" in rows[1]["detail"]
+    assert rows[1]["position"] == "[2] at line 11" and "not valid TOML" in rows[1]["detail"]
     assert (rows[3]["steps"], rows[3]["final"]) == (9, {"stacks": STACKS})

@@ -82,7 +82,7 @@ def test_a_reading_is_paired_and_needs_the_stage_to_have_improved(tmp_path, monk
 
     kept = {"probe0/0": probe([0.5, 0, 0.8]), "probe0/1": probe(rewards)}
     kept |= {"stage0/before": ["game", [0] * len(own)], "stage0/after": ["game", own]}
-    (tmp_path / "transfer.json").write_text(json.dumps(kept))
+    (tmp_path / "transfer.json").write_text(json.dumps({"format": 1} | kept))
     monkeypatch.setattr(transfer_table.PolicyCard, "read", lambda _: SimpleNamespace(lineage=[]))
     recipe = Recipe(stages=(Stage(mix=({"game": "arbitrage"},)),), probes=(Probe(),))
     (table,) = transfer_table.summary(recipe, tmp_path)
@@ -96,7 +96,7 @@ def test_a_stage_gets_no_credit_for_an_earlier_one_and_an_earlier_run_can_end_ze
     kept = {f"probe0/{done}": rest | {"games": {"reward": values}} for done, values in enumerate(rewards)}
     for number in (0, 1):
         kept |= {f"stage{number}/before": ["game", [0, 0, 0]], f"stage{number}/after": ["game", [1, 1.1, 0.9]]}
-    (tmp_path / "transfer.json").write_text(json.dumps(kept))
+    (tmp_path / "transfer.json").write_text(json.dumps({"format": 1} | kept))
     earlier = SimpleNamespace(lineage=[{"games": ["arbitrage", "poker"]}])
     monkeypatch.setattr(transfer_table.PolicyCard, "read", lambda _: earlier)
     (table,) = transfer_table.summary(Recipe(stages=(Stage(), Stage()), probes=(Probe(),)), tmp_path)

@@ -25,7 +25,7 @@ class SavedGames(Records):
     any_options = True
 
     def recognises(self, record: Any) -> bool:
-        return isinstance(record, dict) and "phases" in record
+        return "phases" in saved.KEYS.among(record)
 
     def replay(self, record: Any) -> Replayed:
         return replay.played(saved.phases(record))[1]

@@ -7,12 +7,20 @@ import numpy as np
 
 from envs_jax.diplomacy.board import CENTRE, NOBODY, PLACES, POWERS, PROVINCE_OF, PROVINCES, STANDS
 from envs_jax.diplomacy.state import FALL_MOVES, FALL_RETREATS, SPRING_MOVES, SPRING_RETREATS, WINTER, Units, placed
+from jaxrl_games.names import Known
 from jaxrl_games.records.protocol import BadRecord
+from models.textfiles import is_unicode
 
 COMPLETED = "COMPLETED"
 EVERYONE = "ALL"
 NOTICES = "SYSTEM"  # the sender of what the site itself says
 KINDS = {"SM": SPRING_MOVES, "SR": SPRING_RETREATS, "FM": FALL_MOVES, "FR": FALL_RETREATS, "WA": WINTER}
+KEYS = Known(
+    [
+        *("map", "rules", "phases", "name", "state", "units", "centers", "orders", *POWERS),
+        *("messages", "message", "sender", "recipient"),
+    ]
+)
 
 
 class Phase(NamedTuple):
@@ -32,9 +40,10 @@ class Message(NamedTuple):
 
 
 def phases(record: dict[str, Any]) -> list[Phase]:
-    if (board := record.get("map", "standard")) != "standard":
+    record = KEYS.throughout(record)
+    if _upper(board := record.get("map", "standard")) != "STANDARD":
         raise BadRecord("unsupported", f"its map is {board!r:.60}, and we play the standard map only")
-    if isinstance(record.get("rules"), list) and "BUILD_ANY" in record["rules"]:
+    if isinstance(record.get("rules"), list) and "BUILD_ANY" in map(_upper, record["rules"]):
         raise BadRecord("unsupported", "it has the rule BUILD_ANY, and we play the standard rules only")
     if not isinstance(record.get("phases"), list) or not record["phases"]:
         raise BadRecord("invalid", "phases should be a list of at least one phase")
@@ -49,19 +58,23 @@ def phases(record: dict[str, Any]) -> list[Phase]:
 
 def messages(record: dict[str, Any]) -> list[Message]:
     found = []
-    for phase, entry in zip(phases(record), record["phases"], strict=True):
+    for phase, entry in zip(phases(record), KEYS.throughout(record)["phases"], strict=True):
         sent = entry.get("messages") or []
         sent = list(sent.values()) if isinstance(sent, dict) else sent  # some writers key them by time
         if not isinstance(sent, list):
             raise BadRecord("invalid", f"the messages of {phase.name} should be a list")
         for number, each in enumerate(sent, 1):
-            if not (isinstance(each, dict) and each.get("sender") == NOTICES):
+            if not (isinstance(each, dict) and _upper(each.get("sender")) == NOTICES):
                 found.append(_message(each, phase, f"message {number} of {phase.name}"))
     return found
 
 
+def _upper(name: Any) -> Any:
+    return name.upper() if isinstance(name, str) else name
+
+
 def _phase(entry: Any, where: str) -> Phase:
-    name = entry.get("name") if isinstance(entry, dict) else None
+    name = _upper(entry.get("name")) if isinstance(entry, dict) else None
     parts = re.fullmatch(r"([SFW])([0-9]{4})([MRA])", name) if isinstance(name, str) else None
     when = (int(parts[2]), KINDS[parts[1] + parts[3]]) if parts and parts[1] + parts[3] in KINDS else None
     if not isinstance(name, str) or not (when or name == COMPLETED):
@@ -84,7 +97,7 @@ def _by_power(table: Any, what: str) -> list[list[str]]:
             raise BadRecord("invalid", f"{what} name {power!r:.40}, which is not a power")
         if items is not None and not (isinstance(items, list) and all(isinstance(item, str) for item in items)):
             raise BadRecord("invalid", f"{what} should have a list of strings for {power}")
-    return [table.get(power) or [] for power in POWERS]
+    return [list(map(_upper, table.get(power) or [])) for power in POWERS]
 
 
 def _units(names: list[list[str]], starred: bool, phase: str) -> Units:
@@ -113,9 +126,9 @@ def _owners(centres: list[list[str]], phase: str) -> np.ndarray:
 def _message(entry: Any, phase: Phase, where: str) -> Message:
     if not isinstance(entry, dict) or not isinstance(text := entry.get("message"), str):
         raise BadRecord("invalid", f"{where} needs its text as `message`")
-    if any("\ud800" <= char <= "\udfff" for char in text):
+    if not is_unicode(text):
         raise BadRecord("invalid", f"{where} has half of a surrogate pair")
-    sender, recipient = entry.get("sender"), entry.get("recipient")
+    sender, recipient = _upper(entry.get("sender")), _upper(entry.get("recipient"))
     if sender not in POWERS or recipient not in (*POWERS, EVERYONE, "GLOBAL"):
         raise BadRecord("invalid", f"{where} should go from a power to a power or to {EVERYONE}")
     return Message(phase, str(sender), recipient if recipient in POWERS else EVERYONE, text)

@@ -13,6 +13,7 @@ from envs_jax.hanabi import PLAYERS, Hanabi, cards, rules
 from envs_jax.hanabi.rules import Move
 from envs_jax.hanabi.state import NO_MOVE, State, deal, hand_size, mover, movers_view
 from jaxrl_games.games.hanabi import spelling
+from jaxrl_games.names import Known
 from jaxrl_games.records.protocol import BadRecord, Example, History, Position, Records, Replayed
 
 KINDS = (rules.PLAY, rules.DISCARD, rules.COLOUR_HINT, rules.RANK_HINT)  # by the export's `type`
@@ -21,6 +22,12 @@ STORED_MOVES = 96  # more than any game has
 # Options that leave the rules alone. The last two matter only in a game that makes use of them.
 HARMLESS = {"timed", "timeBase", "timePerTurn", "speedrun", "cardCycle", "numPlayers", "maxPlayers", "tableName"}
 HARMLESS |= {"startingPlayer", "deckPlays", "emptyClues"}
+KEYS = Known(
+    [
+        *("players", "deck", "actions", "options", "variant", "variantName", "characters", *HARMLESS),
+        *("suitIndex", "rank", "type", "target", "value", "move_ratings"),
+    ]
+)
 
 
 class _Game(NamedTuple):
@@ -36,15 +43,15 @@ class HanabLive(Records):
 
     def recognises(self, record: Any) -> bool:
         """By its deck, or by actions that are objects: other formats have `players` and `actions` too."""
-        actions = record.get("actions") if isinstance(record, dict) else None
-        typed = isinstance(actions, list) and any(isinstance(action, dict) and "type" in action for action in actions)
-        return typed or (isinstance(record, dict) and "deck" in record)
+        keys = KEYS.among(record)
+        actions = KEYS.throughout(record)["actions"] if "actions" in keys and "deck" not in keys else None
+        return "deck" in keys or (isinstance(actions, list) and any("type" in KEYS.among(each) for each in actions))
 
     def replay(self, record: Any) -> Replayed:
-        return _read(record).result
+        return _read(KEYS.throughout(record)).result
 
     def examples(self, rules: Hanabi, record: Any) -> Iterator[Example]:
-        game = _read(record)
+        game = _read(record := KEYS.throughout(record))
         if game.result.status != "ok":
             raise BadRecord(game.result.status, game.result.detail)
         if game.players != rules.players:
@@ -123,7 +130,8 @@ def _setting(record: dict[str, Any]) -> tuple[dict[str, Any], int, int]:
     if not isinstance(options, dict):
         raise BadRecord("invalid", "options should be an object")
     for key, value in (options | {key: record.get(key) for key in ("variant", "characters") if key in record}).items():
-        if value and key not in HARMLESS and not (key in ("variant", "variantName") and value == "No Variant"):
+        standard = key in ("variant", "variantName") and str(value).lower() == "no variant"
+        if value and key not in HARMLESS and not standard:
             raise BadRecord("unsupported", f"{key} is {value!r:.60}, and we play the standard rules only")
     for key in ("players", "deck", "actions"):
         if not isinstance(record.get(key), list):

@@ -141,6 +141,7 @@ class Dealer:
 
 
 def read_card(text: str, where: str) -> int:
+    text = text.capitalize()
     if len(text) != 2 or text[0] not in RANKS + "?" or text[1] not in SUITS + "?":
         raise BadRecord("invalid", f"{where} has {text!r:.20}, which is no card")
     return NO_CARD if "?" in text else RANKS.index(text[0]) * cards.SUITS + SUITS.index(text[1])

@@ -11,11 +11,18 @@ from envs_jax.poker import LIMIT_CAP
 from envs_jax.poker.cards import BOARD, HOLE, NO_CARD
 from envs_jax.poker.state import BOARD_CARDS, NO_CAP, Stakes
 from jaxrl_games.games.poker.dealer import CALLS, FOLDS, MOST_CHIPS, SEATS, Dealer, Hand, read_card, unknown_holes
+from jaxrl_games.names import Known
 from jaxrl_games.records.protocol import BadRecord
 
 BET_SIZES = {"NT": ["min_bet"] * 4, "FT": ["small_bet", "small_bet", "big_bet", "big_bet"]}
 AMOUNT = re.compile(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 MOST_DECIMALS = 8
+KEYS = Known(
+    [
+        *("variant", "antes", "ante_trimming_status", "blinds_or_straddles", "min_bet", "small_bet", "big_bet"),
+        *("starting_stacks", "actions", "finishing_stacks"),
+    ]
+)
 
 
 class _Event(NamedTuple):
@@ -27,14 +34,15 @@ class _Event(NamedTuple):
 
 
 def recognises(record: Any) -> bool:
-    return isinstance(record, dict) and len(record.keys() & {"variant", "starting_stacks", "antes", "min_bet"}) >= 2
+    return len(KEYS.among(record) & {"variant", "starting_stacks", "antes", "min_bet"}) >= 2
 
 
 def play(record: dict[str, Any]) -> tuple[Dealer, BadRecord | None]:
     """The hand as far as it goes, and what stopped it. Raises `BadRecord` if it cannot even begin."""
+    record = KEYS.throughout(record)
     if not isinstance(variant := record.get("variant"), str):
         raise BadRecord("invalid", "variant should be a string, such as 'NT'")
-    if variant not in BET_SIZES:
+    if variant.upper() not in BET_SIZES:
         raise BadRecord("unsupported", f"the variant is {variant!r:.40}, and we play only NT and FT, which are hold'em")
     for key in ("starting_stacks", "actions"):
         if not isinstance(record.get(key), list):
@@ -42,7 +50,7 @@ def play(record: dict[str, Any]) -> tuple[Dealer, BadRecord | None]:
     if not 2 <= (players := len(record["starting_stacks"])) <= SEATS:
         raise BadRecord("unsupported" if players > SEATS else "invalid", f"it has {players} players, not 2 to {SEATS}")
     events = list(_events(record["actions"], players))
-    dealer = Dealer(_hand(record, events))
+    dealer = Dealer(_hand(record | {"variant": variant.upper()}, events))
     try:
         _follow(dealer, events)
         dealer.settle()
@@ -55,7 +63,7 @@ def _events(actions: list[Any], players: int) -> Iterator[_Event]:
     seats = {f"p{seat + 1}": seat for seat in range(players)}
     for index, action in enumerate(actions):
         where = f"action {index + 1} ({action!r:.40})"
-        match action.partition("#")[0].split() if isinstance(action, str) else None:
+        match action.partition("#")[0].lower().split() if isinstance(action, str) else None:
             case []:
                 pass
             case ["d", "dh", player, dealt] if player in seats:

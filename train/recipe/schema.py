@@ -1,23 +1,21 @@
-"""Recipes: TOML files read into frozen dataclasses, whose fields are also the command's flags."""
+"""A recipe, as frozen dataclasses whose fields are the keys of its file and the flags of the command."""
+
+# ruff: noqa: RUF009 (`_key` makes a field)
 
 import dataclasses
 import math
-import re
-import tomllib
-from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from operator import or_
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal
 
 import tomli_w
 
-from jaxrl_games import cli, files, own
+from jaxrl_games import cli, formats, own
 from jaxrl_games.errors import UsageError
 
-BUILT_IN = Path(__file__).parent / "recipes"
+FORMAT = 1
 CPU_MODEL, ACCELERATOR_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/gemma-4-E2B-it"
 SMALLEST = 1e-12  # the lower limit of keys that must be positive
 
@@ -184,118 +182,14 @@ class Recipe:
 
     def to_toml(self) -> str:
         table = dataclasses.asdict(self, dict_factory=lambda pairs: {key: each for key, each in pairs if each != ()})
-        return tomli_w.dumps(table, multiline_strings=True)
+        return tomli_w.dumps({formats.KEY: FORMAT} | table, multiline_strings=True)
 
 
 def keys(kind: type) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(kind) if field.metadata}
 
 
-def built_in() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
-
-
-def load(name: str, flags: Mapping[str, Any]) -> Recipe:
-    """A built-in recipe or a TOML file, under `flags`. A stage's key applies to every stage, but if some stages
-    read files, `data` replaces just those."""
-    path = built_in().get(name, Path(name))
-    if not path.is_file():
-        raise UsageError(f"There is no recipe {name!r}. Give a TOML file, or one of: {', '.join(built_in())}.")
-    try:
-        table = tomllib.loads(files.read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
-    if not table:
-        raise UsageError(f"{path} is empty. `python -m train --dry-run` prints a recipe to start from.")
-    stages, probes = _tables(table, "stages", path, [{}]), _tables(table, "probes", path, [])
-    mixes = [tuple(_part(part, path) for part in _tables(stage, "mix", path, [])) for stage in stages]
-
-    def built(flags: Mapping[str, Any]) -> Recipe:
-        return Recipe(
-            **_values(Recipe, table, flags, path),
-            stages=tuple(
-                Stage(**_values(Stage, each, flags, path), mix=mix) for each, mix in zip(stages, mixes, strict=True)
-            ),
-            probes=tuple(Probe(**_values(Probe, probe, {}, path)) for probe in probes),
-        )
-
-    as_saved = built({key: value for key, value in flags.items() if key != "data"})
-    if "data" in flags and any(part.reads_files for stage in as_saved.stages for part in stage.parts):
-        return _with_files(as_saved, lambda _: flags["data"])
-    return built(flags)
-
-
-def _tables(table: dict[str, Any], key: str, path: Path, default: list[Any]) -> list[dict[str, Any]]:
-    found = table.pop(key, default)
-    if not isinstance(found, list) or (default and not found) or not all(isinstance(each, dict) for each in found):
-        raise UsageError(f"{path} must give its {key} as one or more [[{'stages.' * (key == 'mix')}{key}]] tables.")
-    return found
-
-
-def _part(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    values = _values(Stage, table, {}, path)
-    for key in values.keys() - {*OF_THE_GAME, *OF_THE_BATCH}:
-        raise UsageError(f"The parts of a mix share their stage's {key}. In {path}, move it up to [[stages]].")
-    return values
-
-
-def settled(recipe: Recipe, platform: str) -> Recipe:
-    """The recipe with its model and data named so that the run opens on any platform and from any folder."""
-    model = recipe.model
-    if model == "auto":
-        model = CPU_MODEL if platform == "cpu" else recipe.accelerator_model
-    elif (Path(model).exists() and model != "nano") or ("@" in model and Path(model.rpartition("@")[0]).is_dir()):
-        model = str(Path(model).resolve())
-    return _with_files(dataclasses.replace(recipe, model=model), lambda data: str(Path(data).resolve()))
-
-
-def _with_files(recipe: Recipe, renamed: Callable[[str], str]) -> Recipe:
-    def changed(stage: Stage) -> Stage:
-        own, *others = ({"data": renamed(part.data)} if part.reads_files else {} for part in stage.parts)
-        return dataclasses.replace(stage, **own, mix=tuple(map(or_, stage.mix, others)))  # type: ignore[arg-type]
-
-    return dataclasses.replace(recipe, stages=tuple(map(changed, recipe.stages)))
-
-
-def differences(old: Recipe, new: Recipe) -> Iterator[str]:
-    """The keys in which two recipes differ, with their values."""
-    old, new = old.labelled, new.labelled
-    if len(old.stages) != len(new.stages):
-        yield f"the number of stages ({len(old.stages)} there, {len(new.stages)} here)"
-    for index, (before, after) in enumerate([(old, new), *zip(old.stages, new.stages, strict=False)], -1):
-        where = f"stage {index}'s " if index >= 0 and len(new.stages) > 1 else ""
-        for key in [*keys(type(before)), "mix" if index >= 0 else "probes"]:
-            was, now = getattr(before, key), getattr(after, key)
-            if was != now and key not in OF_THE_HARDWARE:
-                yield where + (
-                    key if key in ("system_prompt", "mix", "probes") else f"{key} ({was!r} there, {now!r} here)"
-                )
-
-
-def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    fields = keys(kind)
-    for key in table.keys() - fields.keys():
-        home = "under [[stages]]" if kind is Recipe else "above [[stages]]"
-        hint = (
-            f"; it belongs {home}"
-            if kind is not Probe and key in keys(Recipe) | keys(Stage)
-            else cli.suggest(key, fields)
-        )
-        raise UsageError(f"Unknown key {key!r} in {path}{hint}. See `python -m train --help` for the keys.")
-    values = {key: _renamed(key, _checked(fields[key], value), path.parent) for key, value in table.items()}
-    for key in fields.keys() & flags.keys():
-        value = _renamed(key, _checked(fields[key], flags[key]), Path())
-        if key == "rewards":  # a term is the same one wherever its file lies
-            labels = set(map(own.label, value))
-            held = values.get(key, Stage().rewards).items()
-            values[key] = {name: weight for name, weight in held if name in value or own.label(name) not in labels}
-        values[key] = values.get(key, getattr(kind(), key)) | value if isinstance(value, dict) else value
-        if key == "rewards":  # a flag has no other way to take a term out
-            values[key] = {name: weight for name, weight in values[key].items() if value.get(name) != 0}
-    return values
-
-
-def _renamed(key: str, value: Any, folder: Path | None) -> Any:
+def renamed(key: str, value: Any, folder: Path | None) -> Any:
     """With the user's code named from `folder`, or, without one, by its labels."""
     rename = partial(own.located, folder=folder) if folder else own.label
     if key == "rewards":
@@ -307,30 +201,7 @@ def _renamed(key: str, value: Any, folder: Path | None) -> Any:
 
 def labelled(stage: Stage) -> Stage:
     """As it is logged and compared, wherever the user's files lie."""
-    mix = tuple({key: _renamed(key, value, None) for key, value in part.items()} for part in stage.mix)
+    mix = tuple({key: renamed(key, value, None) for key, value in part.items()} for part in stage.mix)
     return dataclasses.replace(
-        stage, game=own.label(stage.game), rewards=_renamed("rewards", stage.rewards, None), mix=mix
+        stage, game=own.label(stage.game), rewards=renamed("rewards", stage.rewards, None), mix=mix
     )
-
-
-def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
-    kind, low, high = field.type, field.metadata["low"], field.metadata["high"]
-    if get_origin(kind) is Literal:
-        if value not in get_args(kind):
-            raise UsageError(f"{field.name} must be one of {', '.join(get_args(kind))}, not {value!r}.")
-        return value
-    if field.name == "seat":
-        if value == "all":
-            return value
-        kind = int
-    if kind is float and type(value) is int:
-        value = float(value)
-    if type(value) is not kind:
-        wanted = {int: "a whole number", float: "a number", str: "a string", dict: "a table"}[kind]  # type: ignore[index]
-        raise UsageError(f"{field.name} must be {wanted}, not {value!r}.")
-    if field.name == "system_prompt" and re.fullmatch(r"\S+\.\w{1,4}", value):
-        raise UsageError(f"system_prompt holds the text itself, not a file's name. Use --system-prompt {value}.")
-    if kind in (int, float) and not (low <= value <= high and math.isfinite(value)):
-        limit = "above 0" if low == SMALLEST else f"at least {low}" if high == math.inf else f"from {low} to {high}"
-        raise UsageError(f"{field.name} must be {limit}, not {value}.")
-    return value

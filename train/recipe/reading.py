@@ -1,0 +1,97 @@
+"""From a TOML file and the flags over it to a recipe."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl_games import cli, files, formats, names, own
+from jaxrl_games.errors import UsageError
+from models import textfiles
+from train.recipe import values
+from train.recipe.resuming import with_files
+from train.recipe.schema import FORMAT, OF_THE_BATCH, OF_THE_GAME, Probe, Recipe, Stage, keys, renamed
+
+BUILT_IN = Path(__file__).parents[1] / "recipes"
+MOST_TABLES = 100  # stages, probes, or parts of a mix
+
+
+def built_in() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
+
+
+def load(name: str, flags: Mapping[str, Any]) -> Recipe:
+    """A built-in recipe or a TOML file, under `flags`. A stage's key applies to every stage, but if some stages
+    read files, `data` replaces just those."""
+    path = built_in().get(name if Path(name).is_file() else names.Known(built_in())(name), Path(name))
+    table = _table(path)
+    stages, probes = _tables(table, "stages", path, [{}]), _tables(table, "probes", path, [])
+    mixes = [tuple(_part(part, path) for part in _tables(stage, "mix", path, [])) for stage in stages]
+
+    def built(flags: Mapping[str, Any]) -> Recipe:
+        return Recipe(
+            **_values(Recipe, table, flags, path),
+            stages=tuple(
+                Stage(**_values(Stage, each, flags, path), mix=mix) for each, mix in zip(stages, mixes, strict=True)
+            ),
+            probes=tuple(Probe(**_values(Probe, probe, {}, path)) for probe in probes),
+        )
+
+    as_saved = built({key: value for key, value in flags.items() if key != "data"})
+    if "data" in flags and any(part.reads_files for stage in as_saved.stages for part in stage.parts):
+        return with_files(as_saved, lambda _: built(flags).stages[0].data)
+    return built(flags)
+
+
+def _table(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise UsageError(f"There is no recipe {str(path)!r}. Give a TOML file, or one of: {', '.join(built_in())}.")
+    try:
+        table = values.folded_keys(textfiles.from_toml(files.read_text(path)), path)
+    except textfiles.Unreadable as error:
+        raise UsageError(f"{path} is {error}.") from None
+    formats.check(path, textfiles.unquoted(table.pop(formats.KEY, FORMAT)), FORMAT)
+    if not table:
+        raise UsageError(f"{path} is empty. `python -m train --dry-run` prints a recipe to start from.")
+    return table
+
+
+def _tables(table: dict[str, Any], key: str, path: Path, default: list[Any]) -> list[dict[str, Any]]:
+    found = table.pop(key, default)
+    if not isinstance(found, list) or (default and not found) or not all(isinstance(each, dict) for each in found):
+        raise UsageError(f"{path} must give its {key} as one or more [[{'stages.' * (key == 'mix')}{key}]] tables.")
+    if len(found) > MOST_TABLES:
+        raise UsageError(f"{path} has {len(found)} tables of {key}, and the limit is {MOST_TABLES}.")
+    return [values.folded_keys(each, path) for each in found]
+
+
+def _part(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    found = _values(Stage, table, {}, path)
+    for key in found.keys() - {*OF_THE_GAME, *OF_THE_BATCH}:
+        raise UsageError(f"The parts of a mix share their stage's {key}. In {path}, move it up to [[stages]].")
+    return found
+
+
+def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    fields = keys(kind)
+    for key in table.keys() - fields.keys():
+        home = "under [[stages]]" if kind is Recipe else "above [[stages]]"
+        hint = (
+            f"; it belongs {home}"
+            if kind is not Probe and key in keys(Recipe) | keys(Stage)
+            else cli.suggest(key, [*fields, *{Recipe: ["stages", "probes"], Stage: ["mix"]}.get(kind, [])])
+        )
+        raise UsageError(f"Unknown key {key!r} in {path}{hint}. See `python -m train --help` for the keys.")
+    ours = own.is_built_in(str(flags.get("game", table.get("game", ""))))
+    found = {key: renamed(key, values.read(fields[key], value, ours), path.parent) for key, value in table.items()}
+    for key in fields.keys() & flags.keys():
+        value = renamed(key, values.read(fields[key], flags[key], ours), Path())
+        held = found.get(key, getattr(kind(), key))
+        found[key] = _reweighed(held, value) if key == "rewards" else held | value if isinstance(value, dict) else value
+    return found
+
+
+def _reweighed(held: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A term is the same one wherever its file lies. A weight of 0 takes it out, as a flag has no other way to."""
+    labels = set(map(own.label, given))
+    kept = {name: weight for name, weight in held.items() if name in given or own.label(name) not in labels}
+    return {name: weight for name, weight in (kept | given).items() if given.get(name) != 0}

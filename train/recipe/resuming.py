@@ -1,0 +1,41 @@
+"""What makes two recipes the same run: names that hold from any folder, and the keys that may not change."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from operator import or_
+from pathlib import Path
+
+from train.recipe.schema import CPU_MODEL, OF_THE_HARDWARE, Recipe, Stage, keys
+
+
+def settled(recipe: Recipe, platform: str) -> Recipe:
+    """The recipe with its model and data named so that the run opens on any platform and from any folder."""
+    model = recipe.model
+    if model == "auto":
+        model = CPU_MODEL if platform == "cpu" else recipe.accelerator_model
+    elif (Path(model).exists() and model != "nano") or ("@" in model and Path(model.rpartition("@")[0]).is_dir()):
+        model = str(Path(model).resolve())
+    return with_files(dataclasses.replace(recipe, model=model), lambda data: str(Path(data).resolve()))
+
+
+def with_files(recipe: Recipe, renamed: Callable[[str], str]) -> Recipe:
+    def changed(stage: Stage) -> Stage:
+        own, *others = ({"data": renamed(part.data)} if part.reads_files else {} for part in stage.parts)
+        return dataclasses.replace(stage, **own, mix=tuple(map(or_, stage.mix, others)))  # type: ignore[arg-type]
+
+    return dataclasses.replace(recipe, stages=tuple(map(changed, recipe.stages)))
+
+
+def differences(old: Recipe, new: Recipe) -> Iterator[str]:
+    """The keys in which two recipes differ, with their values."""
+    old, new = old.labelled, new.labelled
+    if len(old.stages) != len(new.stages):
+        yield f"the number of stages ({len(old.stages)} there, {len(new.stages)} here)"
+    for index, (before, after) in enumerate([(old, new), *zip(old.stages, new.stages, strict=False)], -1):
+        where = f"stage {index}'s " if index >= 0 and len(new.stages) > 1 else ""
+        for key in [*keys(type(before)), "mix" if index >= 0 else "probes"]:
+            was, now = getattr(before, key), getattr(after, key)
+            if was != now and key not in OF_THE_HARDWARE:
+                yield where + (
+                    key if key in ("system_prompt", "mix", "probes") else f"{key} ({was!r} there, {now!r} here)"
+                )

@@ -1,0 +1,97 @@
+"""One key's value, from how it was typed to its one spelling, within the key's limits."""
+
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, get_args, get_origin
+
+from jaxrl_games import names, own
+from jaxrl_games.errors import UsageError
+from models.textfiles import unquoted
+from train.recipe.schema import SMALLEST
+
+LARGEST = 2**53  # whole number, since a float must hold it
+KINDS = {int: "a whole number", float: "a number", str: "a string", dict: "a table"}
+PLAYERS = ("model", "accelerator_model", "opponents", "playout_bot", "data")  # the keys that name a policy or a path
+ROLES = names.Known(["auto", "nano", "self", "pool", "base"])
+
+
+def read(field: dataclasses.Field[Any], value: Any, built_in: bool) -> Any:
+    """The names within a `built_in` game are all in lower case. Those within a user's own are left as they are."""
+    key, kind = field.name, field.type
+    if get_origin(kind) is Literal:
+        if (value := names.Known(get_args(kind))(value)) not in get_args(kind):
+            raise UsageError(f"{key} must be one of {', '.join(get_args(kind))}, not {value!r}.")
+        return value
+    if key == "seat" and names.Known(["all"])(value) == "all":
+        return "all"
+    if key == "seat" or kind in (int, float):
+        return _number(field, float if kind is float else int, unquoted(value))
+    if type(value) is not kind:
+        raise UsageError(f"{key} must be {KINDS[kind]}, not {value!r}.")  # type: ignore[index]
+    return _table(key, value, built_in) if kind is dict else _text(key, value, built_in)
+
+
+def folded_keys(table: Mapping[str, Any], where: object, fold: Callable[[str], str] = names.folded) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := fold(key) if isinstance(key, str) else key) in found:
+            raise UsageError(f"{where} gives {name} twice, once as {key!r}. Keep one of them.")
+        found[name] = value
+    return found
+
+
+def _number(field: dataclasses.Field[Any], kind: type, value: Any) -> Any:
+    low, high = field.metadata["low"], field.metadata["high"]
+    if type(value) is float and value.is_integer() and kind is int:
+        value = int(value)
+    if type(_bounded(field.name, value)) not in (int, kind):
+        raise UsageError(f"{field.name} must be {KINDS[kind]}, not {value!r}.")
+    if not (low <= value <= high and math.isfinite(value)):
+        limit = "above 0" if low == SMALLEST else f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise UsageError(f"{field.name} must be {limit}, not {value}.")
+    return kind(value)
+
+
+def _bounded(key: str, value: Any) -> Any:
+    if type(value) is int and abs(value) > LARGEST:
+        raise UsageError(f"{key} is over the limit of {LARGEST:,}.")
+    return value
+
+
+def _text(key: str, text: str, built_in: bool) -> str:
+    if key == "system_prompt":
+        if re.fullmatch(r"\S+\.\w{1,4}", text):
+            raise UsageError(f"system_prompt holds the text itself, not a file's name. Use --system-prompt {text}.")
+        return text
+    if "\0" in text:
+        raise UsageError(f"{key} holds a null character: {text!r}.")
+    if key in PLAYERS:
+        return _players(text, built_in)
+    return _name(text) if built_in or key == "game" else text
+
+
+def _table(key: str, table: dict[str, Any], built_in: bool) -> dict[str, Any]:
+    if key == "lineup":
+        return {seat: _text("opponents", each, built_in) if type(each) is str else each for seat, each in table.items()}
+    if key == "game_options" and not built_in:
+        return table
+    found = folded_keys(table, key, _name if built_in else str)
+    found = {name: _bounded(name, unquoted(value)) for name, value in found.items()}
+    return {name: _name(value) if type(value) is str else value for name, value in found.items()}
+
+
+def _name(name: str) -> str:
+    return names.folded(name) if own.is_built_in(name) else name
+
+
+def _players(listed: str, built_in: bool) -> str:
+    def player(found: re.Match[str]) -> str:
+        name = os.path.expanduser(found[0])
+        if name.lower().startswith("bot:"):
+            return names.folded(name) if built_in else f"bot:{name[4:]}"
+        return name if os.path.exists(name) else ROLES(name)
+
+    return listed if os.path.exists(listed) else re.sub(r"[^,\s][^,]*", player, listed)
