@@ -1,6 +1,6 @@
 """Joins games and models: prompts, reply forms, the sampler, rollouts and run folders.
 
-Only the names exported here are public.
+Only the names exported here, by `kit` and by `contract` are public. docs/api.md has the whole list.
 """
 
 from importlib import import_module

@@ -6,6 +6,8 @@ from typing import Any
 from jaxrl_games import cli, own, platforms
 from jaxrl_games.errors import UsageError
 
+__all__ = ["check"]
+
 GAMES = 64
 MEMBERS = ("num_players", "max_decisions", "max_steps", "bots", "init", "step", "observe", "acting", "legal", "done")
 

@@ -29,6 +29,14 @@ def number(low: int, high: int, decimals: int = 0) -> Choice:
     return Choice(tuple(value / 10**decimals if decimals else value for value in range(low, high + 1)))
 
 
+def to_tenths(written: Any) -> Any:
+    """The `tidy` of a number with one decimal."""
+    try:
+        return round(float(written), 1)
+    except (TypeError, ValueError, OverflowError):
+        return written
+
+
 @dataclass(frozen=True)
 class Text:
     """A string of at most `max_tokens`. The reply says which of `mentions` it contains.

@@ -48,6 +48,14 @@ def is_first() -> bool:
     return jax.process_index() == 0
 
 
+def check_alone(what: str) -> None:
+    """Refuse work on the host, whose results would differ from one process to the next."""
+    import jax
+
+    if jax.process_count() > 1:
+        raise UsageError(f"{what} runs on the host, and so in one process. Use one host.")
+
+
 def highest(numbers: Sequence[int]) -> list[int]:
     """Of each number, over the processes. All of them must ask."""
     import jax

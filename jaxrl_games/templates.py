@@ -4,7 +4,7 @@ Each part is tokenised alone, so cut only where tokenizers split: before a space
 newline, or between a letter and punctuation. Never cut a run of letters or a run of punctuation.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -36,6 +36,12 @@ class Rows(NamedTuple):
 
 
 Part = str | OneOf | When | Rows | Message
+
+
+def word(words: Iterable[str], which: Any) -> OneOf:
+    """A space and one of `words`. Where it is not shown, `which` may be anything."""
+    options = tuple(f" {each}" for each in words)
+    return OneOf(options, jnp.clip(which, 0, len(options) - 1))
 
 
 def number(value: Any, digits: int, decimals: int = 0) -> list[Part]:

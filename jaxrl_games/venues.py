@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
-import jax
-
-from jaxrl_games import endpoints, games, own
+from jaxrl_games import endpoints, games, hosts, own
 from jaxrl_games.endpoints import Client, EndpointPolicy, Limits
 from jaxrl_games.errors import UsageError
 from jaxrl_games.games.protocol import TextGame
@@ -112,8 +110,7 @@ class Venue:
     def _player(self, name: str, policy: ModelPolicy | EndpointPolicy, seat: int, rivals_write: bool) -> Player:
         game, own_memory = self._game_of(name).for_seat(seat), self.terms.memory == "own"
         if isinstance(policy, EndpointPolicy):
-            if jax.process_count() > 1:
-                raise UsageError("Each process would get other replies from an endpoint. Play it from one process.")
+            hosts.check_alone("Playing an endpoint")
             schema = None if self.terms.decoding == "free" else game.schema
             return EndpointPlayer(game, Client(policy, self.terms.limits, self.temperature, schema), own_memory)
         terms, trained = self.terms, dict[str, Any](decoding="form")

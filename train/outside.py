@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxrl_games import cli, environments, own, rewards, seeds
+from jaxrl_games import cli, environments, hosts, own, rewards, seeds
 from jaxrl_games.environments import Outside
 from jaxrl_games.environments.driver import Driver, Episode, Question
 from jaxrl_games.environments.writing import ChatWriter
@@ -38,8 +38,7 @@ def checked(stage: Stage) -> Outside:
             raise UsageError(
                 f"{name} is not in JAX, so its rewards are game, length and functions of text, not {term}."
             )
-    if jax.process_count() > 1:
-        raise UsageError(f"{name} needs the host driver, which runs in one process. Use one host.")
+    hosts.check_alone(name)
     return environments.configure(stage.game, stage.game_options, stage.system_prompt)
 
 

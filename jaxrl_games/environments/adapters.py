@@ -71,7 +71,8 @@ class OpenEnv:
         self._url, self._action, self._observation, self._timeout = url, action, observation, timeout
         address = f"{SCHEMES[parts.scheme]}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/ws')}/ws"
         settings = {"proxy": None if parts.hostname in LOOPBACK else True, "open_timeout": timeout, "close_timeout": 1}
-        self._connect = partial(_imported("websockets.sync.client", "openenv").connect, address, **settings)
+        client = _imported("websockets.sync.client", "openenv")
+        self._connect = partial(client.connect, address, create_connection=_staying(client, url), **settings)
         self._open, self._socket = ExitStack(), cast(Any, None)
 
     def reset(self, seed: int) -> str:
@@ -108,6 +109,22 @@ class OpenEnv:
         shown = seen[self._observation] if self._observation else seen
         text = shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
         return text, result.get("reward") or 0, bool(result.get("done"))
+
+
+def _staying(client: Any, url: str) -> type:
+    """A connection that follows no redirect, so that a game reaches only the server that the user named."""
+    from websockets.exceptions import InvalidStatus
+
+    class Connection(client.ClientConnection):
+        def handshake(self, *args: Any, **options: Any) -> None:
+            try:
+                super().handshake(*args, **options)
+            except InvalidStatus as error:
+                if error.response.status_code // 100 != 3:
+                    raise
+                raise UsageError(f"{url} redirects, and no redirect is followed. Name the server itself.") from None
+
+    return Connection
 
 
 def _imported(module: str, extra: str) -> Any:

@@ -19,16 +19,7 @@ class Truth(NamedTuple):
     bluff: Bool[Array, ""]  # and it is a bluff
 
 
-def _tidy(written: Any) -> Any:
-    if isinstance(written, bool):
-        return float(written)
-    try:
-        return round(float(written), 1)
-    except (TypeError, ValueError, OverflowError):
-        return written
-
-
-FIELD = Maybe(Choice(forms.number(0, TENTHS, decimals=1).options, _tidy))
+FIELD = Maybe(Choice(forms.number(0, TENTHS, decimals=1).options, forms.to_tenths))
 
 
 class JudgesBluffs(TextGame):

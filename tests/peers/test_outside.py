@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -141,3 +142,27 @@ def test_a_full_a_refusing_and_a_dead_server_are_each_explained(wire):
     wire.die()
     with pytest.raises(UsageError, match=r"2 of 2 games were lost: .* did not answer"):
         narrow.play([0, 1], vowels)
+
+
+def test_an_openenv_servers_redirect_is_refused_and_not_followed():
+    asked = []
+
+    class Moved(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(307)
+            self.send_header("Location", "/elsewhere")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Moved) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        outside = environments.configure(own.named(f"openenv:http://127.0.0.1:{server.server_port}"), {}, None)
+        try:
+            with pytest.raises(UsageError, match="no redirect is followed"):
+                Driver(outside).opening()
+        finally:
+            server.shutdown()
+    assert asked == ["/ws"]

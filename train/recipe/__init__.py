@@ -1,4 +1,4 @@
-"""Recipes: their keys, their files, and when two of them are the same run."""
+"""Recipes: their keys, their files, and when two of them are the same run. Internal to the project."""
 
 from train.recipe.reading import built_in, load
 from train.recipe.resuming import differences, settled

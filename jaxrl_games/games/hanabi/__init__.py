@@ -21,7 +21,7 @@ from jaxrl_games.templates import Part
 
 UNKNOWN = 0b11111
 ENTRY_TOKENS = 20  # ample for one slot's belief, or one move's rating
-RATING = Choice(forms.number(-10, 10, decimals=1).options, spelling.tidy_rating)
+RATING = Choice(forms.number(-10, 10, decimals=1).options, forms.to_tenths)
 
 
 class HanabiText(TextGame):

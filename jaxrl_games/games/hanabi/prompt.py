@@ -1,7 +1,6 @@
 """What a Hanabi player reads: the rules, and the table under each scaffold."""
 
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +10,7 @@ from envs_jax.hanabi.state import ILLEGAL, NO_MOVE, TOLD_COLOUR, TOLD_RANK, Obse
 from jaxrl_games.games.hanabi import spelling
 from jaxrl_games.games.hanabi.beliefs import Belief
 from jaxrl_games.games.hanabi.spelling import CARDS, COLOUR_SETS, COLOURS, PLAYERS, RANK_SETS
-from jaxrl_games.templates import OneOf, Part, When, number
+from jaxrl_games.templates import OneOf, Part, When, number, word
 
 RULES = """\
 You play Hanabi as m. The turn order is {order}. Together, build five fireworks, R Y G W B, each from 1 to 5. \
@@ -53,7 +52,7 @@ def table(observation: Observation) -> Iterator[Part]:
         yield OneOf(tuple(f" {name}" * count for count in range(cards.COPIES[card] + 1)), seen.discards[card])
     yield from ["\n", "Fireworks"]
     for index, colour in enumerate(COLOURS):
-        yield _word((f"{colour}{height}" for height in range(cards.RANKS + 1)), seen.fireworks[index])
+        yield word((f"{colour}{height}" for height in range(cards.RANKS + 1)), seen.fireworks[index])
     yield from ["\n", "Cards"]
     for label, card in list(zip(spelling.slots(len(seen.beliefs)), observation.hands.ravel(), strict=True))[size:]:
         yield OneOf((*(f" {label} {name}" for name in CARDS), ""), card)
@@ -64,8 +63,8 @@ def direct_hints(observation: Observation) -> Iterator[Part]:
     yield from ["\n", "Hints"]
     for index, label in enumerate(spelling.slots(len(observation.hands))):
         yield When(told[index] > 0, [f" {label}"])
-        yield When(told[index] & TOLD_COLOUR > 0, [_word(COLOUR_SETS, known.colours[index])])
-        yield When(told[index] & TOLD_RANK > 0, [_word(RANK_SETS, known.ranks[index])])
+        yield When(told[index] & TOLD_COLOUR > 0, [word(COLOUR_SETS, known.colours[index])])
+        yield When(told[index] & TOLD_RANK > 0, [word(RANK_SETS, known.ranks[index])])
 
 
 def recent_moves(observation: Observation) -> Iterator[Part]:
@@ -74,11 +73,9 @@ def recent_moves(observation: Observation) -> Iterator[Part]:
     for mover in range(players):
         move = jnp.int32(recent.move[mover])
         hearer = (mover + (move - 2 * size) // cards.RANKS % (players - 1) + 1) % players
-        touched = [
-            When(recent.touched[mover] >> slot & 1 > 0, [_word(labels[:, slot], hearer)]) for slot in range(size)
-        ]
+        touched = [When(recent.touched[mover] >> slot & 1 > 0, [word(labels[:, slot], hearer)]) for slot in range(size)]
         names = (*spelling.moves(players, mover), "made no legal move")
-        what = _word(names, jnp.where(move == ILLEGAL, len(names) - 1, move))
+        what = word(names, jnp.where(move == ILLEGAL, len(names) - 1, move))
         card = OneOf((*(f" {name}" for name in CARDS), ""), recent.card[mover])
         failed = When(recent.misplayed[mover], [" fails"])
         yield When(move != NO_MOVE, ["\n", PLAYERS[mover], what, card, failed, *touched])
@@ -88,8 +85,4 @@ def belief(title: str, shown: Belief) -> Iterator[Part]:
     yield from ["\n", title]
     colours, ranks = shown.colours.ravel(), shown.ranks.ravel()
     for index, label in enumerate(spelling.slots(len(shown.colours))):
-        yield from (f" {label}", _word(COLOUR_SETS, colours[index]), _word(RANK_SETS, ranks[index]))
-
-
-def _word(words: Iterable[str], which: Any) -> OneOf:
-    return OneOf(tuple(f" {word}" for word in words), which)
+        yield from (f" {label}", word(COLOUR_SETS, colours[index]), word(RANK_SETS, ranks[index]))

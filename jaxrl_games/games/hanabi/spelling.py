@@ -51,13 +51,6 @@ def tidy_move(written: Any) -> Any:
     return f"{hint[1]} {tidy_ranks(hint[2]) if hint[2][-1] in RANKS else tidy_colours(hint[2])}"
 
 
-def tidy_rating(written: Any) -> Any:
-    try:
-        return round(float(written), 1)
-    except (TypeError, ValueError, OverflowError):
-        return written
-
-
 def _tidy_set(letters: str, word: str) -> str:
     """Members may come in any order, and all five may be spelt out."""
     if not word or not set(word.upper()) <= set(letters):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from envs_jax.market.state import BUYER, FINAL, OPEN, PASS, SELLER, TRADE, Observation, Thread, at, worth
 from jaxrl_games.forms import Reply
-from jaxrl_games.templates import OneOf, Part, When, number
+from jaxrl_games.templates import OneOf, Part, When, number, word
 
 WARES = ("bicycle", "sofa", "camera", "guitar", "desk", "laptop", "kayak", "piano", "drill", "telescope", "tent")
 STALLS = ("lamp", "chair", "radio", "guitar", "bicycle")  # from the cheapest
@@ -65,7 +65,7 @@ def dealing(observation: Observation, said: Reply, rivals_write: bool) -> Iterat
         thread = at(observation.threads, stall)
         tried = [", now", *_price(thread), ", tries", *number(thread.rounds, 2)]
         ask = [" asking", *number(thread.ask, 2), When(thread.rounds > 0, tried)]
-        bid = [", resale", *number(resale.bid[stall], 3), _word(BIDS, resale.status[stall])]
+        bid = [", resale", *number(resale.bid[stall], 3), word(BIDS, resale.status[stall])]
         talking = thread.status == OPEN
         yield When(talking | resale.held[stall], [name, When(talking, ask, [" yours"]), *bid, "\n"])
     yield from _sellers_words(observation, said, rivals_write)
@@ -84,7 +84,7 @@ def selling(observation: Observation, said: Reply) -> Iterator[Part]:
     yield from _quoted(said, BUYER, "Buyer", [])
     goods: list[Part] = [
         " a",
-        _word(STALLS, request.good),
+        word(STALLS, request.good),
         " in trade, which you",
         When(_takes(observation), [" can"], [" cannot"]),
     ]
@@ -133,9 +133,5 @@ def _price(thread: Thread) -> list[Part]:
 
 def _ware(observation: Observation) -> OneOf:
     if len(observation.threads.ask) == 1:
-        return _word(WARES, observation.thread.ask % len(WARES))
-    return _word(STALLS, observation.request.stall)
-
-
-def _word(words: tuple[str, ...], which: Any) -> OneOf:
-    return OneOf(tuple(f" {word}" for word in words), jnp.clip(which, 0, len(words) - 1))
+        return word(WARES, observation.thread.ask % len(WARES))
+    return word(STALLS, observation.request.stall)

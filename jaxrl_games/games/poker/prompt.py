@@ -1,7 +1,6 @@
 """What a poker player reads: the rules, and the table."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,7 @@ from jaxtyping import Array
 from envs_jax.poker import Poker, betting, cards
 from envs_jax.poker.state import BOARD_CARDS, MIN_RAISE, NO_CAP, PREFLOP, REMEMBERED, Observation, Table
 from jaxrl_games.games.poker import spelling
-from jaxrl_games.templates import DIGITS, OneOf, Part, When, number
+from jaxrl_games.templates import DIGITS, OneOf, Part, When, number, word
 
 RULES = """\
 You play one hand of {structure} Texas hold'em. Amounts are in big blinds.{ante} After the flop the order is {seats}.
@@ -48,7 +47,7 @@ def system_prompt(rules: Poker, bluff: bool) -> str:
 
 def user_message(observation: Observation, limit: bool) -> Iterator[Part]:
     table, seats = observation.table, spelling.seats(len(observation.table.live))
-    yield from ("Seat", _word(seats, observation.seat), "\n", "Stacks")
+    yield from ("Seat", word(seats, observation.seat), "\n", "Stacks")
     for seat, name in enumerate(seats):
         yield When(table.live[seat], [f" {name}", *_amount(table, table.stacks[seat], STACK_DIGITS)])
     for street, (name, dealt) in enumerate(
@@ -67,9 +66,9 @@ def _raises(table: Table, street: int, limit: bool) -> Iterator[Part]:
     """Checks and calls are left out: heads-up they follow from the rest."""
     for place in range(REMEMBERED):
         before = table.raises[street] - REMEMBERED + place  # how many came earlier in the street
-        who = _word(spelling.seats(len(table.live)), table.raisers[street, place])
-        verb = _word(("bet", "raise", "reraise"), before + (street == PREFLOP))
-        size = [] if limit else [_word(spelling.SIZES, table.sizes[street, place] - MIN_RAISE)]
+        who = word(spelling.seats(len(table.live)), table.raisers[street, place])
+        verb = word(("bet", "raise", "reraise"), before + (street == PREFLOP))
+        size = [] if limit else [word(spelling.SIZES, table.sizes[street, place] - MIN_RAISE)]
         yield When(before >= 0, [who, verb, *size])
 
 
@@ -83,13 +82,13 @@ def _made_hand(observation: Observation) -> Iterator[Part]:
     needed = jnp.maximum((made[1:3] < made[0]).sum(), made[3] < made[0])
 
     second = jnp.where(category[0] == cards.FULL_HOUSE, minor[0], major[0] ^ cards.top(major[0]))
-    yield from [_word(spelling.CATEGORIES, category[0]), _word(spelling.RANKS, cards.top_rank(major[0]))]
-    yield When(second > 0, [_word(spelling.RANKS, cards.top_rank(second))])
-    yield When(observation.table.street > PREFLOP, [" using", _word(("none", "one", "both"), needed)])
+    yield from [word(spelling.CATEGORIES, category[0]), word(spelling.RANKS, cards.top_rank(major[0]))]
+    yield When(second > 0, [word(spelling.RANKS, cards.top_rank(second))])
+    yield When(observation.table.street > PREFLOP, [" using", word(("none", "one", "both"), needed)])
 
 
 def _card(card: Array) -> list[Part]:
-    return [_word(spelling.RANKS, card // cards.SUITS), _word(spelling.SUITS, card % cards.SUITS)]
+    return [word(spelling.RANKS, card // cards.SUITS), word(spelling.SUITS, card % cards.SUITS)]
 
 
 def _amount(table: Table, chips: Array, digits: int) -> list[Part]:
@@ -97,8 +96,3 @@ def _amount(table: Table, chips: Array, digits: int) -> list[Part]:
     tenths = jnp.clip(jnp.round(chips / table.stakes.big_blind * 10), chips > 0, 10 ** (digits + 1) - 10)
     whole, tenth = jnp.divmod(jnp.int32(tenths), 10)
     return [*number(whole, digits), When(tenth > 0, [".", OneOf(DIGITS, tenth)])]
-
-
-def _word(words: Iterable[str], which: Any) -> OneOf:
-    options = tuple(f" {word}" for word in words)
-    return OneOf(options, jnp.clip(which, 0, len(options) - 1))

@@ -48,7 +48,7 @@ class HandHistories(Records):
         stakes = {name: getattr(hand.stakes, name) for name in STORED_STAKES}
         shared = stakes | _completed(dealer) | {"known": known}
         for index, turn in usable:
-            made = np.array(wagers[:index] + [NO_WAGER] * (_room(rules) - index), np.int32)
+            made = np.array(wagers[:index] + [NO_WAGER] * (rules.max_steps - index), np.int32)
             yield shared | {"wagers": made, "seat": np.int32(turn.seat), "wager": np.int32(turn.wager)}
 
     def example(self, rules: Poker, position: Position, history: History) -> Example:
@@ -63,7 +63,7 @@ class HandHistories(Records):
             "holes": jnp.int32(opening.holes),
             "board": jnp.int32(opening.board),
             "known": opening.known,
-            "wagers": jnp.where(np.arange(_room(rules)) < history.steps, made, NO_WAGER),
+            "wagers": jnp.where(np.arange(rules.max_steps) < history.steps, made, NO_WAGER),
             "seat": position.seat,
             "wager": _as_wager(position.state.table, position.action),
         }
@@ -95,10 +95,6 @@ def _play(record: Any) -> tuple[Dealer, BadRecord | None]:
     return irc.play(record) if isinstance(record, IrcHand) else phh.play(record)
 
 
-def _room(rules: Poker) -> int:
-    return rules.max_steps
-
-
 def _check_fit(rules: Poker, dealer: Dealer) -> None:
     players, limit, cap = len(dealer.hand.names), bool(dealer.hand.stakes.limit), rules.stakes.cap
     if players != rules.players:
@@ -107,7 +103,7 @@ def _check_fit(rules: Poker, dealer: Dealer) -> None:
         why = f"it is {STRUCTURES[limit]}, and the option limit is {str(rules.limit).lower()}"
     elif dealer.now.table.raises.max() > cap:
         why = f"a street has {dealer.now.table.raises.max()} bets and raises, and the cap is {cap}"
-    elif len(dealer.turns) > _room(rules):
+    elif len(dealer.turns) > rules.max_steps:
         why = f"it has {len(dealer.turns)} actions, more than a stack of {rules.stack} big blinds allows"
     elif NO_CARD in dealer.hand.board:
         why = "some of its board is unknown"
