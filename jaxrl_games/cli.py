@@ -7,6 +7,7 @@ import argparse
 import difflib
 import errno
 import gc
+import io
 import os
 import re
 import sys
@@ -62,6 +63,8 @@ def run(command: Callable[[], object]) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it warns that torch is absent
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     gc.set_threshold(GC_THRESHOLD)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, since what is printed may be saved as a recipe
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         command()
         sys.stdout.flush()

@@ -60,7 +60,7 @@ def write(folder: Path, backbone: Backbone, adapter: Adapter, base_model: str) -
 
 def read_config(folder: Path) -> Description:
     config = sources.read_config(folder / CONFIG)
-    if str(config.get("peft_type")).upper() != "LORA":
+    if str(config.get("peft_type")).strip().upper() != "LORA":
         raise ModelError(f"{folder} holds a {config.get('peft_type')} adapter. Only LORA is supported.")
     found = [key for key in UNSUPPORTED if config.get(key)]
     if config.get("init_lora_weights") not in PLAIN_STARTS:
@@ -68,6 +68,7 @@ def read_config(folder: Path) -> Description:
     if found:
         raise ModelError(f"The adapter in {folder} uses {', '.join(found)}. Only plain LoRA is supported.")
     base, rank, alpha = (config.get(key, 0) for key in ("base_model_name_or_path", "r", "lora_alpha"))
+    rank = int(rank) if type(rank) is float and rank.is_integer() else rank
     positive = type(rank) is int and type(alpha) in (int, float) and rank > 0 and alpha > 0
     if not (base and type(base) is str and positive):
         raise ModelError(f"{folder / CONFIG} needs a base_model_name_or_path, and a positive r and lora_alpha.")

@@ -24,7 +24,7 @@ def model(tmp_path, config):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_an_adapters_config_is_read_in_any_case_quoting_and_encoding(tmp_path, way):
-    typed = ADAPTER | {"peft_type": "LoRA", "r": "4", "lora_alpha": "8", "use_rslora": "false", "use_dora": "False"}
+    typed = ADAPTER | {"peft_type": "LoRA", "r": "4.0", "lora_alpha": "8", "use_rslora": "false", "use_dora": "False"}
     path = saved(tmp_path, peft.CONFIG, WAYS[way](json.dumps(shouted(typed), indent=1)))
     assert peft.read_config(path.parent) == ("2024", LoraConfig(4, 8.0), "none")
 
@@ -34,6 +34,7 @@ def test_an_adapters_config_is_read_in_any_case_quoting_and_encoding(tmp_path, w
     [
         ({"Use_DoRA": True}, "uses use_dora"),
         ({"R": 8}, "gives r twice"),
+        ({"r": 4.5}, "positive r"),
         ({"use_rslora": "no"}, "true or false"),
         ({"lora_alpha": float("nan")}, "positive r and lora_alpha"),
         ({"lora_alpha": float("inf")}, "over the limit"),

@@ -1,6 +1,7 @@
 """Recipes and flags as people write them."""
 
 import errno
+import io
 import os
 
 import pytest
@@ -129,3 +130,9 @@ def test_a_command_ends_in_one_short_line_however_long_the_mistake(capsys, flags
 @pytest.mark.parametrize("way", WAYS)
 def test_a_prompt_file_loses_only_its_encoding(tmp_path, way):
     assert cli.file_text(str(saved(tmp_path, "p.txt", WAYS[way]("Play é.\n")))) == "Play é."
+
+
+def test_a_command_prints_utf_8_under_an_ascii_locale(monkeypatch):
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(printed := io.BytesIO(), "ascii"))
+    cli.run(lambda: print("Zoë"))
+    assert printed.getvalue() == b"Zo\xc3\xab\n"
