@@ -29,13 +29,14 @@ from jaxrl_games.vocabulary import clean_message
 
 THOUGHT_OPENS = re.compile(r"<(?:think|thinking|thought)>|<\|channel>", re.IGNORECASE)
 THOUGHT_CLOSES = re.compile(r"</(?:think|thinking|thought)>|<channel\|>", re.IGNORECASE)
-STRING = r""""(?:[^"\\]|\\.)*"|(?<=[{\[,:\s])'(?:[^'\\\n]|\\.)*'"""
+STRING = r"""(?<!\\)"(?:[^"\\]|\\.)*"|(?<=[{\[,:\s])'(?:[^'\\\n]|\\.)*'"""
 BRACES = re.compile(rf"{STRING}|[{{}}]", re.DOTALL)
-LOOSE = re.compile(rf"{STRING}|\b[A-Za-z_]\w*|//[^\n]*|/\*.*?\*/", re.DOTALL)
+LOOSE = re.compile(rf"{STRING}|\b[A-Za-z_]\w*|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 WORD = re.compile(r"[#\w]+")
 PYTHON_WORDS = {"true": "True", "false": "False", "null": "None", "none": "None"}
 BOOLEANS = {True: ("yes", 1), False: ("no", 0)}
 MOST_OPENINGS = 200  # bounds the work on a reply that is mostly braces
+MOST_REREAD = 200_000  # characters, after braces that turn out to open no object
 
 
 class _Misfit(Exception):
@@ -97,10 +98,10 @@ def to_reply(form: Record, parsed: dict[str, Any] | None, encode: Callable[[str]
 def _objects(text: str) -> list[dict[Any, Any]]:
     """Every object outside thinking blocks, in order. Tags inside an object's strings are only text."""
     found: list[dict[Any, Any]] = []
-    position = 0
+    position = reread = 0
     marks = re.compile(rf"\{{|{THOUGHT_OPENS.pattern}|{THOUGHT_CLOSES.pattern}", re.IGNORECASE)
     for _ in range(MOST_OPENINGS):
-        if not (mark := marks.search(text, position)):
+        if reread > MOST_REREAD or not (mark := marks.search(text, position)):
             break
         position = mark.end()
         if THOUGHT_OPENS.match(mark[0]):
@@ -111,6 +112,8 @@ def _objects(text: str) -> list[dict[Any, Any]]:
         elif (end := _closing_brace(text, mark.start())) and (value := _decode(text[mark.start() : end])):
             found.append(value)
             position = end
+        else:
+            reread += (end or len(text)) - position
     return found
 
 
