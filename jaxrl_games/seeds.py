@@ -9,7 +9,16 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 Purpose = Literal[
-    "adapter", "games", "training", "validation", "evaluation", "benchmark", "data", "positions", "validation games"
+    "adapter",
+    "games",
+    "training",
+    "validation",
+    "evaluation",
+    "benchmark",
+    "data",
+    "positions",
+    "validation games",
+    "serving",
 ]
 
 

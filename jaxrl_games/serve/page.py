@@ -1,0 +1,54 @@
+"""What the page talks to: a seat that also draws the position, and turns a draft into a legal reply."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+from openenv.core.env_server import Action, Observation
+
+from jaxrl_games.serve import controls
+from jaxrl_games.serve.environment import Seat
+from jaxrl_games.serve.table import Table, Turn
+
+
+class Drafted(Action):
+    draft: dict[str, int | str]
+    send: bool = False  # else the game stays as it is, and only the controls change
+
+
+class View(Observation):
+    position: dict[str, Any] | None = None
+    controls: list[dict[str, Any]]
+    reply: str
+
+
+class Page(Seat):
+    def __init__(self, table: Table, legal: Callable[..., Any]) -> None:
+        super().__init__(table)
+        self._legal = legal
+
+    def step(self, action: Drafted, **_: Any) -> Observation:
+        view = self._drafted(self.open_turn(), action.draft)
+        return self.play(view.reply) if action.send else view
+
+    def seen(self, turn: Turn, valid: bool | None, reward: float | None) -> Observation:
+        table, view = self.table, View(controls=[], reply="") if turn.done else self._drafted(turn, {})
+        view.position = super().seen(turn, valid, reward).model_dump() | {
+            "game": table.name,
+            "opponents": table.opponents,
+            "seat": turn.seat,
+            "earned": turn.earned,
+            "picture": table.game.picture(turn.sight.observation),
+        }
+        return view
+
+    def _drafted(self, turn: Turn, draft: controls.Draft) -> View:
+        reply, shown = controls.fill(self.table.game.form, partial(self._legal, turn.sight.allowed), draft)
+        return View(controls=shown, reply=json.dumps(reply, ensure_ascii=False))
+
+
+def pages(table: Table) -> Callable[[], Page]:
+    """Makes pages that share one compiled program."""
+    return partial(Page, table, jax.jit(table.game.legal))

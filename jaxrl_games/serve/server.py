@@ -1,0 +1,65 @@
+"""The routes, and the web server behind them."""
+
+import socket
+from collections.abc import Callable
+from functools import partial
+from importlib import resources
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI, Response
+from openenv.core.env_server import HTTPEnvServer
+
+from jaxrl_games import cli
+from jaxrl_games.serve import address, environment, guard, page
+from jaxrl_games.serve.environment import Seat, Seen, Standing
+from jaxrl_games.serve.table import Table
+
+# Of OpenEnv's routes. Its HTTP /reset, /step and /state forget the game after each request, and so cannot play one.
+OPENENV_ROUTES = ("/ws", "/health", "/metadata", "/schema")
+FILES = {
+    "/": ("index.html", "text/html"),
+    "/page/page.css": ("page.css", "text/css"),
+    "/page/page.js": ("page.js", "text/javascript"),
+    "/page/controls.js": ("controls.js", "text/javascript"),
+}
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+
+
+def prepared(table: Table, clients: int, bound: socket.socket) -> uvicorn.Server:
+    """Compile everything, and then listen. The result is to be run on `bound`."""
+    cli.log(f"Compiling {table.name} against {table.opponents}.")
+    pages = page.pages(table)
+    pages().seen(turn := table.start(0), None, None)
+    table.play(turn, "")
+
+    app = _openenv(partial(Seat, table), environment.action_class(table), Seen, clients, OPENENV_ROUTES)
+    for path, (name, kind) in FILES.items():
+        app.add_route(path, _file(name, kind))
+    app.mount("/page", _openenv(pages, page.Drafted, page.View, clients, ("/ws",)))
+    config = uvicorn.Config(
+        guard.Guard(app, address.is_loopback(bound.getsockname()[0])),
+        log_level="error",
+        lifespan="off",
+        ws_max_size=guard.MOST_RECEIVED,
+        ws_per_message_deflate=False,
+        timeout_graceful_shutdown=2,
+    )
+    address.listen(bound)
+    return uvicorn.Server(config)
+
+
+def _openenv(seats: Callable[[], Seat], action: Any, seen: Any, clients: int, paths: tuple[str, ...]) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    HTTPEnvServer(seats, action, seen, max_concurrent_envs=clients, state_cls=Standing).register_routes(app)
+    app.router.routes[:] = [route for route in app.router.routes if getattr(route, "path", None) in paths]
+    return app
+
+
+def _file(name: str, kind: str) -> Callable[[Any], Response]:
+    content = (resources.files(__package__) / "static" / name).read_bytes()
+    headers = {"Content-Security-Policy": POLICY, "X-Content-Type-Options": "nosniff", "Cache-Control": "no-cache"}
+    return lambda request: Response(content, media_type=kind, headers=headers)
