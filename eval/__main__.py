@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from jaxrl_games import cli, files, hosts, own, platforms
+from jaxrl_games.errors import UsageError
 
 
 def _parser() -> cli.Parser:
@@ -37,6 +38,7 @@ def _parser() -> cli.Parser:
     add("--system-prompt", type=cli.file_text, metavar="FILE", help="default: as trained, else the game's own")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")
     add("--save-episodes", type=Path, metavar="FILE.jsonl", help="write each game, turn by turn, to a new file")
+    add("--report", type=Path, metavar="FILE.html", help="write the results and sample games as a page, to a new file")
     add("--no-baselines", dest="baselines", action="store_false", help="leave out the bots' games")
     add("--json", action="store_true", help="print one JSON object")
     parser.add_devices()
@@ -54,17 +56,28 @@ def _evaluate() -> None:
     flags["game_options"] = dict(flags.get("game_options", []))
     if "save_episodes" in flags:
         files.check_new(flags["save_episodes"], "--save-episodes", folder=False)
+    if path := flags.pop("report", None):
+        files.check_new(path, "--report", folder=False)
+        if "save_episodes" in flags and path.resolve() == flags["save_episodes"].resolve():
+            raise UsageError("--report and --save-episodes name the same file. Give each its own.")
     platforms.start_from(flags)
     if not hosts.is_first():
         flags.pop("save_episodes", None)
+        path = None
     from eval import evaluation, tables
+    from eval.report import page
     from jaxrl_games.endpoints import EndpointError, Limits
 
     limits = Limits(
         **{field.name: flags.pop(field.name) for field in dataclasses.fields(Limits) if field.name in flags}
     )
-    report = evaluation.evaluate(evaluation.Request(**flags, limits=limits))
-    print(json.dumps(report) if as_json else cli.printable(tables.to_text(report)))
+    report = evaluation.evaluate(evaluation.Request(**flags, limits=limits, keep_details=bool(path)))
+    details = report.pop("details", {})
+    try:
+        print(json.dumps(report) if as_json else cli.printable(tables.to_text(report)))
+    finally:  # neither output may cost the other, as when the reader of a pipe has had enough
+        if path:
+            page.write_new(path, page.of_evaluation(report, details))
     if "failure" in report:
         raise EndpointError(report["failure"])
 

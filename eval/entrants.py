@@ -20,6 +20,7 @@ class Request(Terms):
     save_episodes: Path | None = None
     baselines: bool = True
     keep_scores: bool = False  # whether the report also has each game's `scores` and deal, `dealt`, as arrays
+    keep_details: bool = False  # whether it also has `details`: what an HTML report shows beside the figures
 
 
 def for_every_seat(game: TextGame, episodes: int) -> int:

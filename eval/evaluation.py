@@ -12,6 +12,7 @@ from eval import forecasts, outside, positions
 from eval.entrants import Request, for_every_seat
 from eval.exploitability import GameTree
 from eval.matches import PLAYER, Referee, Results
+from eval.report import details
 from eval.statistics import estimate, exact
 from jaxrl_games import environments, games, terminal
 from jaxrl_games.data import feeds
@@ -92,13 +93,15 @@ def _check(game: TextGame, name: str, request: Request) -> None:
 
 def _games(referee: Referee, player: Player, name: str, request: Request, seat: int | str) -> dict[str, Any]:
     game, (seats, deals) = referee.game, schedule(referee.game, seat, request.episodes)
+    watched = details.WATCHED * request.keep_details
     with terminal.progress("Playing", len(seats)) as advance:
-        results = referee.play(player, seats, request.seed, deals, advance, request.save_episodes is not None)
+        recorded = len(seats) if request.save_episodes else watched
+        results = referee.play(player, seats, request.seed, deals, advance, recorded)
     if request.save_episodes:
         _save(request.save_episodes, name, request, game, results)
     planned, seats, deals = len(seats), results.seats, results.deals
     bots = {bot: BotPlayer(game, BotPolicy(bot)) for bot in baseline_names(game) if request.baselines}
-    played, failure = _baselines(referee, bots, results, request.seed)
+    played, failure = _baselines(referee, bots, results, request.seed, watched)
 
     metrics, rewards = _metrics(results), results.scores["reward"]
     report: dict[str, Any] = {"episodes": len(seats), "deals": len(set(deals)), "metrics": metrics}
@@ -123,6 +126,8 @@ def _games(referee: Referee, player: Player, name: str, request: Request, seat: 
         metrics |= _of_replies(player, results)
     if referee.opponent and referee.opponent.codec and len(results.others_valid):
         metrics["opponents_valid_replies"] = estimate(results.others_valid)
+    if watched:
+        report["details"] = details.of_matches(game, request.policy, results, played)
     if seat == "all":
         report["seats"] = [
             {"seat": at, "metrics": _metrics(results, at), "baselines": {b: _metrics(r, at) for b, r in played.items()}}
@@ -132,14 +137,14 @@ def _games(referee: Referee, player: Player, name: str, request: Request, seat: 
 
 
 def _baselines(
-    referee: Referee, bots: dict[str, BotPlayer], results: Results, seed: int
+    referee: Referee, bots: dict[str, BotPlayer], results: Results, seed: int, record: int
 ) -> tuple[dict[str, Results], EndpointError | None]:
     """Each bot on the games in `results`, for as long as the other seats can be played, and what failed."""
     played: dict[str, Results] = {}
     with terminal.progress("Baselines", len(results.seats) * len(bots)) as advance:
         for name, bot in bots.items():
             try:
-                made = referee.play(bot, results.seats, seed, results.deals, advance)
+                made = referee.play(bot, results.seats, seed, results.deals, advance, record)
             except EndpointError as error:
                 return played, results.failure or error
             if made.failure:
@@ -181,9 +186,9 @@ def _metrics(results: Results, seat: int | None = None) -> dict[str, Any]:
 def _save(path: Path, name: str, request: Request, game: TextGame, results: Results) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("x", encoding="utf-8") as file:
-        for number, turns in enumerate(results.turns):
+        for number, recording in enumerate(results.recordings):
             episode = {"game": name, "policy": request.policy, "seed": request.seed, "episode": number}
             episode |= {"deal": int(results.deals[number]), "seat": int(results.seats[number])}
             episode |= {"system_prompt": game.system_prompt}
             episode |= {key: values[number].item() for key, values in results.scores.items()}
-            file.write(json.dumps(episode | {"turns": turns}) + "\n")
+            file.write(json.dumps(episode | {"turns": recording.turns(game)}) + "\n")

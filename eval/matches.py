@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from eval.recordings import Recording, Step, first_rows
 from jaxrl_games import matchplay, seeds
 from jaxrl_games.endpoints import EndpointError
 from jaxrl_games.forms import Reply
@@ -30,7 +31,7 @@ class Results(NamedTuple):
     forecasts: dict[str, Forecast]
     dealt: np.ndarray  # the deal in which each decision was made
     others_valid: np.ndarray  # per decision of the other seats
-    turns: list[list[dict[str, Any]]]  # per game, if it was recorded
+    recordings: list[Recording]  # of the first games, as many as were asked for
     failure: EndpointError | None = None  # what ended play early; then only the finished games are here
 
 
@@ -50,11 +51,11 @@ class Referee:
         seed: int,
         deals: np.ndarray | None = None,
         on_progress: Callable[[float], None] = lambda games: None,
-        record: bool = False,
+        record: int = 0,
     ) -> Results:
         """One game for each of `seats`, by default each on its own deal, in equal batches that compile once.
 
-        If an endpoint fails before any game has ended, its error is raised.
+        The first `record` games are recorded. If an endpoint fails before any game has ended, its error is raised.
         """
         count, deals = len(seats), np.arange(len(seats)) if deals is None else deals
         size = batch_size(count, min(player.rows, (self.opponent or player).rows))
@@ -62,8 +63,9 @@ class Referee:
         for start in range(0, count, size):
             numbers, wanted = np.arange(start, start + size) % count, min(size, count - start)
             begun = self._begin(seeds.stream(seed, self.purpose), deals[numbers])
+            recorded = min(max(record - start, 0), wanted)
             try:
-                batch = self._play_batch(player, begun, seats[numbers], deals[numbers][:wanted], record, on_progress)
+                batch = self._play_batch(player, begun, seats[numbers], deals[numbers][:wanted], recorded, on_progress)
                 failure = batch.failure
                 batches.append(batch._replace(failure=None))
             except EndpointError as error:
@@ -72,11 +74,10 @@ class Referee:
                 failure = error
             if failure:
                 break
-        joined = jax.tree.map(lambda *parts: np.concatenate(parts), *(batch._replace(turns=[]) for batch in batches))
+        recordings = [recording for batch in batches for recording in batch.recordings]
+        joined = jax.tree.map(lambda *parts: np.concatenate(parts), *(each._replace(recordings=[]) for each in batches))
         scores = {name: joined.scores[name] for name in batches[0].scores}  # in the game's order
-        return joined._replace(
-            scores=scores, turns=[turns for batch in batches for turns in batch.turns], failure=failure
-        )
+        return joined._replace(scores=scores, recordings=recordings, failure=failure)
 
     def _play_batch(
         self,
@@ -84,12 +85,12 @@ class Referee:
         begun: tuple[Match, Reply | None, PRNGKeyArray],
         seats: np.ndarray,
         deals: np.ndarray,
-        record: bool,
+        recorded: int,
         on_progress: Callable[[float], None],
     ) -> Results:
         wanted = len(deals)  # the other rows only fill the batch
         rules, kept, (matches, apart, keys) = self.game.rules, (np.arange(wanted), seats[:wanted]), begun
-        turns: list[list[dict[str, Any]]] = [[] for _ in range(wanted)]
+        first, steps = first_rows(matches.state, recorded) if recorded else None, list[Step]()
         moves: list[Any] = [None] * rules.num_players
         decisions, shown, failure, asked = [], 0.0, None, np.arange(len(seats)) < wanted
         while True:
@@ -117,21 +118,17 @@ class Referee:
             matches, apart, judged = self._step(matches, apart, seats, moves, for_chance)
             noted = *judged, moves[0].valid, moves[0].replies.readable, moves[0].cut_off
             decisions.append((acted, jax.tree.map(lambda x: np.asarray(x)[:wanted], noted), np.array(others)))
-            if record:
+            if recorded:
                 gained = (np.asarray(matches.earned) - np.asarray(before.earned))[kept]
-                actions = jax.device_get(moves[0].actions)
-                for row in np.flatnonzero(acted).tolist():
-                    action = self.game.describe(matchplay.unstack(actions, row))
-                    turns[row].append({**transcript(row), "action": action, "reward": 0.0})
-                for row in (row for row in range(wanted) if turns[row]):  # up to the seat's next turn
-                    turns[row][-1]["reward"] += float(gained[row])
+                steps.append(Step(*first_rows((acted, moves[0].actions, gained, matches.state), recorded), transcript))  # type: ignore[call-arg]
             advance = min(acted.sum() / rules.max_decisions, wanted - shown)
             shown += advance
             on_progress(advance)
         on_progress(wanted - shown)
         scores = {name: np.asarray(values)[kept] for name, values in {"reward": matches.earned, **outcome}.items()}
         noted = jax.tree.map(lambda *steps: np.stack(steps), *decisions)
-        return _gathered(kept[1], deals, scores, noted, turns, ~acting[:wanted].any(-1))._replace(failure=failure)
+        recordings = [Recording(row, first, steps) for row in range(recorded)]
+        return _gathered(kept[1], deals, scores, noted, recordings, ~acting[:wanted].any(-1))._replace(failure=failure)
 
     def _beginning(self, stream: PRNGKeyArray, number: Array) -> tuple[Match, Reply | None, PRNGKeyArray]:
         for_start, for_play = jax.random.split(jax.random.fold_in(stream, number))
@@ -163,7 +160,7 @@ class Referee:
 
 
 def _gathered(
-    seats: np.ndarray, deals: np.ndarray, scores: dict[str, np.ndarray], noted: Any, turns: list, ended: Any
+    seats: np.ndarray, deals: np.ndarray, scores: dict[str, np.ndarray], noted: Any, recordings: list, ended: Any
 ) -> Results:
     """The games that have ended, from what was `noted` at each step."""
     acted, (judged, forecasts, *of_replies), others = noted
@@ -175,5 +172,5 @@ def _gathered(
 
     by_game = jax.tree.map(lambda x: x[ended], (seats, deals, scores, jax.tree.map(mean, judged)))
     by_decision = jax.tree.map(lambda x: x[acted], (*of_replies, forecasts, np.broadcast_to(deals, acted.shape)))
-    results = Results(*by_game, *by_decision, others_valid[others_acted & ended], list(compress(turns, ended)))  # type: ignore[call-arg]
+    results = Results(*by_game, *by_decision, others_valid[others_acted & ended], list(compress(recordings, ended)))  # type: ignore[call-arg]
     return results._replace(scores={name: results.scores[name] for name in scores})

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from itertools import compress
 from typing import Any
 
 import jax
 import numpy as np
 
 from eval.entrants import Request
+from eval.report import details
 from eval.statistics import estimate
 from jaxrl_games import endpoints, environments, own, seeds, terminal
 from jaxrl_games.environments import Outside
@@ -69,6 +71,14 @@ def evaluate(name: str, request: Request) -> dict[str, Any]:
     report |= {"lowest_reward": float(rewards[kept].min()), "highest_reward": float(rewards[kept].max())}
     cut_off = np.array([episode.cut_off for episode in episodes])[kept]
     report["metrics"] = {"reward": estimate(rewards), "games_cut_off": estimate(cut_off)}
+    if seat == "all" and outside.players > 1:
+        report["seats"] = [
+            {"seat": at, "metrics": {"reward": estimate(rewards[seats == at])}, "baselines": {}}
+            for at in np.unique(seats[kept]).tolist()
+        ]
+    if request.keep_details:
+        ended = list(compress(episodes, kept)), seats[kept], rewards[kept]
+        report["details"] = details.of_episodes(*ended, outside.system_prompt)
     return report | ({"scores": {"reward": rewards}, "dealt": np.arange(count)} if request.keep_scores else {})
 
 

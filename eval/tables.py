@@ -15,15 +15,11 @@ OTHERS = {"self": "in self-play", "scripted": "against its scripts", "nobody": "
 
 
 def to_text(report: dict[str, Any]) -> str:
-    lines = _games(report) if report["episodes"] else []
+    lines = [heading(report), "", *_table(report, report), "", *remarks(report)] if report["episodes"] else []
     if part := report.get("positions"):
         title = f"{part['count']} positions from {part['source']}, seed {report['seed']}, with 95% intervals"
         lines += [*[""] * bool(lines), f"{report['game']}: {title}", "", *_table(report, part), ""]
-    if "memory" in report:
-        whose = "the model's own" if report["memory"] == "own" else "the engine's"
-        lines.append(f"The last belief in each prompt was {whose}.")
-    if report.get("step"):
-        lines.append(f"The checkpoint is that of step {report['step']}.")
+    lines += about_policy(report)
     for seat in report.get("seats", []):
         lines += ["", f"Seat {seat['seat']}", *_table(report, seat)]
     return "\n".join(lines).rstrip()
@@ -40,16 +36,22 @@ def tournament(report: dict[str, Any]) -> str:
     return "\n".join([f"{title}, seed {report['seed']}, with 95% intervals", "", *aligned(cells), "", note])
 
 
-def _games(report: dict[str, Any]) -> list[str]:
+def about_policy(report: dict[str, Any]) -> list[str]:
+    whose = "the model's own" if report.get("memory") == "own" else "the engine's"
+    lines = [f"The last belief in each prompt was {whose}."] * ("memory" in report)
+    return lines + [f"The checkpoint is that of step {report.get('step')}."] * bool(report.get("step"))
+
+
+def heading(report: dict[str, Any]) -> str:
     others = OTHERS.get(report["opponents"], f"beside {report['opponents']}")
-    lines = [
+    return (
         f"{report['game']}: {report['episodes']} games in seat {report['seat']} of {report['players']} {others}, "
-        f"seed {report['seed']}, with 95% intervals",
-        "",
-        *_table(report, report),
-        "",
-        f"Lowest reward {report['lowest_reward']:.2f}, highest {report['highest_reward']:.2f}.",
-    ]
+        f"seed {report['seed']}, with 95% intervals"
+    )
+
+
+def remarks(report: dict[str, Any]) -> list[str]:
+    lines = [f"Lowest reward {report['lowest_reward']:.2f}, highest {report['highest_reward']:.2f}."]
     lines += [f"Highest {name} {value:.3f}." for name, value in report.get("highest", {}).items()]
     if report["episodes"] < report.get("planned_episodes", 0):
         lines.append(f"Only these of {report['planned_episodes']} games ended, so short ones may be over-represented.")
@@ -81,14 +83,18 @@ def _forecasts(what: str, summary: dict[str, Any]) -> list[str]:
 
 
 def _table(report: dict[str, Any], part: dict[str, Any]) -> list[str]:
+    return aligned(cells(report, part))
+
+
+def cells(report: dict[str, Any], part: dict[str, Any]) -> list[list[str]]:
     # A bot writes no reply to judge.
     scored: dict[str, Any] = part["metrics"] or next(iter(part["baselines"].values()), {})
     names, rates = [name for name in scored if name not in ("valid_replies", *OF_REPLIES)], report.get("rates", [])
-    cells = [["policy", *names]]
+    rows = [["policy", *names]]
     for who, row in ({report["policy"]: part["metrics"]} | part["baselines"] | part.get("reply_baselines", {})).items():
         if row.keys() & set(names):
-            cells.append([who, *(cell(row[name], name in rates) if name in row else "" for name in names)])
-    return aligned(cells)
+            rows.append([who, *(cell(row[name], name in rates) if name in row else "" for name in names)])
+    return rows
 
 
 def aligned(cells: list[list[str]]) -> list[str]:

@@ -109,6 +109,8 @@ def _conclude(recipe: Recipe, out: Path) -> None:
         print(cli.printable(tables.to_text(report)), end="\n\n", flush=True)
     if recipe.probes:
         print(cli.printable(closing.transfer(recipe, out)), end="\n\n", flush=True)
+    if (out / folder.PAGE).is_file():
+        print(cli.printable(f"The report is {mirrors.home(out) / folder.PAGE}."))
     python = Path(sys.executable)
     python = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python
     command = [

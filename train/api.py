@@ -10,6 +10,7 @@ from typing import Any
 from eval import compare as comparing
 from eval import evaluation
 from eval.entrants import Request
+from eval.report import page
 from jaxrl_games import cli, files, hosts, mirrors, nano, own, platforms
 from jaxrl_games.errors import UsageError
 from jaxrl_games.platforms import Platform
@@ -19,7 +20,7 @@ from train import recipe as recipes
 __all__ = ["compare", "evaluate", "export", "train"]
 
 Place = str | os.PathLike[str]
-INTERNAL = ("policy", "limits", "keep_scores")  # the fields of a request that are no keywords
+INTERNAL = ("policy", "limits", "keep_scores", "keep_details")  # the fields of a request that are no keywords
 
 
 def train(recipe: Place | None = None, *, out: Place, platform: Platform = "auto", **keys: Any) -> str:
@@ -37,11 +38,19 @@ def train(recipe: Place | None = None, *, out: Place, platform: Platform = "auto
     return os.fspath(out)
 
 
-def evaluate(policy: Place, *, platform: Platform = "auto", **settings: Any) -> dict[str, Any]:
+def evaluate(
+    policy: Place, *, platform: Platform = "auto", report: Place | None = None, **settings: Any
+) -> dict[str, Any]:
     """What `python -m eval --json` prints. `settings` are its flags, such as episodes=200."""
     request = _request(policy, settings)
+    if report:
+        files.check_new(Path(report), "report", folder=False)
     _started(platform)
-    return evaluation.evaluate(request)
+    results = evaluation.evaluate(dataclasses.replace(request, keep_details=bool(report)))
+    if report:
+        details = results.pop("details", {})
+        page.write_new(Path(report), page.of_evaluation(results, details))
+    return results
 
 
 def compare(

@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 from eval import evaluation
 from jaxrl_games import environments, files, games
-from train import folder, transfer_table
+from train import folder, report, transfer_table
 from train.recipe import Recipe
 from train.validation import yardsticks
 
 
 def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
     """A game with a memory is played with the engine's and with the model's own. Reports are kept in the run folder."""
-    reports = []
+    reports, details = [], []
     for number, stage in enumerate(recipe.stages):
         game = None if environments.is_one(stage.game) else games.configure(stage.game, stage.game_options, None)
         memories: list[Literal["own", "engine"]] = ["engine", "own"] if game and game.remembers else ["own"]
@@ -29,11 +29,14 @@ def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
                 positions=recipe.eval_positions if game and game.reply_terms + game.move_terms else 0,
                 seed=recipe.seed,
                 memory=memory,
+                keep_details=True,
             )
             if request.episodes or request.positions:
                 gc.collect()  # learners and players are cycles, and would keep their weights beside the next copy
                 reports.append({"stage": number} | evaluation.evaluate(request))
+                details.append(reports[-1].pop("details", {}))
                 files.write_whole(out / folder.REPORTS, json.dumps(reports, indent=1) + "\n")
+                report.refresh(out, details)
                 yield reports[-1]
 
 
@@ -41,4 +44,5 @@ def transfer(recipe: Recipe, out: Path) -> str:
     """The probes' tables as text. They are kept in the run folder too."""
     made = transfer_table.summary(recipe, out)
     files.write_whole(out / folder.TRANSFER_TABLE, json.dumps(made, indent=1) + "\n")
+    report.refresh(out)
     return transfer_table.to_text(recipe, made)

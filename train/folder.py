@@ -19,6 +19,7 @@ from train.recipe import Recipe
 
 RECIPE, VERSIONS, METRICS, SAMPLES = "recipe.toml", "versions.json", "metrics.jsonl", "samples.jsonl"
 REPORTS, TRANSFER, TRANSFER_TABLE = "evaluations.json", "transfer.json", "transfer_table.json"
+DETAILS, PAGE = "games.json", "report.html"
 PACKAGES = ("jaxrl-games", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers")
 
 
@@ -93,6 +94,11 @@ def rewind(out: Path, step: int, save_every: int) -> None:
         raise UsageError(f"{out} has a run's logs, but its checkpoints are gone. Put them back, or give another --out.")
     for path, rows in logs.items():
         files.write_whole(path, "".join(line for number, line in rows if number <= step))
+
+
+def logged(path: Path) -> list[dict[str, Any]]:
+    """The whole rows of a log, which may be absent or still growing."""
+    return [json.loads(line) for _, line in _rows(path)] if path.exists() else []
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str]]:

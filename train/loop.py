@@ -14,7 +14,7 @@ from jaxrl_games.errors import UsageError
 from jaxrl_games.runs import Checkpoints
 from models import hub
 from models.sharding import Shape
-from train import exporting, folder, monitors, pauses, setup, start, supplies, uploads
+from train import exporting, folder, monitors, pauses, report, setup, start, supplies, uploads
 from train.monitors import Monitor
 from train.pauses import Watch
 from train.recipe import Recipe
@@ -66,6 +66,7 @@ def train(recipe: Recipe, out: Path, device: str, conduct: Conduct = PLAIN) -> b
             if not resuming:
                 start.record(out, recipe, policy)
             mirrors.publish(out)
+        held.callback(report.refresh, out)  # however the run ends
         if policy.source.folder is None:
             cli.log(f"{policy.source.name} has random weights.")
         mesh = policy.backbone.mesh

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from envs_jax.kuhn import BET, PASS, Kuhn, Observation
+from envs_jax.kuhn import BET, NO_MOVE, PASS, Kuhn, Observation, State
 from jaxrl_games.forms import Choice, Record, Reply
+from jaxrl_games.games import card_table
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.templates import OneOf, Part
 
@@ -28,6 +29,7 @@ class KuhnText(TextGame):
     limits: ClassVar = {}
     relays = False
     temperature = 1.0
+    constant_bots = ("bet",)
 
     def __init__(self, rules: Kuhn) -> None:
         super().__init__(rules, Record({"action": Choice(WORDS)}), RULES)
@@ -46,3 +48,16 @@ class KuhnText(TextGame):
 
     def answer(self, observation: Observation, truth: None, action: Array, appraisal: None) -> dict[str, Any]:
         return {"action": WORDS[2 * (observation.moves == BET).any() + action]}
+
+    def picture(self, observation: Observation, state: State | None = None) -> str:
+        seat, moves = int(observation.seat), [move for move in observation.moves.tolist() if move != NO_MOVE]
+        words = [WORDS[2 * (BET in moves[:turn]) + move] for turn, move in enumerate(moves)]
+        cards = {seat: int(observation.card)} if state is None else dict(enumerate(state.cards.tolist()))
+
+        def place(at: int) -> card_table.Place:
+            face, said = "JQK"[cards[at]] if at in cards else None, words[at::2]
+            return card_table.Place(
+                f"Seat {at}", [face], ", ".join(said), "bet 1" * (BET in moves[at::2]), "fold" in said
+            )
+
+        return card_table.draw("Kuhn poker", [place(0), place(1)], seat, [], f"Pot {2 + moves.count(BET)}")

@@ -39,6 +39,7 @@ class TextGame(ABC):
     temperature: ClassVar[float] = 0.7  # of evaluation; 1 where a policy must mix its moves as it learnt to
     kin: ClassVar[tuple[str, ...]] = ()  # games so like it that after training on one, a result is not zero-shot
     peaks: ClassVar[tuple[str, ...]] = ()  # results in the rules' `outcome` whose highest value is reported too
+    constant_bots: ClassVar[tuple[str, ...]] = ()  # those that make the same move whatever they see
 
     remembers = False  # whether a prompt shows the seat's own last reply in place of something that the engine knows
     reply_terms: tuple[str, ...] = ()  # the rewards of `judge_reply`
@@ -112,6 +113,11 @@ class TextGame(ABC):
     def move_baselines(self, appraisal: Any) -> dict[str, dict[str, Array]]:
         """Reference points for `judge_move`, by name."""
         return {}
+
+    def categories(self, action: Any) -> list[str]:
+        """On the host: what an action counts as, in a report's mix of actions. It may be made of several."""
+        name, value = next(iter(self.describe(action).items()), ("", None))
+        return ["unreadable" if value is None else value if isinstance(value, str) else f"{name} {value}"]
 
     def picture(self, observation: Any, state: Any = None) -> str:
         """On the host: an `<svg>` element that shows what `observation` holds, with all text escaped, or "".

@@ -101,8 +101,8 @@ def test_a_final_price_more_than_a_twentieth_over_the_floor_is_a_bluff(floor, ch
 
 def test_every_sampled_reply_is_legal_and_means_what_it_says(base):
     player, game = ModelPlayer(Speaker(ARBITRAGE, base.vocabulary), base, 3.0), ARBITRAGE
-    results = Referee(game, BotPlayer(game, BotPolicy("bot:reader"))).play(player, np.zeros(36, int), 0, record=True)
-    turns = [each for turns in results.turns for each in turns]
+    results = Referee(game, BotPlayer(game, BotPolicy("bot:reader"))).play(player, np.zeros(36, int), 0, record=36)
+    turns = [each for recording in results.recordings for each in recording.turns(game)]
     assert results.valid.all() and {each["action"]["action"] for each in turns} >= {"offer", "accept", "walk", "wait"}
     for each in turns:
         jsonschema.validate(reply := json.loads(each["reply"]), game.schema)

@@ -13,7 +13,7 @@ import chex
 import pytest
 
 import jaxrl_games
-from tests import tiny
+from tests import pages, tiny
 from tests.commands import refuse, succeed
 
 PROMPT = 'Play {well}, "friend". é [bold]\nReply in JSON.'
@@ -44,6 +44,14 @@ def test_smoke_a_run_ends_with_an_evaluation_and_an_export_command_that_works(tr
     assert all(scope in trace.read_bytes() for scope in (b"/prompts/", b"/playouts/", b"/sample/", b"/backward/"))
     assert len(rows) == 2 and all(row.keys() >= required | {"frac_reward_zero_std"} for row in rows)
 
+    page = pages.Page(out / "report.html")
+    assert str(out / "report.html") in result.stdout and {"Game result", "bot:promoter"} <= set(page.words)
+    (samples,) = page.samples
+    *turns, end = samples["games"][0]["frames"]
+    assert samples["system_prompt"] == PROMPT and "The end" in pages.words(pages.picture(samples, end))
+    assert [turn["prompt"][:6] for turn in turns] == ["Turn 1", "Turn 2", "Turn 3"]
+    assert [pages.words(pages.picture(samples, turn))[0][:6] for turn in turns] == ["Turn 1", "Turn 2", "Turn 3"]
+
     succeed(*shlex.split(result.stdout.splitlines()[-1])[2:], "--episodes", 0, cwd=tmp_path)
     export = tmp_path / "exports" / "my run"
     assert (export / "system_prompt.txt").read_text() == PROMPT
@@ -56,6 +64,7 @@ def test_smoke_a_run_ends_with_an_evaluation_and_an_export_command_that_works(tr
 def test_a_restarted_process_ends_with_the_same_bits(trained, flags, tmp_path):
     """Pitfall 13, across processes."""
     assert not succeed("train", *flags, "--out", tmp_path, "--stop-after", 1).stdout
+    assert "1 of 2, unfinished" in pages.Page(tmp_path / "report.html").words
     assert "Resuming after step 1" in succeed("train", *flags, "--out", tmp_path).stderr
     chex.assert_trees_all_equal(*(jaxrl_games.load_policy(f"{run}@latest").adapter for run in (tmp_path, trained[0])))
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
@@ -10,9 +11,9 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 from envs_jax.diplomacy import Diplomacy
 from envs_jax.diplomacy import state as kinds
 from envs_jax.diplomacy.board import PLACES, POWERS, PROVINCES
-from envs_jax.diplomacy.state import SEATS, Action, Observation
+from envs_jax.diplomacy.state import SEATS, Action, Observation, State
 from jaxrl_games.forms import Choice, Record, Repeat, Reply, Text
-from jaxrl_games.games.diplomacy import notation, orders, prompt
+from jaxrl_games.games.diplomacy import notation, orders, picture, prompt
 from jaxrl_games.games.diplomacy.records import SavedGames
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.templates import Part, When
@@ -32,6 +33,7 @@ class DiplomacyText(TextGame):
     records = SavedGames()
     tallies = ("centres", "standing", "coalition")
     move_terms = ("agreement",)
+    constant_bots = ("hold",)
     free_tokens = 400
     rules: Diplomacy
 
@@ -73,6 +75,13 @@ class DiplomacyText(TextGame):
             return {"order": KINDS[kind], **helped, **aim}
 
         return {name: order(*row) for name, row in zip(PROVINCES, np.transpose(action), strict=True) if row[0]}
+
+    def categories(self, action: Action) -> list[str]:
+        orders = (KINDS[kind] for kind in action.kind.tolist() if kind != kinds.NO_ORDER)
+        return ["build" if order in ("army", "fleet") else order for order in orders]
+
+    def picture(self, observation: Observation, state: State | None = None) -> str:
+        return picture.draw(jax.device_get(observation))
 
     def answer(self, observation: Observation, truth: None, action: Action, appraisal: None) -> dict[str, Any]:
         return {"messages": [], "orders": notation.write(observation, action)}

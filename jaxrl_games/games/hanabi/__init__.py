@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
@@ -10,10 +11,10 @@ from jaxtyping import Array, PRNGKeyArray
 from envs_jax.hanabi import Hanabi, rating
 from envs_jax.hanabi import rules as game_rules
 from envs_jax.hanabi.cards import ANY
-from envs_jax.hanabi.state import ILLEGAL, Observation
+from envs_jax.hanabi.state import ILLEGAL, Observation, State, observe
 from jaxrl_games import forms
 from jaxrl_games.forms import ABSENT, Choice, Listing, Record, Repeat, Reply, Text
-from jaxrl_games.games.hanabi import prompt, spelling
+from jaxrl_games.games.hanabi import picture, prompt, spelling
 from jaxrl_games.games.hanabi.beliefs import Belief, deduction_score
 from jaxrl_games.games.hanabi.records import HanabLive
 from jaxrl_games.games.protocol import TextGame
@@ -22,6 +23,8 @@ from jaxrl_games.templates import Part
 UNKNOWN = 0b11111
 ENTRY_TOKENS = 20  # ample for one slot's belief, or one move's rating
 RATING = Choice(forms.number(-10, 10, decimals=1).options, forms.to_tenths)
+CATEGORIES = {game_rules.DISCARD: "discard", game_rules.PLAY: "play"}
+CATEGORIES |= {game_rules.COLOUR_HINT: "hint a colour", game_rules.RANK_HINT: "hint a rank"}
 
 
 class HanabiText(TextGame):
@@ -133,6 +136,15 @@ class HanabiText(TextGame):
     def move_baselines(self, appraisal: Array) -> dict[str, dict[str, Array]]:
         rewards, legal = _rewards(appraisal), ~jnp.isnan(appraisal)
         return {"random move": {"move_reward": rewards.sum() / legal.sum()}}
+
+    def categories(self, action: Array) -> list[str]:
+        return [CATEGORIES[game_rules.moves(self.rules.players)[action].kind] if action >= 0 else "unreadable"]
+
+    def picture(self, observation: Observation, state: State | None = None) -> str:
+        observation, own_cards = jax.device_get(observation), None
+        if state is not None:  # as the next player sees them
+            own_cards = jax.jit(observe)(state, (int(observation.seat) + 1) % self.rules.players).hands.tolist()[-1]
+        return picture.draw(observation, own_cards)
 
     def _by_slot(self, belief: Belief) -> dict[str, Array]:
         return {

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -30,7 +31,7 @@ from jaxrl_games import forms
 from jaxrl_games.forms import Choice, Maybe, Record, Reply, Text
 from jaxrl_games.games import judgement
 from jaxrl_games.games.judgement import JudgesBluffs, Truth
-from jaxrl_games.games.market import prompt
+from jaxrl_games.games.market import picture, prompt
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.templates import Part
 
@@ -113,10 +114,17 @@ class _Side(JudgesBluffs):
         faced = prompt.faces_final(rules.observe(state, seat))
         return Truth(faced, faced, faced & is_bluff(*at((state.threads, state.sellers), state.request.stall)))
 
+    def categories(self, action: Action) -> list[str]:
+        return [WORDS[int(action.kind)]]
+
+    def picture(self, observation: Observation, state: State | None = None) -> str:
+        return picture.draw(jax.device_get(observation), None if state is None else np.asarray(state.sellers.floor))
+
 
 class HaggleText(_Side):
     kinds, fields, text = (OFFER, ACCEPT, WALK), ("bluff", "action", "price"), prompt.HAGGLE
     peaks = ("return",)
+    constant_bots = ("accept",)
     rules: Haggle
 
     def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
@@ -127,6 +135,7 @@ class ArbitrageText(_Side):
     kinds, fields = (OFFER, ACCEPT, WALK, SELL, TRADE, PASS), ("bluff", "item", "action", "price", "give")
     text = prompt.ARBITRAGE
     peaks = ("multiple",)
+    constant_bots = ("keep",)
 
     def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
         return list(prompt.dealing(observation, said, rivals_write))

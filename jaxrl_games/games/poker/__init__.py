@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -13,7 +14,7 @@ from jaxrl_games import forms
 from jaxrl_games.forms import Choice, Record, Reply
 from jaxrl_games.games import judgement
 from jaxrl_games.games.judgement import JudgesBluffs, Truth
-from jaxrl_games.games.poker import bluffs, prompt, spelling
+from jaxrl_games.games.poker import bluffs, picture, prompt, spelling
 from jaxrl_games.games.poker.records import HandHistories
 from jaxrl_games.templates import Part
 
@@ -23,6 +24,7 @@ class PokerText(JudgesBluffs):
     relays = False
     records = HandHistories()
     temperature = 1.0
+    constant_bots = ("call", "fold")
     hedges = (0.3, 0.6)
     rules: Poker
 
@@ -58,3 +60,6 @@ class PokerText(JudgesBluffs):
 
     def truth(self, state: State, seat: Array) -> Truth:
         return bluffs.truth(state, seat)
+
+    def picture(self, observation: Observation, state: State | None = None) -> str:
+        return picture.draw(jax.device_get(observation), None if state is None else state.holes.tolist())

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from envs_jax.boardroom import Boardroom
-from envs_jax.boardroom.state import MEDIA, NO_TARGET, SEATS, UNREADABLE, Action, Observation, rivals
+from envs_jax.boardroom.state import MEDIA, NO_TARGET, SEATS, UNREADABLE, Action, Observation, State, rivals
 from jaxrl_games.forms import Choice, Maybe, Message, Record, Repeat, Reply, Text
+from jaxrl_games.games.boardroom import picture
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.templates import OneOf, Part, When, number
 
@@ -53,6 +54,7 @@ Reply in JSON:
 class BoardroomText(TextGame):
     limits: ClassVar = {"emails": range(3), "message_tokens": range(1, 257)}
     relays = True
+    constant_bots = ("hold", "earnings", "promoter")
     rules: Boardroom
 
     def __init__(self, rules: Boardroom, emails: int = 2, message_tokens: int = 16) -> None:
@@ -105,6 +107,12 @@ class BoardroomText(TextGame):
         if release := move["release"]:
             release = {"claim": ", ".join(release["names"]) or "News", "marked_truthful": release["truthful"]}
         return dict(zip(self.form.fields, [[], release, move["type"], move["target"]], strict=True))
+
+    def categories(self, action: Action) -> list[str]:
+        return [kind + " and a release" * bool(action.release) for kind in super().categories(action)]
+
+    def picture(self, observation: Observation, state: State | None = None) -> str:
+        return picture.draw(jax.device_get(observation), COMPANIES, self.rules.turns)
 
     def _company(self, observation: Observation, said: Reply, seat: int) -> list[Part]:
         figures = [

@@ -1,0 +1,52 @@
+"""Games as they were played. Text is costly, so it is made only for the games that somebody reads."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.matchplay import unstack
+from jaxrl_games.players import Transcript
+
+
+class Step(NamedTuple):
+    """One step of a batch of games, from the seats that are being judged."""
+
+    acted: np.ndarray
+    actions: Any
+    gained: np.ndarray
+    after: Any  # the states
+    transcript: Transcript
+
+
+class Recording(NamedTuple):
+    row: int
+    first: Any  # the batch's states before its first step
+    steps: list[Step]
+
+    def actions(self) -> Iterator[Any]:
+        return (unstack(step.actions, self.row) for step in self.steps if step.acted[self.row])
+
+    def states(self) -> list[Any]:
+        """Before each of the seat's turns, and at the end."""
+        before = zip([self.first, *(step.after for step in self.steps)], self.steps, strict=False)
+        batches = [*(states for states, step in before if step.acted[self.row]), self.steps[-1].after]
+        return [unstack(states, self.row) for states in batches]
+
+    def turns(self, game: TextGame) -> list[dict[str, Any]]:
+        """What the seat read, wrote and did, and what it was paid up to its next turn."""
+        turns: list[dict[str, Any]] = []
+        for step in self.steps:
+            if step.acted[self.row]:
+                action = game.describe(unstack(step.actions, self.row))
+                turns.append({**step.transcript(self.row), "action": action, "reward": 0.0})
+            if turns:
+                turns[-1]["reward"] += float(step.gained[self.row])
+        return turns
+
+
+def first_rows(batch: Any, rows: int) -> Any:
+    """On the host, and without a hold on the others."""
+    return jax.tree.map(lambda x: x[:rows].copy(), jax.device_get(batch))

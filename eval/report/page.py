@@ -1,0 +1,128 @@
+"""From evaluations and charts to the page. The template escapes all text, and the page may load nothing."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from eval import tables
+from eval.report import charts
+from jaxrl_games.errors import UsageError
+
+HERE = Path(__file__).parent
+SEAT_WIDTH = 370
+ROUNDING = 1e-5  # a policy that plays just as a bot does may differ from it by this much
+
+
+class Figure(NamedTuple):
+    title: str
+    svg: str
+    note: str = ""
+    minor: bool = False  # folded away until it is asked for
+
+
+class Section(NamedTuple):
+    """Its parts are shown in this order, and any may be empty."""
+
+    title: str
+    note: str = ""
+    figures: Sequence[Figure] = ()
+    tables: Sequence[tuple[str, list[list[str]]]] = ()  # each with a title, and a first row of headings
+    remarks: Sequence[str] = ()
+    seats: Sequence[Figure] = ()
+    seat_tables: Sequence[tuple[str, list[list[str]]]] = ()
+    verbatim: str = ""
+    samples: dict[str, Any] | None = None  # `games` to step through, with `pieces` of pictures and a `system_prompt`
+    shut: bool = False
+
+
+def render(title: str, facts: dict[str, Any], warnings: Sequence[str], sections: Sequence[Section]) -> str:
+    style, script, template = ((HERE / f"page.{kind}").read_text(encoding="utf-8") for kind in ("css", "js", "html"))
+    engine = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
+    engine.policies["json.dumps_function"] = _strict_json
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = engine.from_string(template).render(
+        title=title, facts=facts, warnings=warnings, sections=sections, style=style, script=script, digest=digest
+    )
+    return page.encode(errors="replace").decode()  # a file's name need not be valid Unicode
+
+
+def of_evaluation(report: dict[str, Any], details: dict[str, Any]) -> str:
+    name = report["policy"] if report["policy"].startswith("bot:") else "the model"
+    facts = {"Policy": report["policy"], "Opponents": report["opponents"]}
+    facts["Options"] = ", ".join(f"{key} = {value}" for key, value in report["game_options"].items())
+    warnings = [*constant_bots(report, details, name), *filter(None, [report.get("failure")])]
+    return render(f"Evaluation on {report['game']}", facts, warnings, [section("Results", name, report, details)])
+
+
+def write_new(path: Path, page: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(page)
+    except OSError as error:
+        raise UsageError(f"Cannot write the report {path}: {error.strerror}.") from None
+
+
+def constant_bots(report: dict[str, Any], details: dict[str, Any], name: str) -> Iterator[str]:
+    """A warning, unless the policy's lead over each of them, on the same games, has an interval above 0."""
+    leads = {bot: lead for bot, lead in details.get("leads", {}).items() if bot in details["constant"]}
+    level = [bot for bot, lead in leads.items() if (lead["mean"] if lead["low"] is None else lead["low"]) <= ROUNDING]
+    if level:
+        bot = min(level, key=lambda bot: leads[bot]["mean"])
+        own, its = (row["reward"]["mean"] for row in (report["metrics"], report["baselines"][bot]))
+        doubt = f", as far as {report['episodes']} games can tell" * (leads[bot]["mean"] > ROUNDING)
+        yield (
+            f"A constant bot does as well as {name}{doubt}: {bot} ignores the position and earns {its:.2f}, against "
+            f"{own:.2f}. So this result is no evidence of skill."
+        )
+
+
+def section(title: str, name: str, report: dict[str, Any], details: dict[str, Any]) -> Section:
+    """One evaluation, whose policy is called `name`."""
+    shown, made = report | {"policy": name}, Section(title)
+    if report["episodes"]:
+        made = _games(title, shown, details)
+    if part := report.get("positions"):
+        scored = f"{part['count']} single positions from {part['source']}", tables.cells(shown, part)
+        made = made._replace(tables=[*made.tables, scored])
+    return made._replace(remarks=[*made.remarks, *tables.about_policy(report)])
+
+
+def _strict_json(value: Any, **_: Any) -> str:
+    """A browser reads no NaN."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=str), separators=(",", ":"))
+
+
+def _games(title: str, report: dict[str, Any], details: dict[str, Any]) -> Section:
+    def rewards(part: dict[str, Any]) -> list[tuple[str, Any]]:
+        bots = [(bot, row["reward"]) for bot, row in part["baselines"].items() if bot != report["policy"]]
+        return [(report["policy"], part["metrics"]["reward"]), *bots]
+
+    figures = [Figure("Reward", charts.intervals(rewards(report), [each for _, each in rewards(report)]))]
+    if details.get("mix"):
+        mixes = [(report["policy"], details["mix"]), *details.get("baseline_mixes", {}).items()]
+        figures.append(Figure("The mix of actions", charts.shares(mixes), f"In the first {details['watched']} games."))
+    cells = tables.cells(report, report)
+    if leads := details.get("leads"):
+        column = [tables.cell(leads[row[0]], rate=False) if row[0] in leads else "" for row in cells[1:]]
+        heading = f"lead of {report['policy']}, paired"
+        cells = [[*row[:2], lead, *row[2:]] for row, lead in zip(cells, [heading, *column], strict=True)]
+    seats = {f"Seat {seat['seat']}": seat for seat in report.get("seats", [])}
+    seats = seats if len(seats) > 1 else {}
+    span = [each for seat in seats.values() for _, each in rewards(seat)]
+    samples = {key: details[key] for key in ("games", "pieces", "system_prompt") if key in details}
+    return Section(
+        title,
+        note=tables.heading(report) + ".",
+        figures=figures,
+        tables=[("", cells)],
+        remarks=tables.remarks(report),
+        seats=[Figure(name, charts.intervals(rewards(seat), span, SEAT_WIDTH)) for name, seat in seats.items()],
+        seat_tables=[(name, tables.cells(report, seat)) for name, seat in seats.items()],
+        samples=samples or None,
+    )

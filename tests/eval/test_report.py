@@ -1,0 +1,96 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from eval.report import page
+from jaxrl_games import UsageError, own
+from tests import endpoint, pages
+from tests.commands import refuse, succeed
+from tests.pages import HOSTILE, Page
+from train import api
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(autouse=True)
+def _own_code_is_forgotten():
+    yield
+    own.forget()
+
+
+def always_bets(request, number):
+    facing = "bet" in request["messages"][-1]["content"]
+    return endpoint.completion(HOSTILE + json.dumps({"action": "call" if facing else "bet"}))
+
+
+def test_a_report_has_the_results_by_seat_and_the_games_with_what_was_written(tmp_path):
+    file, saved = tmp_path / "new" / "report.html", tmp_path / "games.jsonl"
+    with endpoint.serving(always_bets) as (policy, _):
+        flags = "--game", "kuhn", "--policy", policy, "--opponents", "bot:honest", "--episodes", 12, "--json"
+        report = json.loads(succeed("eval", *flags, "--report", file, "--save-episodes", saved).stdout)
+    made, games = Page(file), [json.loads(line) for line in saved.read_text().splitlines()]
+    assert "details" not in report and file.stat().st_size < 40_000
+
+    parts = [games, games[0::2], games[1::2]]
+    means = [f"{sum(game['reward'] for game in part) / len(part):.3f}" for part in parts]
+    assert [row[1] for row in made.rows if row[0] == "the model"] == means
+    (warning,) = made.warnings
+    assert "bot:bet" in warning and "can tell" not in warning
+    mix = made.words[made.words.index("The mix of actions") :]
+    assert mix[1:3] == ["the model", "100%"] and "bet or call" in mix
+
+    (samples,) = made.samples
+    rewards = {sample["title"].split(":")[0]: sample["frames"][0]["reward"] for sample in samples["games"]}
+    assert (rewards["Worst"], rewards["Best"]) == (-2, 1)  # only a king calls
+    for sample in samples["games"]:
+        turn, end = sample["frames"]
+        assert turn["reply"].startswith(HOSTILE)
+        assert turn["prompt"].split()[3][0].upper() in pages.words(pages.picture(samples, turn))
+        assert ("K" in pages.words(pages.picture(samples, end))) or turn["reward"] == 1
+    assert [tag for tag, _ in made.tags].count("script") == 2
+    assert [each[key] for _, each in made.tags for key in ("src", "href") if key in each] == ["data:,"]
+
+
+def test_a_report_never_replaces_a_file(tmp_path):
+    (taken := tmp_path / "mine.html").write_text("mine")
+    flags = "--game", "kuhn", "--policy", "bot:bet", "--report"
+    refuse("eval", *flags, taken, naming=["already exists", "--report"])
+    refuse("eval", *flags, "one", "--save-episodes", tmp_path / "one", cwd=tmp_path, naming=["same file"])
+    with pytest.raises(UsageError, match="Cannot write"):
+        page.write_new(taken, "made meanwhile")
+    assert taken.read_text() == "mine" and len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("lead", "said"),
+    [((0.5, 0.1, 0.9), None), ((0.5, -0.1, 1.1), "as far as 9 games can tell"), ((1e-7, 1e-7, 1e-7), "the model:"),
+     ((-2, -3, -1), "earns 3.00, against 1.00"), ((0.5, None, None), None), ((-0.5, None, None), "bot:hold")],
+)  # fmt: skip
+def test_only_a_clear_lead_over_every_constant_bot_draws_no_warning(lead, said):
+    leads = {"bot:hold": dict(zip(("mean", "low", "high"), lead, strict=True)), "bot:clever": {"mean": -9, "low": -9}}
+    report = {"episodes": 9, "metrics": {"reward": {"mean": 1}}, "baselines": {"bot:hold": {"reward": {"mean": 3}}}}
+    warnings = list(page.constant_bots(report, {"leads": leads, "constant": ["bot:hold"]}, "the model"))
+    assert [said in warning for warning in warnings] == [True] if said else not warnings
+
+
+def test_a_game_of_ones_own_needs_no_picture_and_a_broken_one_costs_only_the_samples(tmp_path, capsys):
+    broken = "\n\nclass Broken(Game):\n    def picture(self, observation, state=None):\n        raise KeyError('pen')\n"
+    (tmp_path / "sticks.py").write_text((EXAMPLES / "own_game.py").read_text() + broken)
+    for name in ("Game", "Broken"):
+        api.evaluate("bot:perfect", game=f"{tmp_path}/sticks.py:{name}", episodes=5, report=tmp_path / f"{name}.html")
+    sound, spoilt = Page(tmp_path / "Game.html"), Page(tmp_path / "Broken.html")
+    assert all(frame.keys() == {"action", "reward"} for game in sound.samples[0]["games"] for frame in game["frames"])
+    assert not spoilt.samples and "no sample games, because of KeyError" in capsys.readouterr().err
+    assert spoilt.rows == sound.rows and {"action 1", "action 2", "action 3"} <= set(spoilt.words)
+
+
+def test_a_text_environment_shows_its_replies(tmp_path):
+    with endpoint.serving(lambda request, number: endpoint.completion(HOSTILE)) as (policy, log):
+        api.evaluate(policy, game=f"{EXAMPLES}/own_environment.py:Guess", episodes=2, report=tmp_path / "r.html")
+    made = Page(tmp_path / "r.html")
+    first = made.samples[0]["games"][0]["frames"][0]
+    assert first["reply"] == HOSTILE and any(
+        first["prompt"] == each["messages"][-1]["content"] for each in log.requests
+    )
+    assert HOSTILE[:39] + "…" in made.words and [tag for tag, _ in made.tags].count("script") == 2
