@@ -233,6 +233,7 @@ def test_a_person_is_offered_legal_choices_and_plays_a_turn(servers, browser, na
     person = Person(browser, served.url, 2)
     expected = globals()[name](person)
     assert json.loads(person.text("#reply")).items() >= expected.items()
+    assert person.find("#picture").get_property("naturalWidth") > 0
     photograph("before")
     person.click("#play")
     past = [each.get_attribute("textContent") for each in person.find("#history").find_elements("tag name", "pre")]
