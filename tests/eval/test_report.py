@@ -6,7 +6,7 @@ import pytest
 from eval.report import page
 from jaxrl_games import UsageError, own
 from tests import endpoint, pages
-from tests.commands import refuse, succeed
+from tests.commands import refuse
 from tests.pages import HOSTILE, Page
 from train import api
 
@@ -26,9 +26,9 @@ def always_bets(request, number):
 
 def test_a_report_has_the_results_by_seat_and_the_games_with_what_was_written(tmp_path):
     file, saved = tmp_path / "new" / "report.html", tmp_path / "games.jsonl"
+    settings = {"opponents": "bot:honest", "episodes": 12}
     with endpoint.serving(always_bets) as (policy, _):
-        flags = "--game", "kuhn", "--policy", policy, "--opponents", "bot:honest", "--episodes", 12, "--json"
-        report = json.loads(succeed("eval", *flags, "--report", file, "--save-episodes", saved).stdout)
+        report = api.evaluate(policy, game="kuhn", report=file, save_episodes=saved, **settings)
     made, games = Page(file), [json.loads(line) for line in saved.read_text().splitlines()]
     assert "details" not in report and file.stat().st_size < 40_000
 

@@ -71,12 +71,13 @@ def test_a_restarted_process_ends_with_the_same_bits(trained, flags, tmp_path):
 
 def test_evaluation_inherits_the_prompt_and_options_and_saves_episodes(trained, tmp_path):
     file = tmp_path / "games.jsonl"
-    report = json.loads(
-        succeed("eval", "--policy", trained[0], "--episodes", 2, "--save-episodes", file, "--json").stdout
-    )
+    outputs = "--save-episodes", file, "--report", tmp_path / "games.html", "--json"
+    report = json.loads(succeed("eval", "--policy", trained[0], "--episodes", 2, *outputs).stdout)
     episodes = [json.loads(line) for line in file.read_text().splitlines()]
     assert report["metrics"]["reward"]["mean"] == pytest.approx(sum(game["reward"] for game in episodes) / 2)
     assert report["metrics"]["valid_replies"]["mean"] == 1
+    shown = [game["frames"][0]["reply"] for game in pages.Page(tmp_path / "games.html").samples[0]["games"]]
+    assert sorted(shown) == sorted(game["turns"][0]["reply"] for game in episodes) and "details" not in report
     for game in episodes:
         assert game["system_prompt"] == PROMPT
         assert [turn["prompt"][:6] for turn in game["turns"]] == ["Turn 1", "Turn 2", "Turn 3"]
