@@ -10,6 +10,7 @@ from functools import cache
 import jax
 import numpy as np
 import pytest
+from selenium.webdriver.support.ui import WebDriverWait
 
 from jaxrl_games import games
 from tests.peers.serving import Person, ask, say, serving
@@ -245,3 +246,17 @@ def test_a_person_is_offered_legal_choices_and_plays_a_turn(servers, browser, na
     assert person.text("#status").startswith(f"Your move {len(results) + 1}")
     photograph("after")
     assert not person.complaints()
+
+
+def test_the_page_shows_the_end_of_a_game_and_a_full_server_and_deals_again(browser):
+    with serving("kuhn", "bot:bet", seat=1, clients=1) as served:
+        with served.socket("/page/ws") as taken:
+            ask(taken, "state")
+            person = Person(browser, served.url, 2)
+            assert "at capacity" in person.find("#error").text
+        person.click("#deal button")
+        person.fill(action="fold")
+        person.click("#play")
+        assert person.text("#status") == "Game over · reward -1" and person.text("#outcome") == "fold rate1"
+        assert not person.find("#play").is_displayed() and not person.find("#error").is_displayed()
+    assert "connection is lost" in WebDriverWait(browser, 10).until(lambda _: person.find("#error").text)

@@ -87,7 +87,7 @@ async function play(event) {
   const view = await advance("step", { draft, send: true });
   if (!view) return;
   const [prompt, reply] = [$("prompt").textContent, $("reply").textContent];
-  const summary = element("summary", {}, element("b", {}, signed(view.position.reward)), " ", reply);
+  const summary = element("summary", {}, element("b", {}, `reward ${signed(view.position.reward)} `), reply);
   const past = element("details", {}, summary, element("pre", {}, `${prompt}\n\n${reply}`));
   turns += 1;
   $("history").prepend(element("li", { value: turns }, past));
