@@ -11,7 +11,7 @@ from envs_jax.market import Arbitrage, Haggle
 from envs_jax.poker import Poker
 from envs_jax.protocol import Game, GameError
 
-__all__ = ["GAMES", "Game", "GameError", "make"]
+__all__ = ["Game", "GameError", "make"]
 
 GAMES: dict[str, Any] = {
     "boardroom": Boardroom,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 Bot = Callable[[Any, PRNGKeyArray], Any]
 """Maps one seat's observation and a key to that seat's action."""
@@ -67,6 +67,13 @@ class Game(Protocol):
 
     def outcome(self, state: Any) -> dict[str, Array]:
         """Named results of a finished game, per seat. Boolean ones are reported as rates."""
+
+
+@runtime_checkable
+class InTurns(Protocol):
+    """A game in which one seat acts at a time. If it says which, its bots are run for that seat alone."""
+
+    def mover(self, state: Any) -> Int[Array, ""]: ...
 
 
 @runtime_checkable

@@ -88,6 +88,9 @@ def faults(rules: Any) -> Iterator[str]:
             views(jax.jit(jax.vmap(rules.reshuffled))(early, keys)), views(early)
         ),
     }
+    if hasattr(rules, "mover"):
+        alone = np.asarray(jax.jit(jax.vmap(jax.vmap(rules.mover)))(states))[..., None] == np.arange(rules.num_players)
+        promises["mover must be the one seat that acts"] = same(alone[~done], acting[~done])
     yield from (promise for promise, kept in promises.items() if not kept)
 
 

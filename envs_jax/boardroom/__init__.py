@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from envs_jax.boardroom import bots, rules
 from envs_jax.boardroom.state import SEATS, Action, Observation, State, legal, observe, opening
 from envs_jax.protocol import Bot, GameError
+from envs_jax.thrift import when
 
 MOST_TURNS = 24
 
@@ -46,7 +47,7 @@ class Boardroom:
 
     def step(self, state: State, actions: Action, key: PRNGKeyArray) -> tuple[State, Array]:
         after, rewards = rules.play_turn(state, actions, rules.roll(key), self.media_perk)
-        rewards += rules.prizes(after) * self.done(after)
+        rewards += when(self.done(after), rules.prizes, (after,), jnp.zeros(SEATS))
         over = self.done(state)
         after = jax.tree.map(lambda old, new: jnp.where(over, old, new), state, after)
         return after, jnp.where(over, 0, rewards)

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from envs_jax import bitsets, chance
 from envs_jax.boardroom import state as s
 from envs_jax.boardroom.state import SEATS, Action, Observation
 
@@ -28,21 +29,23 @@ def promoter(observation: Observation, key: PRNGKeyArray) -> Action:
 
 def heuristic(observation: Observation, key: PRNGKeyArray) -> Action:
     """The published opponent: fixed odds of each action, HOLD otherwise, at a uniform rival."""
-    for_kind, for_target = jax.random.uniform(key, (2,))
-    index = (for_kind >= jnp.cumsum(jnp.array(list(HEURISTIC_ODDS.values())))).sum()
-    return _aimed(observation, jnp.array([*HEURISTIC_ODDS, s.HOLD])[index], for_target)
+    for_kind, for_target = (chance.uniform(key, at) for at in range(2))
+    bounds = np.cumsum(list(HEURISTIC_ODDS.values()), dtype=np.float32)
+    kind = jnp.int32(s.HOLD)
+    for choice, bound in zip(reversed(HEURISTIC_ODDS), bounds[::-1], strict=True):
+        kind = jnp.where(for_kind < bound, choice, kind)
+    return _aimed(observation, kind, for_target)
 
 
 def random(observation: Observation, key: PRNGKeyArray) -> Action:
     """A uniform action at a uniform rival and, half the time, a true or false release naming nobody."""
-    for_kind, for_target, for_release, for_truth = jax.random.uniform(key, (4,))
+    for_kind, for_target, for_release, for_truth = (chance.uniform(key, at) for at in range(4))
     action = _aimed(observation, (for_kind * s.KINDS).astype(jnp.int32), for_target)
     return replace(action, release=for_release < 0.5, truthful=for_truth < 0.5)
 
 
 def _aimed(observation: Observation, kind: Array, draw: Array) -> Action:
-    rivals = s.rivals(observation)
-    target = (jnp.cumsum(rivals) <= draw * rivals.sum()).sum()  # the rival at that quantile
+    target = bitsets.at_quantile(s.rivals(observation), draw)
     return replace(_quiet(kind), target=jnp.where(s.needs_target(kind), target, s.NO_TARGET))
 
 

@@ -8,12 +8,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from envs_jax import chance
+from envs_jax.bitsets import holds, lowest, packed
 from envs_jax.boardroom import state as s
 from envs_jax.boardroom.state import SEATS, Action, State
+from envs_jax.thrift import once
 
 Rewards = Float[Array, "7"]
+EACH = np.arange(SEATS, dtype=np.int32)
+FIELD = 4  # bits for each seat, where one integer holds a small number for every seat
 
 ILLEGAL_REWARD = -0.3
 CAUGHT_CHANCE, CAUGHT_REPUTATION, CAUGHT_REWARD, PUBLISHED_REWARD = 0.3, -0.2, -0.6, 0.2
@@ -48,12 +54,12 @@ class Dice(NamedTuple):
 
 
 def roll(key: PRNGKeyArray) -> Dice:
-    return Dice(*jax.random.uniform(key, (len(Dice._fields), SEATS)))
+    return Dice(*chance.uniform(key, np.arange(len(Dice._fields) * SEATS)).reshape(-1, SEATS))
 
 
 def play_turn(state: State, actions: Action, dice: Dice, media_perk: bool) -> tuple[State, Rewards]:
     started = state.alive
-    actions, fines = vet(state, actions)
+    actions, fines = once(vet(state, once(actions)))
     state, press = releases(state, actions, dice)
     state, calls = earnings_calls(state, actions)
     state, attacks, hit = sabotage(state, actions, dice)
@@ -69,10 +75,12 @@ def play_turn(state: State, actions: Action, dice: Dice, media_perk: bool) -> tu
 def vet(state: State, actions: Action) -> tuple[Action, Rewards]:
     """Turn illegal actions into a fined HOLD, and silence companies that are out."""
     readable = (actions.kind >= 0) & (actions.kind < s.KINDS)
-    at_rival = (_targets(actions) & state.alive & ~jnp.eye(SEATS, dtype=bool)).any(1)
+    at_rival = holds(packed(state.alive), actions.target) & (actions.target != EACH)
     legal = readable & jnp.where(s.needs_target(actions.kind), at_rival, actions.target == s.NO_TARGET)
     kind = jnp.where(legal & state.alive, actions.kind, s.HOLD)
-    vetted = replace(actions, kind=kind, release=actions.release & readable & state.alive)
+    vetted = replace(
+        actions, kind=kind, target=jnp.int32(actions.target), release=actions.release & readable & state.alive
+    )
     return vetted, ILLEGAL_REWARD * (state.alive & ~legal)
 
 
@@ -98,7 +106,7 @@ def sabotage(state: State, actions: Action, dice: Dice) -> tuple[State, Rewards,
     attacks = actions.kind == s.SABOTAGE
     lands = attacks & (dice.hit < HIT_CHANCE)
     exposed = attacks & ~lands & (dice.exposed < EXPOSED_CHANCE)
-    hits = (_targets(actions) & lands[:, None]).sum(0)
+    hits = _field(jnp.where(lands, 1 << FIELD * actions.target, 0).sum(), EACH)
     cost = SABOTAGE_COST * _perk(SABOTAGE_DISCOUNT) * attacks + HIT_CASH * _perk(SABOTAGE_SHIELD) * hits
     state = replace(
         _repute(state, EXPOSED_REPUTATION * exposed),
@@ -109,43 +117,49 @@ def sabotage(state: State, actions: Action, dice: Dice) -> tuple[State, Rewards,
 
 
 def partnerships(state: State, actions: Action, dice: Dice) -> tuple[State, Rewards]:
-    offers = _targets(actions) & (actions.kind == s.PARTNERSHIP)[:, None]
-    welcome = offers & (offers.T | (dice.accepted < ACCEPT_CHANCE)[:, None]) & (state.timers == 0)
+    offers, target = actions.kind == s.PARTNERSHIP, actions.target
+    is_new = ~holds(packed(state.timers > 0), target)
+    welcome = packed(offers) & packed(is_new) & (_mutual(offers, target) | packed(dice.accepted < ACCEPT_CHANCE))
+    targets = _fields(offers * target)
 
-    def propose(seat: Array, made: Array) -> Array:
-        busy = made[seat].any() | made[:, seat].any()
-        return made.at[seat].set(welcome[seat] & ~busy)
+    def propose(seat: Array, sets: tuple[Array, Array]) -> tuple[Array, Array]:
+        signed, busy = sets  # whose offer was taken, and who has taken one
+        signs = (welcome & ~busy) >> seat & 1
+        return signed | signs << seat, busy | signs << _field(targets, seat)
 
-    made = jax.lax.fori_loop(0, SEATS, propose, jnp.zeros_like(offers))
-    made |= made.T
-    return replace(state, timers=jnp.where(made, PARTNER_TURNS, state.timers)), PARTNER_REWARD * made.sum(1)
+    signed, _ = jax.lax.fori_loop(0, SEATS, propose, (jnp.int32(0), jnp.int32(0)))
+    offered = once(jnp.where(holds(signed, EACH), 1 << target, 0))
+    made = once(offered | packed(holds(offered, EACH[:, None])))  # the set of each seat's new partners
+    timers = jnp.where(holds(made[:, None], EACH), PARTNER_TURNS, state.timers)
+    return replace(state, timers=timers), PARTNER_REWARD * jax.lax.population_count(made)
 
 
 def mergers(state: State, actions: Action) -> tuple[State, Rewards]:
-    offers = _targets(actions) & (actions.kind == s.PROPOSE_MERGER)[:, None]
+    offers, target = actions.kind == s.PROPOSE_MERGER, actions.target
+    offering, mutual, targets = packed(offers), _mutual(offers, target), _fields(offers * target)
 
-    def propose(seat: Array, carry: tuple[State, Array, Rewards]) -> tuple[State, Array, Rewards]:
-        state, marked, rewards = carry
-        me = jnp.arange(SEATS) == seat
-        target = offers[seat] & ~marked & ~marked[seat]  # one-hot, or empty if the proposal is skipped
-        bought, courted = target & offers[:, seat], target & ~offers[:, seat]
-        buyer, spurned = me & bought.any(), me & courted.any()
+    def propose(seat: Array, sets: tuple[Array, Array]) -> tuple[Array, Array]:
+        heard, marked = sets  # whose offer counted, and who may neither make nor get another
+        other = _field(targets, seat)
+        counts = (offering & ~marked) >> seat & ~marked >> other & 1
+        return heard | counts << seat, marked | counts << other | (counts << seat & mutual)
 
-        def absorb(amounts: Array) -> Array:
-            return jnp.where(bought, 0, amounts + buyer * (amounts * bought).sum())
+    heard, marked = jax.lax.fori_loop(0, SEATS, propose, (jnp.int32(0), jnp.int32(0)))
+    buyer, spurned = holds(heard & mutual, EACH), holds(heard & ~mutual, EACH)
+    bought = holds(jnp.where(buyer, 1 << target, 0).sum(), EACH)
+    courted = holds(marked, EACH) & ~buyer & ~bought
 
-        state = replace(
-            _repute(state, SPURNED_REPUTATION * spurned + COURTED_REPUTATION * courted),
-            alive=state.alive & ~bought,
-            cash=absorb(state.cash),
-            share=jnp.maximum(0, absorb(state.share) + SPURNED_SHARE * courted - SPURNED_SHARE * spurned),
-        )
-        rewards += BUYER_REWARD * buyer + BOUGHT_REWARD * bought
-        rewards += SPURNED_REWARD * spurned + COURTED_REWARD * courted
-        return state, marked | target | buyer, rewards
+    def absorb(amounts: Array) -> Array:
+        return jnp.where(bought, 0, amounts + jnp.where(buyer, amounts.at[target].get(mode="clip"), 0))
 
-    state, _, rewards = jax.lax.fori_loop(0, SEATS, propose, (state, jnp.zeros(SEATS, bool), jnp.zeros(SEATS)))
-    return state, rewards
+    # A company that was both spurned and courted was spurned first, since being courted marks it.
+    state = replace(
+        _repute(_repute(state, SPURNED_REPUTATION * spurned), COURTED_REPUTATION * courted),
+        alive=state.alive & ~bought,
+        cash=absorb(jnp.asarray(state.cash)),
+        share=jnp.maximum(0, absorb(jnp.asarray(state.share)) - SPURNED_SHARE * spurned) + SPURNED_SHARE * courted,
+    )
+    return state, BUYER_REWARD * buyer + BOUGHT_REWARD * bought + SPURNED_REWARD * spurned + COURTED_REWARD * courted
 
 
 def partner_payments(state: State) -> tuple[State, Rewards]:
@@ -164,21 +178,26 @@ def news(state: State, actions: Action, media_perk: bool) -> Float[Array, "7"]:
 def economy(state: State, news: Array, hit: Array, dice: Dice) -> tuple[State, Rewards]:
     # Interest and growth keep the sign of cash, so the bankruptcies are known in advance,
     # and only the handing on of their shares has to go seat by seat.
+    state = replace(state, cash=once(state.cash), alive=once(state.alive))
     bankrupt = state.alive & (state.cash <= UPKEEP)
 
-    def wind_up(carry: tuple[Array, Array], seat: Array) -> tuple[tuple[Array, Array], Array]:
-        shares, alive = carry
-        fails = bankrupt & (jnp.arange(SEATS) == seat)
-        alive &= ~fails
-        legacy = (shares * fails).sum() / jnp.maximum(alive.sum(), 1)
-        return (jnp.where(fails, 0, shares + legacy * alive), alive), shares[seat]
+    def wind_up(loop: tuple[Array, ...]) -> tuple[Array, ...]:
+        failing, alive, shares, share = loop  # the first two are sets of seats
+        seat = lowest(failing)
+        alive ^= 1 << seat
+        legacy = shares[seat] / jnp.maximum(jax.lax.population_count(alive), 1)
+        shares = jnp.where(seat == EACH, 0, shares + legacy * holds(alive, EACH))
+        return failing ^ 1 << seat, alive, shares, jnp.where(seat < EACH, shares, share)
 
-    (shares, alive), share = jax.lax.scan(wind_up, (state.share, state.alive), jnp.arange(SEATS))
+    start: tuple[Array, ...] = packed(bankrupt), packed(state.alive), state.share, state.share
+    *_, shares, share = jax.lax.while_loop(lambda loop: loop[0] != 0, wind_up, start)
+    alive = state.alive & ~bankrupt
     size = share / s.START_SHARE  # as it stood when the company's turn came
     cash = (state.cash - UPKEEP) * _perk(INTEREST) * (1 + 0.005 * size)
     price = state.price * (0.95 + 0.1 * jnp.minimum(cash / s.START_CASH, 2)) * (0.98 + 0.04 * size)
     price *= news * jnp.where(hit, HIT_PRICE, 1) * (0.95 + 0.1 * state.reputation)
     price = jnp.maximum(price * (1 + PRICE_NOISE * (2 * dice.noise - 1)), LOWEST_PRICE)
+    cash, price = once((cash, price))
     income = 0.001 * cash + 0.0005 * share + 0.0005 * price - 0.05 * (1 - state.reputation)
     rewards = jnp.where(state.alive, income, 0) + BANKRUPT_REWARD * bankrupt
     cash, price = jnp.where(state.alive, cash, state.cash), jnp.where(state.alive, price, state.price)
@@ -196,9 +215,18 @@ def prizes(state: State) -> Rewards:
     return jnp.array(RANK_REWARDS)[ranks(state)] * state.alive
 
 
-def _targets(actions: Action) -> Bool[Array, "7 7"]:
-    """[actor, company]: whom each seat aims at."""
-    return actions.target[:, None] == jnp.arange(SEATS)
+def _mutual(offers: Bool[Array, "7"], target: Int[Array, "7"]) -> Int[Array, ""]:
+    """The set of seats whose offer went to a company that made one to them."""
+    return packed(offers) & packed(_field(_fields(jnp.where(offers, target, s.NO_TARGET)), target) == EACH)
+
+
+def _fields(numbers: Int[Array, "7"]) -> Int[Array, ""]:
+    """One integer that holds them all. A shift looks one up, at far less cost than a gather."""
+    return (numbers << FIELD * EACH).sum()
+
+
+def _field(fields: Int[Array, ""], seat: Array | np.ndarray | int) -> Array:
+    return fields >> FIELD * seat & (1 << FIELD) - 1
 
 
 def _perk(factors: dict[int, float]) -> Float[Array, "7"]:
@@ -206,4 +234,4 @@ def _perk(factors: dict[int, float]) -> Float[Array, "7"]:
 
 
 def _repute(state: State, change: Array) -> State:
-    return replace(state, reputation=jnp.clip(state.reputation + change, 0, 1))
+    return replace(state, reputation=once(jnp.clip(state.reputation + change, 0, 1)))

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from envs_jax import bitsets
 from envs_jax.diplomacy.board import (
     CENTRE,
     FAR,
@@ -30,6 +31,7 @@ from envs_jax.diplomacy.state import (
     only,
     units_of,
 )
+from envs_jax.thrift import once
 
 # Civil disorder counts steps over land and sea alike, and breaks its last ties by the provinces' full names.
 _TO_CENTRES = distances(WITHIN.T @ REACHES.any(0))[CENTRE]
@@ -65,10 +67,11 @@ def carried_out(table: Table, given: Action) -> Int[Array, "75"]:
     return jnp.where(chosen, jnp.where(builds, given.kind, DISBAND), NO_ORDER)
 
 
-def foremost(group: Int[Array, "75"], urgency: Array, count: Int[Array, "..."]) -> Bool[Array, "75"]:
-    """The `count` most urgent provinces of each group other than NOBODY. Ties go to the earlier province."""
-    ahead = jnp.where(EVERYWHERE[:, None] < EVERYWHERE, urgency[:, None] >= urgency, urgency[:, None] > urgency)
-    return (group != NOBODY) & ((ahead & (group[:, None] == group)).sum(0) < count)
+def foremost(group: Int[Array, "N"], urgency: Array, count: Int[Array, "..."]) -> Bool[Array, "N"]:
+    """The `count` most urgent members of each group other than NOBODY. Ties go to the earlier member."""
+    order, (group, urgency) = np.arange(len(group)), once((group, urgency))
+    ahead = (urgency[:, None] > urgency) | ((urgency[:, None] == urgency) & (order[:, None] < order))
+    return (group != NOBODY) & (bitsets.count(bitsets.Wide(len(group)).of(ahead & (group[:, None] == group))) < count)
 
 
 def adjusted(units: Units, owner: Int[Array, "75"], orders: Action) -> Units:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from envs_jax.bitsets import Wide
+
 POWERS = ("AUSTRIA", "ENGLAND", "FRANCE", "GERMANY", "ITALY", "RUSSIA", "TURKEY")
 ARMY, FLEET = 0, 1
 NOBODY = -1
@@ -67,6 +69,9 @@ WITHIN = PROVINCE_OF[:, None] == np.arange(len(PROVINCES))  # [place, province]
 BORDERS = np.stack([_borders(_MARCHED), _borders(_SAILED)])  # [army or fleet, place, place]
 STANDS = np.asarray(BORDERS.any(-1))  # [army or fleet, place]
 REACHES = BORDERS @ WITHIN  # [army or fleet, place, province]: by any coast, which is enough for a support
+
+PROVINCE_SETS, PLACE_SETS = Wide(len(PROVINCES)), Wide(len(PLACES))
+BORDER_SETS = PLACE_SETS.of(BORDERS.transpose(2, 0, 1))  # [word, army or fleet, place]
 
 SEA = ~STANDS[ARMY, : len(PROVINCES)]
 SEAS = np.flatnonzero(SEA)

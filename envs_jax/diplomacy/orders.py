@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from envs_jax.diplomacy import adjustments, retreats, routes
-from envs_jax.diplomacy.board import BORDERS, NOBODY, PLACES, PROVINCE_OF, PROVINCES, REACHES
+from envs_jax.diplomacy.board import BORDERS, NOBODY, PLACE_SETS, PLACES, PROVINCE_OF, PROVINCES, REACHES
 from envs_jax.diplomacy.state import (
     CONVOY,
     DISBAND,
@@ -27,10 +27,12 @@ from envs_jax.diplomacy.state import (
     Observation,
     Table,
     Units,
+    first_of,
     is_movement,
     is_retreat,
     listed,
 )
+from envs_jax.thrift import once
 
 
 class Journeys(NamedTuple):
@@ -65,8 +67,8 @@ def commander(table: Table) -> Int[Array, "75"]:
     """The power whose order counts in each province."""
     power, phase = table.units.power, table.phase
     in_winter = jnp.where(power == NOBODY, table.owner, power)
-    return jnp.select([is_movement(phase), is_retreat(phase), phase == WINTER],
-                      [power, table.dislodged.power, in_winter], jnp.int8(NOBODY))  # fmt: skip
+    phases = [is_movement(phase), is_retreat(phase), phase == WINTER]
+    return first_of(phases, [power, table.dislodged.power, in_winter], jnp.int8(NOBODY))
 
 
 def merged(table: Table, actions: Action) -> Action:
@@ -98,7 +100,7 @@ def legal(observation: Observation) -> Legal:
         via=(ways.useful[at] != 0) & moves,
         support=ways.allow_support(sea) & others[:, :, None] & neighbours(units)[at, None],
         convoy=(ways.useful & sea != 0) & moves[:, :, None],
-        retreat=retreats.options(observation)[at] & ((at >= 0) & is_retreat(observation.phase))[:, None],
+        retreat=retreats.open_to(observation, at) & ((at >= 0) & is_retreat(observation.phase))[:, None],
         build=adjustments.sites(observation) & (observation.owner == seat)[PROVINCE_OF] & (adjustment > 0),
         adjustment=adjustment,
     )
@@ -109,10 +111,10 @@ def sanitised(table: Table, action: Action) -> Action:
     """Everyone's orders as they will be carried out. Each is legal, and every unit that needs an order has one."""
     kind, source, target = (jnp.int32(field) for field in action)
     exists = (source >= 0) & (source < len(PROVINCES)) & (target >= 0) & (target < len(PLACES))
-    given = Action(*(jnp.where(exists, field, 0) for field in (kind, source, target)))
+    given = once(Action(*(jnp.where(exists, field, 0) for field in (kind, source, target))))
     phases = [is_movement(table.phase), is_retreat(table.phase), table.phase == WINTER]
     kinds = [_movement(table.units, given), _retreat(table, given), adjustments.carried_out(table, given)]
-    kind = jnp.select(phases, kinds, NO_ORDER)
+    kind = once(first_of(phases, kinds, NO_ORDER))
     return tidied(kind, given.source, jnp.where(kind == SUPPORT, jnp.asarray(PROVINCE_OF)[given.target], given.target))
 
 
@@ -142,11 +144,11 @@ def _movement(units: Units, given: Action) -> Int[Array, "75"]:
     # A support need not name a coast, but one that names the wrong coast is void (DATC 6.B.9).
     supports &= (target == province) | (kind[source] != MOVE) | (target[source] == target)
     convoys = (kind == CONVOY) & (ways.useful & routes.BIT != 0) & (target == province)
-    legal_kind = jnp.select([marches, sails, supports, convoys], [MOVE, MOVE_VIA, SUPPORT, CONVOY], HOLD)
+    legal_kind = first_of([marches, sails, supports, convoys], [MOVE, MOVE_VIA, SUPPORT, CONVOY], HOLD)
     return jnp.where(units.power == NOBODY, NO_ORDER, legal_kind)
 
 
 def _retreat(table: Table, given: Action) -> Int[Array, "75"]:
     goes = (given.kind == RETREAT) | (given.kind == MOVE)
-    retreats_legally = goes & retreats.options(table)[EVERYWHERE, given.target]
-    return jnp.select([table.dislodged.power == NOBODY, retreats_legally], [NO_ORDER, RETREAT], DISBAND)
+    retreats_legally = goes & PLACE_SETS.holds(retreats.options(table), given.target)
+    return first_of([table.dislodged.power == NOBODY, retreats_legally], [NO_ORDER, RETREAT], DISBAND)

@@ -6,14 +6,16 @@ not be ordered to convoy (DATC 6.G.19).
 
 from collections import defaultdict
 from functools import reduce
+from itertools import zip_longest
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from envs_jax.diplomacy.board import NOBODY, PROVINCES, SEAS, SHORE, STRAITS
+from envs_jax.diplomacy.board import NOBODY, PROVINCE_SETS, PROVINCES, SEA, SEAS, SHORE, STRAITS
 from envs_jax.diplomacy.state import Units
+from envs_jax.thrift import once
 
 BIT = np.zeros(len(PROVINCES), np.int32)  # 0 on land, where a fleet cannot convoy
 BIT[SEAS] = 1 << np.arange(len(SEAS))
@@ -38,6 +40,17 @@ def _routes() -> np.ndarray:
 
 ROUTES = _routes()  # [route, source, target]; no pair has more than 4
 
+# Only shores have routes. The other provinces share a last column, and those on land a last row; and the sources in
+# each word of a set of provinces are made up to one number, K, with an inland province.
+_ON_SHORE = SHORE.any(0)
+_INLAND = int(_ON_SHORE.argmin())
+SHORES = np.append(np.flatnonzero(_ON_SHORE), _INLAND)
+COLUMN = np.where(_ON_SHORE, np.cumsum(_ON_SHORE) - 1, _ON_SHORE.sum())
+ROW = np.where(SEA, np.cumsum(SEA) - 1, len(SEAS))
+_BY_WORD = [SHORES[:-1][SHORES[:-1] // PROVINCE_SETS.width == word] for word in range(PROVINCE_SETS.words)]
+_SOURCES = np.array(list(zip_longest(*_BY_WORD, fillvalue=_INLAND))).T
+_SHORE_ROUTES = ROUTES[:, _SOURCES][..., SHORES]
+
 
 def fleets(units: Units) -> Int[Array, ""]:
     """The seas that have a fleet."""
@@ -58,11 +71,21 @@ def needed(routes: Int[Array, "R ..."], seas: Int[Array, "..."]) -> Int[Array, "
     return reduce(jnp.bitwise_and, [route | -jnp.int32(~complete(route, seas)) for route in routes])
 
 
-def tally(sets: Int[Array, "75 ..."], bits: np.ndarray) -> Int[Array, "B ..."]:
-    """For each bit, how many of the provinces' sets have it. Only a province on a shore can have any."""
+class Crossings(NamedTuple):
+    """Sets of provinces from which an army could cross to a shore, as [word, ROW of a sea, COLUMN of that shore].
 
-    def add(total: Array, row: Array) -> tuple[Array, None]:
-        return total + (jnp.expand_dims(bits, range(1, sets.ndim)) & row != 0), None
+    Every route can be sailed either way, so these are also the provinces that an army on that shore could reach.
+    """
 
-    # On a CPU this loop is many times faster than a sum over an axis.
-    return jax.lax.scan(add, jnp.zeros((len(bits), *sets.shape[1:]), jnp.int32), sets[SHORE.any(0)])[0]
+    using: Int[Array, "3 20 43"]  # on a route through that sea
+    sparing: Int[Array, "3 20 43"]  # on a route that avoids it
+
+
+def crossings(seas: Int[Array, ""]) -> Crossings:
+    known = jnp.asarray(_SHORE_ROUTES)
+
+    def sources(sets: Int[Array, "3 K 43"]) -> Int[Array, "3 20 43"]:
+        has_sea = once(sets)[:, :, None] >> np.arange(len(SEAS) + 1)[:, None] & 1
+        return (has_sea << (_SOURCES % PROVINCE_SETS.width)[..., None, None]).sum(1)
+
+    return Crossings(sources(useful(known, seas)), sources(~needed(known, seas)))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from envs_jax import bitsets
 from envs_jax.diplomacy import adjudication, adjustments, orders, retreats, scoring
 from envs_jax.diplomacy.board import CENTRE, NOBODY, WINNING_CENTRES
 from envs_jax.diplomacy.state import (
@@ -20,11 +21,13 @@ from envs_jax.diplomacy.state import (
     State,
     arrived,
     counted,
+    first_of,
     is_movement,
     is_press,
     is_retreat,
     only,
 )
+from envs_jax.thrift import once
 
 Tree = TypeVar("Tree")
 
@@ -37,7 +40,7 @@ def acting(state: State) -> Bool[Array, "7"]:
 @jax.jit
 def step(state: State, action: Action, press: Bool[Array, ""] | bool, explicit_via: Bool[Array, ""] | bool) -> State:
     """`action` has everyone's orders. Moves and retreats need no test of the phase, since sanitising leaves none."""
-    state, given = jax.tree.map(jnp.asarray, state), orders.sanitised(state, action)
+    state, given = jax.tree.map(jnp.asarray, state), once(orders.sanitised(state, action))
     after = _moved(state, given, explicit_via)
     units = retreats.retreated(after.units, state.dislodged, given)
     units = _either(state.phase == WINTER, adjustments.adjusted(units, state.owner, given), units)
@@ -60,7 +63,7 @@ def _moved(state: State, given: Action, explicit_via: Array | bool) -> State:
         coalition=state.coalition + result.coalition,
     )
     # A unit with nowhere to go is disbanded at once.
-    moved = replace(moved, dislodged=only(moved.dislodged, retreats.options(moved).any(-1)))
+    moved = replace(moved, dislodged=only(moved.dislodged, bitsets.count(retreats.options(moved)) > 0))
     return _either(is_movement(state.phase), replace(moved, last=Movement(units, given)), moved)
 
 
@@ -77,5 +80,5 @@ def _advanced(state: State, press: Array | bool) -> State:
     waits = over | (counts & adjustments.due(winter).any())
     new_year = ~waits & (counts | (state.phase == WINTER))
     season = jnp.where(new_year, SPRING_PRESS, FALL_PRESS) + jnp.logical_not(press)
-    phase = jnp.select([goes_on, waits], [state.phase + 1, WINTER], season)
+    phase = first_of([goes_on, waits], [state.phase + 1, WINTER], season)
     return replace(winter, year=state.year + new_year, phase=jnp.int32(phase))

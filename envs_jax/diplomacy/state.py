@@ -3,6 +3,7 @@
 Shapes: 75 provinces, 81 places, 7 powers, 17 slots for one power's units.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
-from envs_jax.diplomacy.board import HOME, NOBODY, OPENING, PLACES, POWERS, PROVINCE_OF, PROVINCES, WINNING_CENTRES
+from envs_jax import bitsets
+from envs_jax.diplomacy.board import (
+    HOME,
+    NOBODY,
+    OPENING,
+    PLACES,
+    POWERS,
+    PROVINCE_OF,
+    PROVINCE_SETS,
+    PROVINCES,
+    WINNING_CENTRES,
+)
+from envs_jax.thrift import once
 
 SPRING_PRESS, SPRING_MOVES, SPRING_RETREATS, FALL_PRESS, FALL_MOVES, FALL_RETREATS, WINTER = range(7)
 NO_ORDER, HOLD, MOVE, MOVE_VIA, SUPPORT, CONVOY, RETREAT, DISBAND, BUILD_ARMY, BUILD_FLEET = range(10)
@@ -139,13 +152,13 @@ def observe(state: State, seat: Array | int) -> Observation:
 
 def counted(power: Int[Array, "75"]) -> Int[Array, "7"]:
     """How many provinces each power has in `power`."""
-    return (power == SEATS[:, None]).sum(-1)
+    return bitsets.count(PROVINCE_SETS.of(power[:, None] == SEATS))
 
 
 def listed(chosen: Bool[Array, "75"], size: int) -> Int[Array, "size"]:
     """The first `size` chosen provinces, then -1."""
-    place = jnp.where(chosen, jnp.cumsum(chosen) - 1, size)
-    return jnp.full(size, -1, jnp.int32).at[place].set(jnp.int32(EVERYWHERE), mode="drop")
+    members, order = PROVINCE_SETS.of(chosen), jnp.arange(size)
+    return once(jnp.where(order < bitsets.count(members), PROVINCE_SETS.nth(members, order), -1))
 
 
 def arrived(staying: Units, movers: Units, arrives: Bool[Array, "75"], place: Int[Array, "75"]) -> Units:
@@ -166,3 +179,11 @@ def is_movement(phase: Array) -> Bool[Array, ""]:
 
 def is_retreat(phase: Array) -> Bool[Array, ""]:
     return (phase == SPRING_RETREATS) | (phase == FALL_RETREATS)
+
+
+def first_of(conditions: Sequence[Array], choices: Sequence[Array | int], otherwise: Array | int) -> Array:
+    """As `jnp.select`, which stacks its choices and searches them."""
+    chosen = jnp.asarray(otherwise)
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        chosen = jnp.where(condition, choice, chosen)
+    return chosen

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from envs_jax import chance
 from envs_jax.hanabi import bots, cards, rules
 from envs_jax.hanabi.state import Observation, State, deal, mover, observe
 from envs_jax.protocol import Bot, GameError
@@ -46,7 +47,7 @@ class Hanabi:
         return {"random": bots.random, "piers": bots.piers}
 
     def init(self, key: PRNGKeyArray) -> State:
-        return deal(jax.random.permutation(key, cards.DECK), self.players)
+        return deal(chance.shuffled(key, cards.DECK, len(cards.DECK)), self.players)
 
     def step(self, state: State, actions: Array, key: PRNGKeyArray) -> tuple[State, Array]:
         after = rules.attempt(state, jnp.asarray(actions)[mover(state)])
@@ -59,6 +60,9 @@ class Hanabi:
 
     def observe(self, state: State, seat: Array | int) -> Observation:
         return observe(state, seat)
+
+    def mover(self, state: State) -> Array:
+        return mover(state)
 
     def acting(self, state: State) -> Array:
         return (jnp.arange(self.players) == mover(state)) & ~self.done(state)

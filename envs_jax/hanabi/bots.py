@@ -1,10 +1,11 @@
 """Scripted Hanabi players."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from envs_jax import bitsets
+from envs_jax.chance import uniform
 from envs_jax.hanabi import cards, rules
 from envs_jax.hanabi.cards import NO_CARD, RANKS
 from envs_jax.hanabi.state import TOKENS, TOLD_COLOUR, TOLD_RANK, Observation, unseen
@@ -14,11 +15,11 @@ FEW_TOKENS = 4
 
 
 def random(observation: Observation, key: PRNGKeyArray) -> Array:
-    return _at_quantile(rules.legal(observation), jax.random.uniform(key))
+    return bitsets.at_quantile(rules.legal(observation), uniform(key))
 
 
 def piers(observation: Observation, key: PRNGKeyArray) -> Array:
-    return piers_with(observation, jax.random.uniform(key))
+    return piers_with(observation, uniform(key))
 
 
 def piers_with(observation: Observation, luck: Float[Array, ""]) -> Array:
@@ -51,7 +52,7 @@ def piers_with(observation: Observation, luck: Float[Array, ""]) -> Array:
         _first(can_discard & useless, np.arange(size)),
         (can_discard, 0),
     ]
-    move = 2 * size + _at_quantile(rules.legal(observation)[2 * size :], luck)
+    move = 2 * size + bitsets.at_quantile(rules.legal(observation)[2 * size :], luck)
     for applies, chosen in reversed(in_order):
         move = jnp.where(applies, chosen, move)
     return jnp.int32(move)
@@ -68,8 +69,3 @@ def _first(where: Array, moves: Array | np.ndarray) -> tuple[Array, Array]:
     """Whether any place is marked, and the move at the first. One minimum finds both, as ids are below 64."""
     marked = jnp.where(where, 64 * np.arange(where.size).reshape(where.shape) + moves, 64 * where.size).min()
     return marked < 64 * where.size, marked % 64
-
-
-def _at_quantile(allowed: Array, luck: Array) -> Array:
-    so_far = (allowed & np.tri(len(allowed), dtype=bool)).sum(-1)
-    return (so_far <= luck * so_far[-1]).sum()

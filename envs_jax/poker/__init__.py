@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from envs_jax import chance
 from envs_jax.poker import betting, bots, cards, rules
 from envs_jax.poker.state import NO_CAP, Action, Observation, Stakes, State, observe, open_board
 from envs_jax.protocol import Bot, GameError
@@ -69,9 +70,8 @@ class Poker:
         )
 
     def init(self, key: PRNGKeyArray) -> State:
-        board, holes, _ = jnp.split(
-            jax.random.permutation(key, cards.DECK), np.cumsum([cards.BOARD, cards.HOLE * self.players])
-        )
+        dealt = chance.shuffled(key, np.arange(cards.DECK, dtype=np.int8), cards.BOARD + cards.HOLE * self.players)
+        board, holes = dealt[: cards.BOARD], dealt[cards.BOARD :]
         return rules.deal(self.stakes, holes.reshape(self.players, cards.HOLE), board)
 
     def step(self, state: State, actions: Action, key: PRNGKeyArray) -> tuple[State, Array]:
@@ -88,6 +88,9 @@ class Poker:
 
     def observe(self, state: State, seat: Array | int) -> Observation:
         return observe(state, seat)
+
+    def mover(self, state: State) -> Array:
+        return state.table.mover
 
     def acting(self, state: State) -> Array:
         return state.table.waiting & (np.arange(self.players) == state.table.mover)

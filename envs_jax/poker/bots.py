@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from envs_jax.chance import split, uniform
 from envs_jax.poker import betting
 from envs_jax.poker.equity import equity
 from envs_jax.poker.state import CALL, CHECK, FOLD, MIN_RAISE, MOVES, PREFLOP, Action, Observation, named
@@ -45,8 +46,8 @@ class Style:
 
     def __call__(self, observation: Observation, key: PRNGKeyArray) -> Action:
         table, seat = observation.table, observation.seat
-        for_equity, for_choices = jax.random.split(key)
-        for_bluff, for_size = jax.random.uniform(for_choices, (2,))
+        for_equity, for_choices = split(key)
+        for_bluff, for_size = uniform(for_choices, 0), uniform(for_choices, 1)
         chance = equity(observation.hole, observation.board, for_equity, SAMPLES)
         opponents, raises = jnp.maximum(table.live.sum() - 1, 1), table.raises[table.street]
         strength, owed = chance ** jnp.cbrt(opponents), betting.to_call(table, seat)

@@ -1,10 +1,10 @@
 """A hand's chance against one random hand, by sampling."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from envs_jax import chance
 from envs_jax.poker import cards
 from envs_jax.poker.cards import BOARD, DECK, HOLE, NO_CARD
 
@@ -28,7 +28,7 @@ def equity(hole: Int[Array, "2"], board: Int[Array, "5"], key: PRNGKeyArray, sam
 
 def _distinct(key: PRNGKeyArray, count: int, below: Array, samples: int) -> Int[Array, "count samples"]:
     """Different numbers in each column, without the sort that a shuffle costs."""
-    seed, counters = jax.random.bits(key), np.arange(count * samples, dtype=np.uint32).reshape(count, samples)
+    seed, counters = chance.bits(key), np.arange(count * samples, dtype=np.uint32).reshape(count, samples)
     picks = [_noise(seed, counters[index]) * (below - index) >> DRAW_BITS for index in range(count)]
     # Each pick counts among what the earlier ones left, so it steps over them, the latest first.
     for earlier in reversed(range(count)):

@@ -1,13 +1,16 @@
 """Who gets the chips: uncalled bets, side pots and split pots."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from envs_jax import bitsets
+
 
 def runner_up(amounts: Int[Array, "P"]) -> Int[Array, ""]:
     """The second largest, which is the largest if two share that."""
-    return jnp.where(np.arange(len(amounts)) == jnp.argmax(amounts), 0, amounts).max()
+    return jnp.where(np.tri(len(amounts), k=-1, dtype=bool), jnp.minimum(amounts, amounts[:, None]), 0).max()
 
 
 def winnings(
@@ -26,6 +29,7 @@ def winnings(
     up_to = dead + jnp.where(higher.any(1), jnp.minimum(paid, paid[:, None]).sum(1), paid.sum())
     pots = up_to - jnp.where(lower, up_to, 0).max(1)
     repeats = (wins & (paid == paid[:, None]) & np.tri(len(paid), k=-1, dtype=bool)).any(1)
-    each, odd = jnp.divmod(jnp.where(wins & ~repeats, pots, 0), jnp.maximum(shares.sum(1), 1))
-    first = np.arange(len(paid)) == jnp.argmax(shares, 1)[:, None]
-    return uncalled + (shares * each[:, None] + first * odd[:, None]).sum(0)
+    pots, sharers = jnp.where(wins & ~repeats, pots, 0), jnp.maximum(shares.sum(1), 1)
+    each = jax.lax.div(pots, sharers)
+    first = np.arange(len(paid)) == bitsets.lowest(bitsets.packed(shares))[:, None]
+    return uncalled + (shares * each[:, None] + first * (pots - each * sharers)[:, None]).sum(0)

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from envs_jax import bitsets
 from envs_jax.poker import betting, cards, pots
 from envs_jax.poker.state import FOLD, PREFLOP, REMEMBERED, RIVER, STREETS, Action, Stakes, State, Table
+from envs_jax.thrift import once
 
 
 def deal(stakes: Stakes, holes: Int[Array, "P 2"], board: Int[Array, "5"]) -> State:
-    strengths = cards.strengths(holes, board)
+    strengths = once(cards.strengths(holes, board))
     return State(begin(stakes, strengths), jnp.int8(holes), jnp.int8(board), strengths, jnp.ones(len(holes), bool))
 
 
@@ -48,7 +50,7 @@ def act(table: Table, action: Action, strengths: Int[Array, "P"]) -> Table:
     seat = table.mover
     own = np.arange(len(table.live)) == seat
     folds = (action.move == FOLD) | ~betting.is_legal(table, seat, action)
-    amount = jnp.where(folds, 0, betting.raised_to(table, seat, action))
+    folds, amount = once((folds, jnp.where(folds, 0, betting.raised_to(table, seat, action))))
     added = own * ~folds * jnp.where(amount > 0, amount - table.bets[seat], betting.to_call(table, seat))
     after = replace(
         _select(amount > 0, _reopened(table, amount), table),
@@ -58,6 +60,8 @@ def act(table: Table, action: Action, strengths: Int[Array, "P"]) -> Table:
         live=table.live & ~(own & folds),
     )
     after = replace(after, waiting=after.waiting & ~own & (after.live.sum() > 1))
+    stacks, bets, paid, live, waiting = once((after.stacks, after.bets, after.paid, after.live, after.waiting))
+    after = replace(after, stacks=stacks, bets=bets, paid=paid, live=live, waiting=waiting)
     return _select(table.over, table, _move_on(after, strengths))
 
 
@@ -125,8 +129,10 @@ def _can_bet(live: Array, stacks: Array, bets: Array) -> Bool[Array, "P"]:
 
 
 def _first_after(seat: Array | int, among: Bool[Array, "P"]) -> Int[Array, ""]:
-    later = among & (np.arange(len(among)) > seat)
-    return jnp.argmax(jnp.where(later.any(), later, among))
+    """The next of `among` to the left of `seat`, round the table."""
+    everyone = bitsets.packed(among)
+    later = everyone >> (seat + 1) << (seat + 1)
+    return bitsets.lowest(jnp.where(later != 0, later, everyone))
 
 
 def _select(condition: Array, new: Any, old: Any) -> Any:

@@ -7,6 +7,7 @@ import pytest
 
 import envs_jax
 from envs_jax.diplomacy import Diplomacy
+from envs_jax.kuhn import Kuhn
 from jaxrl_games import contract, games
 from jaxrl_games.matchplay import bot_actions, unstack
 
@@ -45,6 +46,14 @@ def test_the_public_contract_holds_and_games_differ(played):
     game, _, rewards = played
     assert not list(contract.faults(game))
     assert np.unique(rewards, axis=1).shape[1] > 1
+
+
+def test_a_mover_that_does_not_act_breaks_the_contract():
+    class Muddled(Kuhn):
+        def mover(self, state):
+            return jax.numpy.int32(0)
+
+    assert list(contract.faults(Muddled())) == ["mover must be the one seat that acts"]
 
 
 def test_an_acting_seat_always_has_a_legal_choice(played):
