@@ -9,7 +9,6 @@ values, which are therefore complete by the time their own micro-batch is reache
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import chex
@@ -23,6 +22,8 @@ from models import kernels
 from models.attention import KeysValues, causal
 from models.backbone import Adapter, Backbone
 from models.config import DecoderConfig
+
+FEWEST_CHUNKS, SMALLEST_CHUNK, ALIGNMENT = 6, 64, 16  # on a CPU
 
 
 class Store(NamedTuple):
@@ -107,6 +108,13 @@ def backward(
         return jax.lax.fori_loop(0, stream.chunks, run, (jax.tree.map(jnp.zeros_like, adapter), cotangents))
 
 
+def micro_batch_size(slots: int, most: int) -> int:
+    """A CPU pays in full for the padding of the last micro-batch, so a small tree gets small ones."""
+    if jax.default_backend() != "cpu":
+        return most
+    return min(max(ALIGNMENT * -(-slots // (ALIGNMENT * FEWEST_CHUNKS)), SMALLEST_CHUNK), most)
+
+
 class _Chunk(NamedTuple):
     slots: Int[Array, "T"]  # out of range for padding
     tokens: Int[Array, "T"]
@@ -117,7 +125,8 @@ class _Chunk(NamedTuple):
 
 
 class _Stream:
-    def __init__(self, tree: Tree, size: int, skip: Array | int) -> None:
+    def __init__(self, tree: Tree, most: int, skip: Array | int) -> None:
+        size = micro_batch_size(tree.slots, most)
         chex.assert_rank([tree.rules, tree.prompts, tree.replies], [1, 2, 3])
         chex.assert_equal_shape_prefix([tree.prompts, tree.prompt_lengths, tree.replies], 1)
         chex.assert_shape(tree.reply_lengths, tree.replies.shape[:2])
@@ -172,12 +181,15 @@ def _take(stored: Any, slots: Array) -> Any:
 
 
 def _run(backbone: Backbone, adapter: Adapter, chunk: _Chunk, past: list[KeysValues | None]) -> Store:
-    @partial(jax.checkpoint, static_argnums=3, prevent_cse=False)  # scores cost less to redo than to store
     def attention(queries: Array, new: KeysValues, old: KeysValues, window: int | None) -> Array:
         run = jax.tree.map(lambda old, new: jnp.concatenate([old, new.swapaxes(0, 1)], axis=1), old, new)
-        visible = chunk.related & causal(chunk.positions, chunk.key_positions, window)
-        return kernels.attention(backbone.numerics.kernel, backbone.mesh, queries, run, visible)
+        return by_window[window](queries, run)
 
+    def within(window: int | None) -> Any:
+        visible = chunk.related & causal(chunk.positions, chunk.key_positions, window)
+        return kernels.attention(backbone.numerics.kernel, backbone.mesh, visible)
+
+    by_window = {window: within(window) for window in dict.fromkeys(layer.window for layer in backbone.config.layers)}
     by_layer = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 2), past)
     hidden, kv = backbone.bind(adapter)(chunk.tokens, chunk.positions, attention, by_layer)
     return Store(hidden, jax.tree.map(lambda x: x.swapaxes(0, 1), kv))

@@ -144,14 +144,13 @@ class Rollouts:
         shape, speaker = (self.groups, self.group_size), self.speaker
         replies = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), spoken.replies)
         games, replies = spreading.games(self.mesh, (games, replies))
-        of_group = jax.vmap(self._value, in_axes=(None, 0, None))  # a group's replies share their luck
         with jax.named_scope("playouts"):
-            values = jax.vmap(of_group)(games, replies, seeds.keys(for_values, self.groups))
+            values = self._values(games, replies, seeds.keys(for_values, self.groups))
         judged = self.judge(games, replies, seeds.keys(for_judging, self.groups), given)
 
         def carry_on(seated: Seated, reply: Reply, for_move: Array, for_deal: Array) -> Seated:
             moved = self._move(seated, reply, for_move)
-            return jax.lax.cond(speaker.game.rules.done(moved.match.state), self.deal, lambda _: moved, for_deal)
+            return matchplay.select(speaker.game.rules.done(moved.match.state), self.deal(for_deal), moved)
 
         first, seats = matchplay.unstack(replies, (slice(None), 0)), jnp.repeat(games.seat, self.group_size)
         batch = self.wave(spoken, values | judged, seats, jnp.zeros_like(seats), games.match.state)
@@ -224,22 +223,34 @@ class Rollouts:
         wanted = any(term.on_host and {"state", "states"} & set(term.wants) for term in self.own)
         return Batch(spoken.tree, spoken.samples, *grouped)._replace(states=states if wanted else None)
 
-    def _move(self, seated: Seated, reply: Reply, key: PRNGKeyArray, turns: int = 0) -> Seated:
-        """Play the reply, and then by script until the learner is due after `turns` more decisions."""
+    def _move(self, seated: Seated, reply: Reply, key: PRNGKeyArray) -> Seated:
+        """Play the reply, and then by script until the learner is due again."""
         said = matchplay.replace_seat(seated.match.said, seated.seat, reply)
         seated = seated._replace(match=seated.match._replace(said=said))
-        return self._play_on(seated, key, turns, self.speaker.game.to_action(reply))
+        return self._play_on(seated, key, 0, self.speaker.game.to_action(reply))
 
-    def _value(self, seated: Seated, reply: Reply, key: PRNGKeyArray) -> dict[str, Float[Array, ""]]:
-        """The game's expected `totals` after this reply, with the true state and fresh chance."""
-        rules = self.speaker.game.rules
+    def _values(self, games: Seated, replies: Reply, keys: PRNGKeyArray) -> dict[str, Float[Array, "G S"]]:
+        """The expected `totals` after each reply, with the true state and fresh chance. A group shares its luck."""
+        game, shape = self.speaker.game, (self.groups, self.group_size, self.playouts)
 
-        def playout(key: PRNGKeyArray) -> dict[str, Array]:
-            match = seated.match._replace(state=rules.reshuffled(seated.match.state, jax.random.fold_in(key, 2)))
-            end = self._move(seated._replace(match=match), reply, key, rules.max_decisions).match
+        def reshuffled(seated: Seated, key: PRNGKeyArray) -> Seated:
+            state = game.rules.reshuffled(seated.match.state, jax.random.fold_in(key, 2))
+            return seated._replace(match=seated.match._replace(state=state, said=None))  # type: ignore[arg-type]
+
+        def playout(seated: Seated, key: PRNGKeyArray, action: Any) -> dict[str, Array]:
+            end = self._play_on(seated, key, game.rules.max_decisions, action).match
             return matchplay.unstack(self.totals(end), seated.seat)
 
-        return jax.tree.map(jnp.mean, jax.vmap(playout)(seeds.keys(key, self.playouts)))
+        def flat(new_axis: int, x: Array) -> Array:
+            """One `vmap` over all playouts traces in a third of the time that three nested ones take."""
+            return jax.lax.collapse(jnp.repeat(jnp.expand_dims(x, new_axis), shape[new_axis], new_axis), 0, 3)
+
+        keys = jax.vmap(lambda key: seeds.keys(key, self.playouts))(keys)
+        starts = jax.vmap(jax.vmap(reshuffled, (None, 0)))(games, keys)
+        actions = jax.tree.map(partial(flat, 2), jax.vmap(jax.vmap(game.to_action))(replies))
+        starts, keys = jax.tree.map(partial(flat, 1), (starts, keys))
+        ends = jax.vmap(playout)(starts, keys, actions)
+        return jax.tree.map(lambda x: x.reshape(shape).mean(-1), ends)
 
     def _play_on(self, seated: Seated, key: PRNGKeyArray, turns: Array | int, opening: Any = None) -> Seated:
         rules, (match, seat, cast) = self.speaker.game.rules, seated

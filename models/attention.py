@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 MASKED = -1e30  # finite, so that a query that sees nothing yields no NaN
+KEPT = "kept"  # the name of what a layer keeps for its backward pass: the results of products, which are dear to redo
 
 
 class KeysValues(NamedTuple):

@@ -14,7 +14,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from models.attention import KeysValues
+from models.attention import KEPT, KeysValues
 from models.layers import Attend, Linear, Norm, Plan, Stack, project, zeros
 from models.packing import unpack
 
@@ -58,7 +58,9 @@ class Decoder(nnx.Module):
         if self.config.family.scaled_embeddings:
             x *= self._root(self.config.width)
         extras = self._layer_inputs(tokens, x)
-        step = jax.checkpoint(run, prevent_cse=False) if self.remat else run
+        # Scores, unpacked weights and whatever needs no product cost less to make again than to store.
+        kept = None if self.remat else jax.checkpoint_policies.save_only_these_names(KEPT)
+        step = jax.checkpoint(run, prevent_cse=False, policy=kept)
         written: list[KeysValues | None] = []
         for stack, extra, stack_past in zip(self.stacks, extras, past, strict=True):
             borrowed = self._borrow(stack.self_attn.layer.kv_source, past, written)

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Bool, Float
 
-from models.attention import KeysValues, attend, merge
+from models import tiles
+from models.attention import KEPT, KeysValues, attend, merge
 from models.hardware import Hardware
 
 BLOCK = 128  # queries and keys are padded to a multiple of this
@@ -42,7 +44,14 @@ def offered(hardware: Hardware) -> str:
     return hardware.platform if hardware.platform in KERNELS and hardware.bfloat16 else ""
 
 
-def attention(
+def attention(kernel: str, mesh: Mesh, visible: Bool[Array, "T S"]) -> Callable[[Array, KeysValues], Array]:
+    """(queries, keys and values) -> mixed values, for all the layers that share a mask."""
+    if not kernel and mesh.size == 1 and jax.default_backend() == "cpu" and visible.shape[1] > tiles.WORTHWHILE:
+        return tiles.attention(visible)
+    return lambda queries, run: checkpoint_name(_whole(kernel, mesh, queries, run, visible), KEPT)
+
+
+def _whole(
     kernel: str, mesh: Mesh, queries: Float[Array, "T H d"], run: KeysValues, visible: Bool[Array, "T S"]
 ) -> Float[Array, "T H d"]:
     """Through the named kernel, in bfloat16, if it takes heads of this size; and else plainly."""

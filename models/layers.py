@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array
 
-from models.attention import KeysValues, rotate
+from models.attention import KEPT, KeysValues, rotate
 from models.config import DecoderConfig, LayerConfig, LoraConfig
-from models.packing import Packed, unpack
+from models.packing import unpack
 
 Attend = Callable[[Array, KeysValues, Any, int | None], Array]
 """(queries [T, H, d], these tokens' keys and values [T, K, d], one layer's past, window) -> [T, H, d]."""
 
+FEW_ROWS = 32
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"silu": jax.nn.silu, "gelu_pytorch_tanh": jax.nn.gelu}
 
 
@@ -32,6 +34,11 @@ def zeros(kind: type[nnx.Variable] = nnx.Param, /, **axes: int) -> Any:
 
 def project(x: Array, weight: Array, compute: str = "float32", result: str | None = None) -> Array:
     """x @ weight.T, in float32. An explicit transpose would be saved, layer by layer, for the backward pass."""
+    if x.ndim == 2 and len(x) <= FEW_ROWS < min(weight.shape) and jax.default_backend() == "cpu":
+        # A CPU's kernel repacks its right operand, so that should be the small one. XLA would turn it back if it could.
+        columns = jax.lax.optimization_barrier(x.astype(compute).T)
+        product = jnp.dot(weight.astype(compute), columns, preferred_element_type=result)
+        return jax.lax.optimization_barrier(product).T.astype(jnp.float32)
     axes = ((x.ndim - 1,), (1,)), ((), ())
     product = jax.lax.dot_general(x.astype(compute), weight.astype(compute), axes, preferred_element_type=result)
     return product.astype(jnp.float32)
@@ -51,13 +58,10 @@ class Linear(nnx.Module):
             self.lora_B = zeros(nnx.LoRAParam, layers=depth, **{outputs: rows}, rank=self.lora.rank)
 
     def __call__(self, x: Array) -> Array:
-        def frozen(x: Array, weight: Array | Packed) -> Array:
-            return project(x, unpack(weight), self.compute)
-
-        weight = self.weight.get_value()
-        # Unpack again in the backward pass, which would otherwise keep every layer's weights at full size.
-        y = (jax.checkpoint(frozen, prevent_cse=False) if isinstance(weight, Packed) else frozen)(x, weight)
-        return y + project(project(x, self.lora_A[...]) * self.lora.scale, self.lora_B[...]) if self.lora else y
+        y = project(x, unpack(self.weight.get_value()), self.compute)
+        if self.lora:
+            y += project(checkpoint_name(project(x, self.lora_A[...]) * self.lora.scale, KEPT), self.lora_B[...])
+        return checkpoint_name(y, KEPT)
 
 
 class Norm(nnx.Module):

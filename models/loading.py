@@ -39,9 +39,10 @@ def load(
         for layer, name in enumerate(source.names(parameter.path)):
             for start, stored in source.slices(name):
                 rows = stored.astype(np.float32)
-                digest.update(rows.data)
                 part, corner = (rows[None], (layer, start)) if parameter.stacked else (rows, (start,))
-                whole = jax.block_until_ready(_write(whole, part, corner, kind))  # or slices would queue up
+                whole = _write(whole, part, corner, kind)
+                digest.update(rows.data)  # while the device writes
+                jax.block_until_ready(whole)  # or slices would queue up
         frozen[parameter.path] = jax.device_put(whole, jax.tree.map(partial(_home, mesh, parameter.axes), blanks))
     return Backbone(frozen, source.config, lora, mesh, numerics), digest.hexdigest()[:16]
 

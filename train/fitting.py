@@ -15,7 +15,7 @@ from train.memory import Footprint, Load, Parts
 from train.recipe import Stage
 
 USABLE = 0.8  # of the memory, by the estimate, for as long as there is a choice
-MICRO_BATCHES = {"cpu": (128,), "gpu": (1024, 512, 256, 128), "tpu": (1024, 512, 256, 128)}
+MICRO_BATCHES = {"cpu": (512, 256, 128), "gpu": (1024, 512, 256, 128), "tpu": (1024, 512, 256, 128)}
 
 
 class Fit(NamedTuple):

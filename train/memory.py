@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from jaxrl_games.logprobs import MOST_GATHERED, VOCABULARY_CHUNK
 from jaxrl_games.spreading import Spread, cache_bytes
-from models import loading
+from models import loading, tiles
 from models.backbone import factors, weights
 from models.config import DecoderConfig, LayerConfig, LoraConfig, Numerics
 from models.hardware import Hardware
 from models.sharding import Shape
 
 WORD = 4  # bytes in a float32 or an int32
+IN_FLIGHT = 4  # the layer that is being pulled back holds about this many times what it saved
 Parts = dict[str, int]
 
 
@@ -64,7 +65,8 @@ class Footprint:
         replies = spread.rows * load.reply
         slots = (load.rules + spread.units * load.prompt + replies) * (2 + self._keeps(load, wave_rows))
         per_token = [self._saved(layer) for layer in self.config.layers]
-        saved = len(per_token) * self.config.width + max(per_token) if self.numerics.remat else sum(per_token)
+        saved = len(per_token) * self.config.width if self.numerics.remat else sum(per_token)
+        saved += IN_FLIGHT * max(per_token)
         gathered = min(replies * load.options * self.config.width, MOST_GATHERED) * load.samples
         passes = 2 * self._scores(load, micro_batch) + 3 * self._context(load) + self._unpacked
         return {
@@ -85,14 +87,14 @@ class Footprint:
 
     def _saved(self, layer: LayerConfig) -> int:
         """Values that one token leaves in one layer for the backward pass."""
-        family = self.config.family
-        split = (6 if family.activation == "silu" else 8) * layer.mlp_width
-        split += (3 + 2 * family.head_norms) * layer.heads * layer.head_size
-        return (5 + 4 * family.output_norms) * self.config.width + split // self.shape.tensor
+        split = 2 * layer.mlp_width + 2 * (layer.heads + layer.kv_heads) * layer.head_size
+        return (2 + self.config.family.output_norms) * self.config.width + split // self.shape.tensor
 
     def _scores(self, load: Load, micro_batch: int) -> int:
         keys = load.rules + load.prompt + load.reply + micro_batch
-        return 2 * self.config.layers[0].heads * micro_batch * keys * WORD // self.shape.tensor
+        tiled = self.hardware.platform == "cpu" and self.hardware.devices == 1
+        pairs = min(micro_batch * keys, tiles.QUERIES * tiles.WORTHWHILE if tiled else micro_batch * keys)
+        return 2 * self.config.layers[0].heads * pairs * WORD // self.shape.tensor
 
     def _context(self, load: Load) -> int:
         return (load.rules + load.prompt + load.reply) * cache_bytes(self.config, self.shape.tensor)

@@ -14,7 +14,7 @@ import numpy as np
 from envs_jax.protocol import Bot, Solvable
 from eval import positions
 from eval.entrants import Request
-from jaxrl_games import casting, endpoints, environments, forms, games, own, rewards, seeds
+from jaxrl_games import casting, endpoints, environments, forms, games, hosts, own, rewards, seeds
 from jaxrl_games.data import feeds, lessons, sources
 from jaxrl_games.data.reading import DataSet, is_data_set
 from jaxrl_games.environments.writing import ChatWriter
@@ -91,8 +91,8 @@ def arena(stage: Stage) -> Arena:
         raise UsageError("Forks are valued by scripted playouts, so models need whole games. Set grouping to episode.")
     if (guest := casting.guest(game.rules, stage.opponents, stage.lineup)) and guest.startswith(endpoints.PREFIX):
         endpoints.EndpointPolicy.named(guest)
-    if guest and jax.process_count() > 1:
-        raise UsageError(f"Training against {guest} needs the host driver, which runs in one process. Use one host.")
+    if guest:
+        hosts.check_alone(f"Training against {guest}")
     playout_bot = BotPolicy(stage.playout_bot or game.rules.default_bot).script(game.rules)
     return Arena(game, odds, model_seats, playout_bot, guest)
 
@@ -225,8 +225,8 @@ def _check_rewards(stage: Stage, game: TextGame) -> None:
     for term in rewards.among(stage.rewards):
         if not term.on_host:
             jax.eval_shape(partial(tried, term))
-        elif jax.process_count() > 1:
-            raise UsageError(f"The reward term {term.name} runs on the host, and so in one process. Use one host.")
+        else:
+            hosts.check_alone(f"The reward term {term.name}")
 
 
 def _check_no_thinking(stage: Stage) -> None:

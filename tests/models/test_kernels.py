@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax.experimental.pallas.ops.tpu import splash_attention
 
-from models import hardware, kernels, sharding
+from models import hardware, kernels, sharding, tiles
 from models.attention import KeysValues
 
 MESH = sharding.mesh(sharding.Shape())
@@ -37,10 +37,29 @@ def test_a_kernel_gives_the_textbooks_values_and_gradients(kernel, size, error):
         mixed, pull = jax.vjp(lambda *inputs: attention(*inputs, visible), queries, run)
         return jax.tree.leaves((mixed[:-1], pull(weights)))
 
-    found = jax.jit(lambda: pulled(lambda *inputs: kernels.attention(kernel, MESH, *inputs)))()
+    found = jax.jit(lambda: pulled(lambda *inputs: kernels.attention(kernel, MESH, inputs[2])(*inputs[:2])))()
     expected = jax.jit(lambda: pulled(by_the_book))()
     errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)]
     assert all(error / 100 * (size != 24) <= each < error for each in errors), errors
+
+
+@pytest.mark.parametrize(("length", "count", "density"), [(37, 150, 0.2), (301, 700, 0.003), (301, 700, 0.5)])
+def test_tiles_give_the_textbooks_values_and_gradients(length, count, density):
+    """One tile; blocks that skip most keys; and blocks that need every tile. Large scores test the running maximum."""
+    rng = np.random.default_rng(0)
+    queries, weights = rng.normal(0, 2, (2, length, 4, 8)).astype(np.float32)
+    run = KeysValues(*rng.normal(0, 1, (2, 2, count, 8)).astype(np.float32))
+    visible = (rng.random((length, count)) < density) | np.eye(length, count, count - length, dtype=bool)
+    visible[-1], weights[-1] = False, 0  # padding
+
+    def pulled(attention):
+        mixed, pull = jax.vjp(attention, queries, run)
+        return jax.tree.leaves((mixed[:-1], pull(weights)))
+
+    found = jax.jit(lambda: pulled(tiles.attention(jax.numpy.asarray(visible))))()
+    expected = jax.jit(lambda: pulled(lambda *inputs: by_the_book(*inputs, visible)))()
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
 def test_only_hardware_with_bfloat16_has_a_kernel():

@@ -63,6 +63,7 @@ if __name__ == "__main__":
     hardware.fix_mesh(cli.mesh(mesh) if mesh else {})
     devices = hardware.present() if named == "here" else hardware.named(named)
     mock.patch("models.backbone.has_bfloat16", lambda _: devices.bfloat16).start()
+    mock.patch("jax.default_backend", lambda: devices.platform).start()  # a CPU has kernels of its own
     collect, update, footprint, sizes = programs(name, dict(map(cli.pair, pairs)), devices)
     estimate = footprint.peak(*sizes)
     found = {"mesh": footprint.shape, "memory": devices.memory, "estimate": sum(estimate.values()), "parts": estimate}

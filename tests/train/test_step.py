@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 import chex
 import jax
@@ -107,16 +109,16 @@ def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(learner):
         )
 
 
-def test_the_same_programs_lower_for_a_gpu_and_a_tpu(learner):
+def test_the_same_programs_lower_for_a_gpu_and_a_tpu(learner, monkeypatch):
     adapter, progress = learner.begin()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # a CPU has kernels of its own
     inputs = learner.backbone, adapter, progress, learner.odds
-    batch, _, sampled, _ = jax.eval_shape(learner._collect, *inputs)
-    for program, given in [
-        (learner._collect, inputs),
-        (learner._update, (*inputs[:2], adapter, progress, batch, sampled)),
-    ]:
-        for platform in ("cuda", "tpu"):
-            assert "stablehlo.while" in jax.jit(program).trace(*given).lower(lowering_platforms=(platform,)).as_text()
+    collect = jax.jit(partial(learner._collect)).trace(*inputs)  # a new function, so that it is traced afresh
+    batch, _, sampled, _ = collect.out_info
+    update = jax.jit(partial(learner._update)).trace(*inputs[:2], adapter, progress, batch, sampled)
+    for program, platform in product([collect, update], ["cuda", "tpu"]):
+        text = program.lower(lowering_platforms=(platform,)).as_text()
+        assert "stablehlo.while" in text
 
 
 def test_free_decoding_is_parsed_between_two_programs_and_fined(base):

@@ -94,7 +94,7 @@ class Stage:
     form_rows: int = _key(4, "replies per group on which the form is taught", 1)
 
     updates: int = _key(1, "optimiser updates per batch", 1)
-    micro_batch_tokens: int = _key(0, "tokens per pass through the model; 0 chooses for the hardware")
+    micro_batch_tokens: int = _key(0, "the most tokens in a pass through the model; 0 chooses for the hardware")
     wave_rows: int = _key(0, "the most replies that one copy of the model samples at once; 0 chooses what fits")
     optimizer: Literal["adamw", "muon"] = _key("adamw", "muon takes the layers' matrices, and leaves AdamW the rest")
     learning_rate: float = _key(3e-4, "peak learning rate", SMALLEST)
