@@ -29,7 +29,7 @@ lint: .venv/dev-ready
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-.venv/bin/pip .venv-peers/bin/pip .venv-jaxmarl/bin/pip:
+.venv/bin/pip .venv-peers/bin/pip .venv-jaxmarl/bin/pip .venv-tunix/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
@@ -41,9 +41,15 @@ lint: .venv/dev-ready
 	.venv/bin/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
 
-# The peer of `python -m eval.bench` that brings a JAX of its own.
+# The peers of `python -m eval.bench` that bring a JAX of their own.
 .venv-jaxmarl/ready: | .venv-jaxmarl/bin/pip
 	.venv-jaxmarl/bin/pip install --quiet jaxmarl==0.2.0
+	touch $@
+
+# pip's search for versions that suit Tunix does not end.
+.venv-tunix/ready: | .venv-tunix/bin/pip
+	.venv-tunix/bin/pip install --quiet uv
+	.venv-tunix/bin/uv pip install --quiet --python .venv-tunix/bin/python google-tunix==0.1.7
 	touch $@
 
 # maxtext is never imported: its wheel holds the real tokenizers of Gemma, Qwen3 and Llama 2.

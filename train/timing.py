@@ -35,6 +35,7 @@ def _run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
     recipe, stage = _chosen(job, device.platform)
     with tempfile.TemporaryDirectory() as scratch:
         policy = start.begin(recipe)
+        real = policy.backbone
         if job["exact"]:  # with no token that ends a reply, each is as long as it may be
             policy.vocabulary.stop_ids = []
         if job["hollow"]:
@@ -55,9 +56,11 @@ def _run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
             inputs = learner.backbone, adapter, learner.reference, progress, batch, sampled
             adapter, progress, _ = jax.block_until_ready(learner.update(*inputs))
             found["update_seconds"] = time.perf_counter() - collected
-            found |= workload.of(learner.stage, learner.backbone, jax.device_get(batch), sampled is not None)
-            found["matmul_rate"] = multiply()
             del inputs
+        else:
+            progress = progress._replace(step=progress.step + 1)
+        found |= workload.of(learner.stage, real, jax.device_get(batch), sampled is not None)
+        found["matmul_rate"] = multiply()
         live, sampled = int(batch.live.sum()), None
         found |= {"count": live, "seconds": found["collect_seconds"] + found.get("update_seconds", 0)}
         report(found | {"reply_tokens": int(batch.samples.lengths.sum()) / live} | ({} if step else {"job": settings}))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from jaxrl_games.prefix_tree import micro_batch_size
 from jaxrl_games.rollouts import Batch
 from models.backbone import Backbone, factors, weights
 from train.recipe import Stage
@@ -11,15 +12,21 @@ from train.recipe import Stage
 
 def of(stage: Stage, backbone: Backbone, batch: Batch, reuses_store: bool) -> dict[str, float]:
     """For a batch on the host, from one device that took each wave whole."""
-    trees, size = batch.trees, stage.micro_batch_tokens
+    trees, (waves, groups, room) = batch.trees, batch.trees.prompts.shape
+    slots = trees.rules.shape[1] + groups * room, trees.slots // waves
+    prefill, size = (micro_batch_size(count, stage.micro_batch_tokens) for count in slots)
     going = batch.live.any((1, 2))
     prompts = (trees.prompt_lengths.sum(1) + trees.rules.shape[1] * (np.arange(len(going)) == 0))[going]
     whole = prompts + np.maximum(trees.reply_lengths - 1, 0).sum((1, 2))[going]
     passes = 1 + (stage.beta > 0) + (not reuses_store)
-    fed, slots = np.reshape(batch.samples.fed, (-1, 2)).sum(0)  # type: ignore[arg-type]
+    fed, offered = np.reshape(batch.samples.fed, (-1, 2)).sum(0)  # type: ignore[arg-type]
     live = prompts.sum() + fed + passes * whole.sum()
-    computed = size * np.ceil(prompts / size).sum() + slots + passes * size * np.ceil(whole / size).sum()
-    return {"padding": float(1 - live / computed), "useful_flops": _flops(stage, backbone, batch, int(whole.sum()))}
+    computed = prefill * np.ceil(prompts / prefill).sum() + offered + passes * size * np.ceil(whole / size).sum()
+    return {
+        "padding": float(1 - live / computed),
+        "sampler_padding": float((offered - fed) / computed),
+        "useful_flops": _flops(stage, backbone, batch, int(whole.sum())),
+    }
 
 
 def _flops(stage: Stage, backbone: Backbone, batch: Batch, tokens: int) -> float:

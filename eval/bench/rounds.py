@@ -21,13 +21,13 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 
 class Side(AbstractContextManager["Side"]):
-    """A peer that uses one core is given `copies`, one for each core, and their work is added up."""
+    """A side that uses one core is given `copies`, each on a core of its own, and their work is added up."""
 
     def __init__(self, module: str, job: dict[str, Any], python: str = sys.executable, copies: int = 1) -> None:
         command = [python, str(Path(__file__).with_name("peers")), module]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.processes: list[Any] = [subprocess.Popen(command, **pipes) for _ in range(copies)]
-        self.job, self.rounds = job, list[Round]()
+        self.job, self.rounds = job | {"copies": copies}, list[Round]()
 
     def round(self) -> Round:
         for copy, process in enumerate(self.processes):

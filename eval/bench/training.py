@@ -10,6 +10,7 @@ from eval.bench.rounds import Side
 
 SAME_STEP = {"decoding": "free", "free_tokens": 122, "groups": 2, "group_size": 8, "beta": 0.1, "lora_rank": 16}
 """A step that any trainer can take: every reply is freely sampled, and has exactly so many tokens."""
+PEERS = {"trl": (("trl", "peft"), ".venv-peers"), "tunix": (("tunix",), ".venv-tunix")}
 
 
 class Request(NamedTuple):
@@ -19,28 +20,44 @@ class Request(NamedTuple):
     platform: str
     repeats: int
     python: str | None  # the peer's
+    peer: str
     peer_rows: int
+    hollow: bool  # leave out the model's own steps
 
 
 def measure(request: Request) -> Iterator[dict[str, Any]]:
     if request.python:
-        rounds.check_python(request.python, ("trl", "peft"), ".venv-peers")
+        rounds.check_python(request.python, *PEERS[request.peer])
     flags = (SAME_STEP | {"data": _usual_bot(request.game)} if request.same_step else {}) | request.flags
     job = {"game": request.game, "flags": flags, "platform": request.platform, "steps": request.repeats + 1}
     job |= {"exact": request.same_step, "peers": bool(request.python), "hollow": False}
+    if request.hollow:
+        yield from _overheads(job, request.repeats)
+        return
     with ExitStack() as stack:
         sides = [ours := stack.enter_context(Side("train.timing", job))]
         if request.python:
             theirs = ours.round()["job"] | {"exact": request.same_step, "peer_rows": request.peer_rows}
-            sides += [stack.enter_context(Side("trl_step", theirs, request.python))]
+            sides += [stack.enter_context(Side(request.peer + "_step", theirs, request.python))]
         rounds.in_turn(sides, request.repeats)
     yield from _rows(request.game + " same step" * request.same_step, *sides)
-    if not request.same_step:
-        with Side("train.timing", job | {"hollow": True, "peers": False}) as hollow:
-            rounds.in_turn([hollow], request.repeats)
-        step = statistics.median(ours.figures("seconds"))
-        shares = [100 * seconds / step for seconds in hollow.figures("seconds")]
-        yield rounds.row(f"{request.game}: games, playouts and prompts, at most", "% of the step", shares)
+
+
+def _overheads(job: dict[str, Any], repeats: int) -> Iterator[dict[str, Any]]:
+    """All of collecting a batch, with a model of next to no weights, against the least time that the real model's
+    update could take: its useful arithmetic at the rate of a large matrix product."""
+    with Side("train.timing", job | {"hollow": True}) as hollow:
+        rounds.in_turn([hollow], repeats)
+    rate = max(hollow.figures("matmul_rate"))
+    shares = [100 * each["seconds"] / (each["useful_flops"] / rate) for each in hollow.rounds[1:]]
+    found = rounds.row(f"{job['game']}: games, playouts and prompts", "% of an ideal update", shares)
+    yield found | {"seconds": statistics.median(hollow.figures("seconds"))}
+    yield _padding(f"{job['game']}, with random replies", hollow)
+
+
+def _padding(title: str, side: Side) -> dict[str, Any]:
+    found = rounds.row(f"{title}: padding", "% of tokens", [100 * share for share in side.figures("padding")])
+    return found | {"in_decoding": 100 * statistics.median(side.figures("sampler_padding"))}
 
 
 def _rows(title: str, ours: Side, peer: Side | None = None) -> Iterator[dict[str, Any]]:
@@ -57,7 +74,7 @@ def _rows(title: str, ours: Side, peer: Side | None = None) -> Iterator[dict[str
     useful = [each["useful_flops"] / each["update_seconds"] / 1e9 for each in ours.rounds[1:]]
     arithmetic = rounds.row(f"{title}: the update's useful arithmetic", "GFLOP/s", useful)
     yield rounds.beside(arithmetic, "a large matrix product", [rate / 1e9 for rate in ours.figures("matmul_rate")])
-    yield rounds.row(f"{title}: padding", "% of tokens", [100 * share for share in ours.figures("padding")])
+    yield _padding(title, ours)
 
 
 def _usual_bot(game: str) -> str:

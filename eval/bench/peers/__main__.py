@@ -19,7 +19,10 @@ def main(module: str) -> None:
         if not sys.stdin.readline():
             sys.exit()
 
-    importlib.import_module(module).run(json.loads(sys.stdin.readline()), report)
+    job = json.loads(sys.stdin.readline())
+    if job["copies"] > 1 and hasattr(os, "sched_setaffinity"):  # before a library sizes its pool of threads
+        os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[job["copy"]]])
+    importlib.import_module(module).run(job, report)
 
 
 if __name__ == "__main__":

@@ -1,39 +1,33 @@
-"""JaxMARL's Hanabi at its fastest: the legal mask and the bare step, with no observations and no automatic reset."""
+"""JaxMARL's Hanabi at its fastest: the legal mask and the bare step, with no observations, in the loop that we use."""
 
-import itertools
-import time
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import lanes
+from jaxmarl.environments.hanabi import Hanabi
+
+KEYS = "philox2x32"  # on a CPU, much cheaper than the default
+
 
 def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
-    import jax
-    import jax.numpy as jnp
-    from jaxmarl.environments.hanabi import Hanabi
-
     if job["platform"] == "cpu":
         jax.config.update("jax_platforms", "cpu")
+    for found in lanes.rounds(engine(), jax.random.key(job["copy"], impl=KEYS), job):
+        report(found | {"name": f"JaxMARL {version('jaxmarl')}"})
+
+
+def engine() -> Any:
     game = Hanabi(num_agents=2)
 
-    def play(key: Any) -> Any:
-        def move(carry: Any) -> Any:
-            state, moves = carry
-            seat = state.cur_player_idx.argmax()
-            masks = jnp.stack(list(game.get_legal_moves(state).values()))
-            so_far = masks[state.seat_order[seat], :-1].cumsum()  # the last move is the others' pass
-            chosen = (so_far <= jax.random.uniform(jax.random.fold_in(for_play, moves)) * so_far[-1]).sum()
-            after = game.step_game(state, seat, chosen)[0]
-            return jax.tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), after, state), moves + 1
+    def step(state: Any, key: Any) -> tuple[Any, Any]:
+        seat = state.cur_player_idx.argmax()
+        masks = jnp.stack(list(game.get_legal_moves(state).values()))
+        so_far = masks[state.seat_order[seat], :-1].cumsum()  # the last move is the others' pass
+        after, reward = game.step_game(state, seat, (so_far <= jax.random.uniform(key) * so_far[-1]).sum())
+        after = after.replace(done=after.done | state.done)  # a lane may have to wait for its next deal
+        return jax.tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), after, state), reward
 
-        for_start, for_play = jax.random.split(key)
-        end, moves = jax.lax.while_loop(lambda carry: ~carry[0].done, move, (game.reset_game(for_start), 0))
-        return moves, end.score
-
-    batch = jax.jit(lambda number: jax.vmap(play)(jax.random.split(jax.random.key(number), job["batch"])))
-    numbers = itertools.count()
-    while True:
-        started, count = time.perf_counter(), 0
-        while (seconds := time.perf_counter() - started) < job["seconds"]:
-            count += int(jax.device_get(batch(next(numbers)))[0].sum())
-        report({"name": f"JaxMARL {version('jaxmarl')}", "count": count, "seconds": seconds})
+    return lanes.Engine(game.reset_game, step, lambda state: state.done)

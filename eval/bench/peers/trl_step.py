@@ -1,5 +1,6 @@
 """TRL's GRPOTrainer, on our step's model, prompts and batch."""
 
+import math
 import os
 import tempfile
 import time
@@ -15,6 +16,7 @@ def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
     from transformers import TrainerCallback
 
     rows = job["groups"] * job["group_size"]
+    chats = job["chats"][job["groups"] :]  # those of our timed steps
     per_pass = max(count for count in range(1, job["peer_rows"] + 1) if rows % count == 0)
     step: dict[str, Any] = {"name": f"TRL {trl.__version__}", "count": rows}
 
@@ -30,10 +32,11 @@ def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
         step["reply_tokens"] = sum(map(len, completion_ids)) / len(completion_ids)
         return [float(sum(ids) % 7) for ids in completion_ids]
 
+    report(step | {"seconds": math.inf})  # the round for compiling, of which it does none
     with tempfile.TemporaryDirectory() as scratch:
         config = trl.GRPOConfig(
             output_dir=scratch,
-            max_steps=len(job["chats"]) // job["groups"],
+            max_steps=len(chats) // job["groups"],
             per_device_train_batch_size=per_pass,
             gradient_accumulation_steps=rows // per_pass,
             num_generations=job["group_size"],
@@ -55,7 +58,7 @@ def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
             model=job["model"],
             args=config,
             reward_funcs=cheap,
-            train_dataset=Dataset.from_dict({"prompt": job["chats"]}),
+            train_dataset=Dataset.from_dict({"prompt": chats}),
             peft_config=LoraConfig(r=job["lora_rank"], lora_alpha=job["lora_alpha"], target_modules="all-linear"),
             callbacks=[Stopwatch()],
         ).train()

@@ -1,0 +1,74 @@
+"""The loop that times an engine in JAX, ours or a peer's: games run side by side, and finished ones are replaced.
+
+It needs nothing but JAX, so that a peer's environment can import it.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+CALL_STEPS = 32  # about so many steps of every lane in one call, so that dispatching it costs next to nothing
+
+
+class Engine(NamedTuple):
+    """Of one game."""
+
+    deal: Callable[[Any], Any]  # a key gives a state
+    step: Callable[[Any, Any], tuple[Any, Any]]  # a state and a key give the next state and the rewards
+    done: Callable[[Any], Any]
+
+
+class Tally(NamedTuple):
+    steps: Any  # of unfinished games
+    stakes: Any  # the sizes of their rewards. With the states, these leave the compiler nothing to leave out.
+
+
+def advanced(engine: Engine, period: int, length: float, states: Any, key: Any) -> tuple[Any, Tally]:
+    """Every `period` steps, deal as many games as end in that time if one lasts `length` steps.
+
+    They go to the first finished lanes. A deal that finds no lane, and a lane that waits, cost time and count nothing.
+    """
+    lanes = len(jax.tree.leaves(states)[0])
+    deals, periods = min(math.ceil(lanes * period / length), lanes), math.ceil(CALL_STEPS / period)
+
+    def step(states: Any, keys: Any) -> tuple[Any, Tally]:
+        live = ~jax.vmap(engine.done)(states)
+        states, rewards = jax.vmap(engine.step)(states, keys)
+        return states, Tally(live.sum(), abs(rewards).sum())
+
+    def deal_and_play(states: Any, keys: Any) -> tuple[Any, Tally]:
+        free = jnp.flatnonzero(jax.vmap(engine.done)(states), size=deals, fill_value=lanes)
+        fresh = jax.vmap(engine.deal)(keys[:deals])
+        states = jax.tree.map(lambda old, new: old.at[free].set(new, mode="drop"), states, fresh)
+        return jax.lax.scan(step, states, keys[deals:].reshape(period, lanes))
+
+    keys = jax.random.split(key, periods * (deals + period * lanes)).reshape(periods, -1)
+    states, tallies = jax.lax.scan(deal_and_play, states, keys)
+    return states, jax.tree.map(jnp.sum, tallies)
+
+
+def rounds(engine: Engine, key: Any, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Games carry on from round to round."""
+
+    @partial(jax.jit, donate_argnums=0)
+    def call(states: Any, key: Any) -> tuple[Any, Any, Tally]:
+        key, for_play = jax.random.split(key)
+        states, tally = advanced(engine, job["period"], job["length"], states, for_play)
+        return states, key, tally
+
+    key, for_deals = jax.random.split(key)
+    states = jax.jit(jax.vmap(engine.deal))(jax.random.split(for_deals, job["batch"]))
+    started = time.perf_counter()
+    compiled = call.lower(states, key).compile()
+    compile_seconds = time.perf_counter() - started
+    while True:
+        started, count = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - started) < job["seconds"]:
+            states, key, tally = compiled(states, key)
+            count += int(tally.steps)
+        yield {"count": count, "seconds": seconds, "compile_seconds": compile_seconds}
