@@ -7,6 +7,7 @@ from typing import Any
 
 INK, MUTED, FAINT, PAPER = "#1f2933", "#66727f", "#dde2e8", "#ffffff"
 BLUE, ORANGE, GREEN, RED = "#2563c9", "#d9730d", "#1f8a5b", "#c9372c"
+CARD_BACK = "#55616e"
 
 Point = tuple[float, float]
 
@@ -24,6 +25,14 @@ def text(x: float, y: float, words: object, anchor: str = "start", **style: Any)
     """`y` is the middle of the line."""
     aligned = {} if anchor == "start" else {"text_anchor": anchor}
     return f"<text{_attributes({'x': x, 'y': y, 'dy': '.35em'} | aligned | style)}>{_escaped(words)}</text>"
+
+
+def heading(words: str) -> str:
+    return text(14, 20, words, font_weight="bold", font_size=15)
+
+
+def turn_of(turn: Any, turns: int) -> str:
+    return "The end" if turn >= turns else f"Turn {turn + 1} of {turns}"
 
 
 def rect(x: float, y: float, width: float, height: float, fill: str, **style: Any) -> str:

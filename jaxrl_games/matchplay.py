@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from envs_jax.protocol import Bot, Game
+from envs_jax import chance
+from envs_jax.protocol import Bot, Game, InTurns
 from jaxrl_games import forms
 from jaxrl_games.forms import Reply
 from jaxrl_games.games.protocol import TextGame
@@ -31,9 +32,13 @@ def at_state(game: TextGame, state: Any) -> Match:
 
 
 def bot_actions(rules: Game, bot: Bot, state: Any, key: PRNGKeyArray) -> Any:
-    """What `bot` would do in every seat."""
+    """An action for every seat: what `bot` would do there, if that seat must act."""
     seats = jnp.arange(rules.num_players)
-    return jax.vmap(lambda seat, key: bot(rules.observe(state, seat), key))(seats, jax.random.split(key, len(seats)))
+    if isinstance(rules, InTurns):
+        seat = rules.mover(state)
+        action = bot(rules.observe(state, seat), chance.fold_in(key, seat))
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (len(seats), *jnp.shape(x))), action)
+    return jax.vmap(lambda seat, key: bot(rules.observe(state, seat), key))(seats, chance.fold_in(key, seats))
 
 
 def is_due(rules: Game, match: Match, seat: Array) -> Array:
@@ -77,7 +82,7 @@ def _step(rules: Game, state: Any, actions: Any, key: PRNGKeyArray) -> tuple[Any
 
 def step_against(rules: Game, bot: Bot, match: Match, seat: Array, action: Any, key: PRNGKeyArray) -> Match:
     """One step in which `seat` takes `action` and `bot` plays the other seats."""
-    for_bots, for_chance = jax.random.split(key)
+    for_bots, for_chance = chance.split(key)
     actions = replace_seat(bot_actions(rules, bot, match.state, for_bots), seat, action)
     return step(rules, match, actions, for_chance)
 
@@ -97,7 +102,7 @@ def play_on(
 
     def turn(carry: tuple[Match, Array, Array]) -> tuple[Match, Array, Array]:
         match, key, taken = carry
-        next_key, for_own, for_step = jax.random.split(key, 3)
+        next_key, for_own, for_step = chance.split(key, 3)
         move = next_key, jax.jit(own)(rules.observe(match.state, seat), for_own), for_step
         key, action, for_step = move if opening is None else select(taken < 0, (key, opening, for_opening), move)
         after = step_against(rules, bot, match, seat, action, for_step)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jaxrl_games.drawing import BLUE, INK, MUTED, PAPER, RED, rect, svg, text
+from jaxrl_games.drawing import BLUE, CARD_BACK, INK, MUTED, PAPER, RED, heading, rect, svg, text
 
 WIDTH, HEIGHT, CARD_WIDTH, CARD_HEIGHT = 560, 400, 36, 48
-FELT, BACK, GOLD = "#2c7a57", "#55616e", "#ffe08a"
+FELT, GOLD = "#2c7a57", "#ffe08a"
 RED_SUITS = "♦♥"
 
 
@@ -22,7 +22,7 @@ class Place(NamedTuple):
 def draw(title: str, places: Sequence[Place], seat: int, board: Sequence[str], pot: str) -> str:
     """The observer's `seat` is at the bottom, and play goes clockwise."""
     x, y = WIDTH / 2, HEIGHT / 2 + 6
-    shapes = [rect(x - 225, y - 125, 450, 250, FELT, rx=125), text(14, 20, title, font_weight="bold", font_size=15)]
+    shapes = [rect(x - 225, y - 125, 450, 250, FELT, rx=125), heading(title)]
     shapes += _cards(x, y - 36, board)
     shapes += [text(x, y + 28 * bool(board), pot, "middle", fill=PAPER, font_weight="bold", font_size=15)]
     for at, place in enumerate(places):
@@ -45,7 +45,14 @@ def _cards(x: float, y: float, cards: Sequence[str | None], faded: bool = False)
     for index, card in enumerate(cards):
         middle = x + (index - (len(cards) - 1) / 2) * (CARD_WIDTH + 5)
         yield rect(
-            middle - CARD_WIDTH / 2, y, CARD_WIDTH, CARD_HEIGHT, PAPER if card else BACK, rx=4, stroke=MUTED, **style
+            middle - CARD_WIDTH / 2,
+            y,
+            CARD_WIDTH,
+            CARD_HEIGHT,
+            PAPER if card else CARD_BACK,
+            rx=4,
+            stroke=MUTED,
+            **style,
         )
         if card:
             ink = RED if card[-1] in RED_SUITS else INK

@@ -169,8 +169,12 @@ class TextGame(ABC):
     def check_seat(self, seat: int | str) -> None:
         if seat in range(self.seats, self.rules.num_players):
             raise UsageError(f"This game is played from seat 0. To put a model in seat {seat}, use --opponents.")
-        if seat != "all" and seat not in range(self.seats):
-            raise UsageError(f"There is no seat {seat}. Give 0 to {self.seats - 1}, or all.")
+        check_seat(seat, self.seats)
 
     def chat(self, user_message: str) -> Chat:
         return [{"role": "system", "content": self.system_prompt}, {"role": "user", "content": user_message}]
+
+
+def check_seat(seat: int | str, seats: int) -> None:
+    if seat != "all" and seat not in range(seats):
+        raise UsageError(f"There is no seat {seat}. Give 0 to {seats - 1}, or all.")

@@ -24,7 +24,7 @@ def _parser() -> cli.Parser:
         "--seat",
         type=cli.seat,
         metavar="N|all",
-        help="the client's, from 0; with all it goes by the seed (default: all in poker or with --data, else 0)",
+        help="the client's, or all: by the seed (default: all in poker or with --data, 1 against a buyer, else 0)",
     )
     add("--players", type=int, metavar="N", help="the number of seats")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")

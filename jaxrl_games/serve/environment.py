@@ -53,9 +53,10 @@ class Seat(Environment):
         name = ResetRequest(episode_id=episode_id).episode_id or str(uuid.uuid4())
         with _failure_logged():
             turn = self.table.start(secrets.randbelow(MOST_SEED) if seed is None else seed)
+            seen = self.seen(turn, None, None)
         self._turn, self._paid = turn, 0.0
         self._state = Standing(game=self.table.name, seat=turn.seat, episode_id=name)
-        return self.seen(turn, None, None)
+        return seen
 
     def step(self, action: Any, **_: Any) -> Observation:
         return self.play(action.message)
@@ -65,9 +66,10 @@ class Seat(Environment):
         before = self.open_turn()
         with _failure_logged():
             turn, valid = self.table.play(before, text)
-        reward, self._turn, self._paid = turn.earned - self._paid, turn, turn.earned
+            seen = self.seen(turn, valid, turn.earned - self._paid)
+        self._turn, self._paid = turn, turn.earned
         self._state.step_count += 1
-        return self.seen(turn, valid, reward)
+        return seen
 
     def open_turn(self) -> Turn:
         if self._turn is None:  # OpenEnv's client reconnects unasked, and so may come here in mid-game

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 from openenv.core.env_server import Action, Observation
 
+from jaxrl_games import cli
 from jaxrl_games.serve import controls
 from jaxrl_games.serve.environment import Seat
 from jaxrl_games.serve.table import Table, Turn
@@ -40,9 +41,17 @@ class Page(Seat):
             "opponents": table.opponents,
             "seat": turn.seat,
             "earned": turn.earned,
-            "picture": table.game.picture(turn.sight.observation),
+            "picture": self._picture(turn),
         }
         return view
+
+    def _picture(self, turn: Turn) -> str:
+        """A user's game can be played without it."""
+        try:
+            return self.table.game.picture(turn.sight.observation)
+        except Exception as error:
+            cli.log(f"warning: the page has no picture, because of {error!r}")
+            return ""
 
     def _drafted(self, turn: Turn, draft: controls.Draft) -> View:
         reply, shown = controls.fill(self.table.game.form, partial(self._legal, turn.sight.allowed), draft)

@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxrl_games import forms, matchplay, parsing, seeds, templates
+from jaxrl_games import forms, games, matchplay, parsing, seeds, templates
 from jaxrl_games.data.feeds import Stored
 from jaxrl_games.data.reading import DataSet
 from jaxrl_games.errors import UsageError
 from jaxrl_games.forms import Reply
+from jaxrl_games.games.protocol import check_seat
 from jaxrl_games.guests import Interpreted
 from jaxrl_games.matchplay import Match
 from jaxrl_games.players import Moves
 from jaxrl_games.translation import Words
-from jaxrl_games.venues import Terms, Venue
+from jaxrl_games.venues import Terms, Venue, trained_setting
 
 MOST_SEED = 2**64 - 1  # too many to search for the one that deals what a client has seen
 MOST_DEALS = 100  # in a row that end before the client's first turn
@@ -65,13 +66,15 @@ class Table:
         venue = Venue.of(terms, [terms.policy or "bot:"])
         rules = self._rules = venue.game.rules
         self.name, self.opponents = venue.name, terms.policy or f"bot:{rules.default_bot}"
-        self._seat = seat if seat is not None else "all" if rules.duplicate or data else 0
-        if self._seat != "all" and self._seat not in range(rules.num_players):
-            raise UsageError(f"There is no seat {seat}. Give 0 to {rules.num_players - 1}, or all.")
+        # Where only one side of a game is trained, a checkpoint keeps that side.
+        usual = venue.game.seats % rules.num_players if trained_setting(terms.policy or "bot:", venue.name) else 0
+        self._seat = seat if seat is not None else "all" if rules.duplicate or data else usual
+        check_seat(self._seat, rules.num_players)
         if terms.policy and rules.num_players == 1:
             raise UsageError("This game has only one seat. Leave out --opponents.")
         far_side = self._seat in range(venue.game.seats, rules.num_players)
-        self.game, self._feed = venue.game.for_seat(int(far_side)), None
+        whole = games.configure(venue.name, venue.options, terms.system_prompt)  # a run's own prompt may hold no rules
+        self.game, self._feed = whole.for_seat(int(far_side)), None
         if data:
             (stored := DataSet(data)).check_game(self.name, rules)
             self._feed, self._positions = Stored(self.game, stored, 0), stored.summary.examples["train"]

@@ -1,5 +1,6 @@
 """Tests against torch and real weights. `make test-peers` runs them."""
 
+import os
 import shutil
 
 import pytest
@@ -10,7 +11,7 @@ from models.config import LoraConfig
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHROMIUM_FLAGS = [
     "--headless=new",
-    "--no-sandbox",  # it cannot make one as root in a container
+    *["--no-sandbox"] * (os.geteuid() == 0),  # it cannot make one as root
     "--disable-dev-shm-usage",
     "--disable-gpu",
     "--window-size=1280,900",

@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 import jaxrl_games
 from jaxrl_games.data import building, sources
 from jaxrl_games.endpoints import Client
+from jaxrl_games.serve.table import Table
+from jaxrl_games.venues import Terms
 from tests import endpoint, hanabi, runs
 from tests.peers.serving import Person, say, serving
 
@@ -75,8 +78,15 @@ def test_markup_stays_text_in_the_page(boardroom, browser, monkeypatch):
 def test_a_client_sells_to_a_checkpoint_under_the_options_of_its_training(model_folder, tmp_path):
     stage = runs.Stage(game="haggle", game_options={"message_tokens": 3})
     runs.fake(tmp_path / "run", model_folder, stages=(stage,))
-    with serving(None, tmp_path / "run", seat=1) as served, served.client() as client:
-        openings = [client.reset(seed=seed).observation["prompt"] for seed in (0, 1, 0)]
+    with serving(None, tmp_path / "run") as served, served.client() as client:
+
+        def opening(seed):
+            with served.client() as other:
+                return other.reset(seed=seed).observation["prompt"]
+
+        with ThreadPoolExecutor(3) as pool:  # at once, though they share the model
+            openings = list(pool.map(opening, (0, 1, 0)))
+        assert client.reset(seed=0).observation["prompt"] == openings[0] and client.state()["seat"] == 1
         assert openings[0] == openings[2] != openings[1] and any('Buyer "' in prompt for prompt in openings)
         ask, floor, offer = (
             int(re.search(rf"{words} (\d+)", openings[0])[1]) for words in ("asking", "lowest price", "buyer offers")
@@ -84,6 +94,11 @@ def test_a_client_sells_to_a_checkpoint_under_the_options_of_its_training(model_
         result = say(client, {"action": "accept"} if offer >= floor else {"action": "walk"})
         assert result.done and result.reward == pytest.approx(max(offer - floor, 0) / (ask - floor))
         assert served.table.game.message_tokens == 3
+
+
+def test_a_client_reads_the_rules_and_not_the_prompt_of_its_opponent(model_folder, tmp_path):
+    runs.fake(tmp_path / "run", model_folder, stages=(runs.Stage(game="kuhn", system_prompt="My secret plan."),))
+    assert Table(Terms(str(tmp_path / "run"))).game.system_prompt == jaxrl_games.make("kuhn").system_prompt
 
 
 def test_games_start_from_each_recorded_position_in_its_seat(tmp_path):

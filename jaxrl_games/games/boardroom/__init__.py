@@ -112,7 +112,7 @@ class BoardroomText(TextGame):
         return [kind + " and a release" * bool(action.release) for kind in super().categories(action)]
 
     def picture(self, observation: Observation, state: State | None = None) -> str:
-        return picture.draw(jax.device_get(observation), COMPANIES, self.rules.turns)
+        return picture.draw(observation, COMPANIES, self.rules.turns)
 
     def _company(self, observation: Observation, said: Reply, seat: int) -> list[Part]:
         figures = [

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from envs_jax.boardroom.state import START_PRICE, START_SHARE, Observation
-from jaxrl_games.drawing import BLUE, GREEN, MUTED, line, rect, svg, text
+from jaxrl_games.drawing import BLUE, GREEN, MUTED, heading, line, rect, svg, text, turn_of
 
 WIDTH, TOP, ROW = 580, 66, 38
 PRICES, SHARES, BAR = 170, 380, 150  # where each column of bars starts, and the longest bar
@@ -11,17 +11,17 @@ RIVAL = "#a9b4c0"
 
 
 def draw(observation: Observation, names: Sequence[str], turns: int) -> str:
-    title = "The end" if observation.turn >= turns else f"Turn {observation.turn + 1} of {turns}"
-    shapes = [text(14, 20, title, font_weight="bold", font_size=15)]
+    title = turn_of(observation.turn, turns)
+    shapes = [heading(title)]
     shapes.append(text(WIDTH - 14, 20, f"Your cash {observation.cash:.0f}", "end"))
-    for left, heading, values, start, unit in [
+    for left, label, values, start, unit in [
         (PRICES, "Price", observation.price, START_PRICE, ""),
         (SHARES, "Market share", observation.share, START_SHARE, "%"),
     ]:
         scale = BAR / max(float(values.max()), 1.5 * start)
-        shapes.append(text(left, 46, f"{heading} (dashed: at the start)", fill=MUTED, font_size=11))
+        shapes.append(text(left, 46, f"{label} (dashed: at the start)", fill=MUTED, font_size=11))
         for seat in filter(observation.alive.__getitem__, range(len(names))):
-            y, length = TOP + ROW * seat, max(values[seat], 0) * scale
+            y, length = TOP + ROW * seat, max(float(values[seat]), 0) * scale
             shapes.append(rect(left, y, length, 18, BLUE if seat == observation.seat else RIVAL, rx=2))
             shapes.append(text(left + max(length, start * scale) + 5, y + 9, f"{values[seat]:.0f}{unit}"))
         edge = left + start * scale

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
@@ -81,7 +80,7 @@ class DiplomacyText(TextGame):
         return ["build" if order in ("army", "fleet") else order for order in orders]
 
     def picture(self, observation: Observation, state: State | None = None) -> str:
-        return picture.draw(jax.device_get(observation))
+        return picture.draw(observation)
 
     def answer(self, observation: Observation, truth: None, action: Action, appraisal: None) -> dict[str, Any]:
         return {"messages": [], "orders": notation.write(observation, action)}

@@ -32,7 +32,7 @@ _RIM = """
     EAS 700 700, ION 550 700, TUN 310 700, NAF 210 700, MAO 60 700 0 700
 """
 # It borders two provinces only, so it is laid along their common border.
-PORTUGAL = "POR", [(54, 502), (94, 498), (103, 535), (60, 548)]
+PORTUGAL: tuple[str, list[Point]] = "POR", [(54, 502), (94, 498), (103, 535), (60, 548)]
 
 
 def _read(table: str) -> dict[str, list[Point]]:

@@ -141,7 +141,7 @@ class HanabiText(TextGame):
         return [CATEGORIES[game_rules.moves(self.rules.players)[action].kind] if action >= 0 else "unreadable"]
 
     def picture(self, observation: Observation, state: State | None = None) -> str:
-        observation, own_cards = jax.device_get(observation), None
+        own_cards = None
         if state is not None:  # as the next player sees them
             own_cards = jax.jit(observe)(state, (int(observation.seat) + 1) % self.rules.players).hands.tolist()[-1]
         return picture.draw(observation, own_cards)

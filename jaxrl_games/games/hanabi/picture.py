@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from envs_jax.hanabi.cards import COLOURS, NO_CARD, RANKS
+from envs_jax.hanabi.rules import is_over
 from envs_jax.hanabi.state import LIVES, TOKENS, Observation
-from jaxrl_games.drawing import FAINT, INK, MUTED, PAPER, circle, rect, svg, text
+from jaxrl_games.drawing import CARD_BACK, FAINT, INK, MUTED, PAPER, circle, heading, rect, svg, text
 from jaxrl_games.games.hanabi import spelling
 
 WIDTH, HANDS, ROW, SLOT = 560, 150, 104, 92
 PAINT = ("#ee7268", "#f4cf4f", "#6cc58f", "#f4f4f0", "#78a9f0")  # in the order of spelling.COLOURS
-BACK = "#55616e"
 
 
 def draw(observation: Observation, own_cards: Sequence[int] | None) -> str:
     table = observation.table
     status = f"Lives {table.lives} of {LIVES}, hints {table.tokens} of {TOKENS}, deck {table.undrawn}"
-    shapes = [text(14, 20, f"Move {table.turn + 1}", font_weight="bold", font_size=15)]
+    shapes = [heading("The end" if is_over(table) else f"Move {table.turn + 1}")]
     shapes += [text(WIDTH - 14, 20, status, "end")]
     shapes += [text(14, 66, "Fireworks", fill=MUTED), text(14, 114, "Discards", fill=MUTED)]
     for colour, height in enumerate(table.fireworks.tolist()):
@@ -32,7 +32,7 @@ def draw(observation: Observation, own_cards: Sequence[int] | None) -> str:
         revealed = not player and own_cards is not None
         for slot, card in enumerate(own_cards if revealed else hand):  # type: ignore[arg-type]
             if belief := int(table.beliefs[player, slot]):
-                face = ("?", BACK) if card == NO_CARD else (spelling.CARDS[card], PAINT[card // RANKS])
+                face = ("?", CARD_BACK) if card == NO_CARD else (spelling.CARDS[card], PAINT[card // RANKS])
                 shapes += [*_card(_across(slot), y, *face, faded=revealed), *_belief(_across(slot), y + 60, belief)]
         if revealed:
             shapes.append(text(14, y + 40, "unseen by you", fill=MUTED, font_size=10))
@@ -46,7 +46,7 @@ def _across(column: int) -> int:
 def _card(x: int, y: int, name: str, paint: str, faded: bool) -> Iterator[str]:
     style = {"fill_opacity": 0.4, "stroke_dasharray": "4 3"} if faded else {}
     yield rect(x - 21, y, 42, 48, paint, rx=5, stroke=MUTED, **style)
-    yield text(x, y + 24, name, "middle", font_size=18, font_weight="bold", fill=PAPER if paint == BACK else INK)
+    yield text(x, y + 24, name, "middle", font_size=18, font_weight="bold", fill=PAPER if paint == CARD_BACK else INK)
 
 
 def _belief(x: int, y: int, possible: int) -> Iterator[str]:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -118,7 +117,7 @@ class _Side(JudgesBluffs):
         return [WORDS[int(action.kind)]]
 
     def picture(self, observation: Observation, state: State | None = None) -> str:
-        return picture.draw(jax.device_get(observation), None if state is None else np.asarray(state.sellers.floor))
+        return picture.draw(observation, None if state is None else np.asarray(state.sellers.floor))
 
 
 class HaggleText(_Side):

@@ -5,7 +5,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from envs_jax.market.state import BUYER, FINAL, OFFER, OPEN, PASS, SOLD, Observation
-from jaxrl_games.drawing import BLUE, FAINT, GREEN, INK, MUTED, ORANGE, PAPER, RED, circle, line, rect, svg, text, ticks
+from jaxrl_games.drawing import (
+    BLUE,
+    FAINT,
+    GREEN,
+    INK,
+    MUTED,
+    ORANGE,
+    PAPER,
+    RED,
+    circle,
+    heading,
+    line,
+    rect,
+    svg,
+    text,
+    ticks,
+    turn_of,
+)
 from jaxrl_games.games.market.prompt import BIDS, STALLS, WARES
 
 WIDTH = 560
@@ -33,7 +50,7 @@ def _haggling(observation: Observation, floor: int) -> str:
         return 56 + 420 * number / rounds, 290 - 220 * (dollars - marks[0]) / (marks[-1] - marks[0])
 
     title = f"{WARES[ask % len(WARES)].capitalize()}, asking {ask}"
-    shapes = [text(14, 20, title, font_weight="bold", font_size=15), *_key(["seller", "buyer"])]
+    shapes = [heading(title), *_key(["seller", "buyer"])]
     ending = ENDINGS[status] + f" for {price}" * (status == SOLD) or ("no deal" if turn >= rounds else "")
     shapes.append(text(WIDTH - 14, 20, ending.capitalize() or f"Round {turn + 1} of {rounds}", "end"))
     for mark in marks:
@@ -60,8 +77,8 @@ def _haggling(observation: Observation, floor: int) -> str:
 def _dealing(observation: Observation, floors: np.ndarray) -> str:
     threads, resale, turns = observation.threads, observation.resale, len(observation.log.offer)
     buying = observation.seat == BUYER
-    title = "The end" if observation.turn >= turns else f"Turn {observation.turn + 1} of {turns}"
-    shapes = [text(14, 20, title, font_weight="bold", font_size=15)]
+    title = turn_of(observation.turn, turns)
+    shapes = [heading(title)]
     shapes += [text(WIDTH - 14, 20, f"Your cash {observation.cash}", "end")] if buying else []
     shapes += _key(["seller", "buyer", *["resale"] * bool(buying), *["floor"] * bool(floors.any())])
     for stall, name in enumerate(STALLS):
@@ -78,7 +95,7 @@ def _dealing(observation: Observation, floors: np.ndarray) -> str:
             (threads.price[stall], ORANGE, final, -15),
         ]:
             if dollars:  # each stall has its own scale, with the asking price in the middle
-                x = 320 + 360 * max(dollars / ask - 1, -0.55)
+                x = 320 + 360 * min(max(int(dollars) / ask - 1, -0.55), 0.55)
                 marker = rect(x - 1.5, y - 8, 3, 16, paint) if paint == RED else circle(x, y, 5, paint, stroke=PAPER)
                 anchor, shift = {RED: ("end", -2), ORANGE: ("start", -2)}.get(paint, ("middle", 0))
                 shapes += [marker, text(x + shift, y + above, f"{dollars}{words}", anchor, fill=paint, font_size=11)]

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -62,4 +61,4 @@ class PokerText(JudgesBluffs):
         return bluffs.truth(state, seat)
 
     def picture(self, observation: Observation, state: State | None = None) -> str:
-        return picture.draw(jax.device_get(observation), None if state is None else state.holes.tolist())
+        return picture.draw(observation, None if state is None else state.holes.tolist())

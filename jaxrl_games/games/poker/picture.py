@@ -1,6 +1,7 @@
 """A hand of hold'em, laid out on the card table. Amounts are in big blinds, as in the prompt."""
 
 from collections.abc import Sequence
+from typing import SupportsInt
 
 from envs_jax.poker.cards import NO_CARD, SUITS
 from envs_jax.poker.state import Observation
@@ -13,7 +14,7 @@ FACES, SIGNS = (*map(str, range(2, 11)), *"JQKA"), "♣♦♥♠"
 def draw(observation: Observation, holes: Sequence[Sequence[int]] | None) -> str:
     table, seat = observation.table, int(observation.seat)
 
-    def blinds(chips: int) -> str:
+    def blinds(chips: SupportsInt) -> str:
         return f"{round(int(chips) / int(table.stakes.big_blind), 2):g}"
 
     def place(at: int, name: str) -> card_table.Place:

@@ -62,7 +62,7 @@ function show({ position, controls, reply }) {
   $("table").textContent = `You have seat ${seat}. The others: ${opponents}`;
   // As an image, an SVG can run no script and fetch nothing.
   Object.assign($("picture"), { src: `data:image/svg+xml,${encodeURIComponent(picture)}`, hidden: !picture });
-  $("prompt").textContent = position.prompt;
+  Object.assign($("prompt"), { textContent: position.prompt, hidden: done && !!picture });
   $("rules").textContent = position.system_prompt;
   $("status").textContent = `${done ? "Game over" : `Your move ${turns + 1}`} · reward ${signed(earned)}`;
   const result = ([name, value]) => [element("dt", {}, spaced(name)), element("dd", {}, plain(value))];
