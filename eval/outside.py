@@ -12,11 +12,12 @@ import numpy as np
 from eval.entrants import Request
 from eval.report import details
 from eval.statistics import estimate
-from jaxrl_games import endpoints, environments, own, seeds, terminal
+from jaxrl_games import endpoints, environments, hosts, own, seeds, terminal
 from jaxrl_games.environments import Outside
 from jaxrl_games.environments.driver import Answer, Driver, Episode, Question
 from jaxrl_games.environments.writing import ChatWriter
 from jaxrl_games.errors import UsageError
+from jaxrl_games.games.protocol import check_seat
 from jaxrl_games.policies import load_model_policy
 from jaxrl_games.spreading import rows_that_fit
 from jaxrl_games.venues import trained_setting
@@ -36,10 +37,8 @@ def evaluate(name: str, request: Request) -> dict[str, Any]:
     if request.positions or request.data or request.decoding == "form" or not request.episodes:
         raise UsageError(f"{name} is not in JAX, so it has no forms or single positions. Play --episodes of it.")
     (outside, options), rivals, seat = configured(name, request), request.opponents or "self", request.seat or 0
-    if seat != "all" and seat not in range(outside.players):
-        raise UsageError(f"There is no seat {seat}. Give 0 to {outside.players - 1}, or all.")
-    if jax.process_count() > 1:
-        raise UsageError(f"{name} needs the host driver, which runs in one process. Use one host.")
+    check_seat(seat, outside.players)
+    hosts.check_alone(name)
     count, rows = request.episodes, min(request.episodes, ROWS)
     temperature = TEMPERATURE if request.temperature is None else request.temperature
     player = _player(request.policy, outside, request, temperature, rows)

@@ -36,14 +36,16 @@ class Recording(NamedTuple):
         return [unstack(states, self.row) for states in batches]
 
     def turns(self, game: TextGame) -> list[dict[str, Any]]:
-        """What the seat read, wrote and did, and what it was paid up to its next turn."""
+        """What the seat read, wrote and did, and its pay up to its next turn. Earlier pay goes to the first."""
         turns: list[dict[str, Any]] = []
+        owed = 0.0
         for step in self.steps:
             if step.acted[self.row]:
                 action = game.describe(unstack(step.actions, self.row))
                 turns.append({**step.transcript(self.row), "action": action, "reward": 0.0})
+            owed += float(step.gained[self.row])
             if turns:
-                turns[-1]["reward"] += float(step.gained[self.row])
+                turns[-1]["reward"], owed = turns[-1]["reward"] + owed, 0.0
         return turns
 
 

@@ -1,7 +1,6 @@
 """Writing a standalone model: every tensor of the base, used or not, with the trained ones replaced."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from safetensors.numpy import save_file
 
+from models import textfiles
 from models.adapters import update
 from models.backbone import Adapter, Backbone, weights
 from models.sources import CONFIG, GENERATION, INDEX, Files, Source
@@ -35,7 +35,7 @@ def write(folder: Path, source: Source, backbone: Backbone, adapter: Adapter, dt
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
     for name in (GENERATION, *PROCESSOR_FILES):
         if source.folder and (source.folder / name).exists():
-            shutil.copyfile(source.folder / name, folder / name)
+            (folder / name).write_text(textfiles.read(source.folder / name), "utf-8")  # transformers refuses a BOM
 
 
 def is_intact(folder: Path, source: Source, backbone: Backbone, adapter: Adapter, dtype: str) -> bool:

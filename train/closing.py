@@ -16,7 +16,8 @@ from train.validation import yardsticks
 
 def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
     """A game with a memory is played with the engine's and with the model's own. Reports are kept in the run folder."""
-    reports, details = [], []
+    reports: list[dict[str, Any]] = []
+    details = []
     for number, stage in enumerate(recipe.stages):
         game = None if environments.is_one(stage.game) else games.configure(stage.game, stage.game_options, None)
         memories: list[Literal["own", "engine"]] = ["engine", "own"] if game and game.remembers else ["own"]

@@ -38,9 +38,9 @@ def figures(history: History, closing: Sequence[dict[str, Any]]) -> Iterator[Fig
     """`closing` has the stage's closing evaluations."""
     steps, logged = (history.before, history.rows[-1]["step"]), {name: None for row in history.rows for name in row}
 
-    def chart(title: str, names: dict[str, str], minor: bool = False) -> Iterator[Figure]:
+    def chart(title: str, names: dict[str, str], minor: bool = False, against: str = "") -> Iterator[Figure]:
         if shown := [Curve(label, points) for name, label in names.items() if (points := history.points(name))]:
-            yield Figure(title, charts.curves(shown, steps, {}), minor=minor)
+            yield Figure(title, charts.curves(shown, steps, _levels(closing, against)), minor=minor)
 
     yield from _result(history, closing, steps)
     if history.stage.kind == "grpo":
@@ -53,8 +53,17 @@ def figures(history: History, closing: Sequence[dict[str, Any]]) -> Iterator[Fig
     else:
         yield from chart("Loss", {"loss": "training batches", "validation/loss": "validation batches"})
     for name in logged:
-        if name == "validation/exploitability" or name.startswith("validation/positions/"):
+        if name == "validation/exploitability":
+            yield from chart("Exploitability", {name: "validation"}, against="exploitability")
+        elif name.startswith("validation/positions/"):
             yield from chart(name.rpartition("/")[2].replace("_", " ").capitalize(), {name: "validation"})
+
+
+def _levels(closing: Sequence[dict[str, Any]], figure: str) -> dict[str, float]:
+    """Each bot's mean over the evaluations, if they have that figure."""
+    baselines = closing[0]["baselines"] if closing else {}
+    bots = [bot for bot, figures in baselines.items() if figure in figures]
+    return {bot: float(np.mean([report["baselines"][bot][figure]["mean"] for report in closing])) for bot in bots}
 
 
 def parting(history: History) -> Iterator[str]:
@@ -94,8 +103,7 @@ def _result(history: History, closing: Sequence[dict[str, Any]], steps: tuple[in
         rewards = [report["metrics"]["reward"] for report in reports]
         point = reports[0].get("step") or steps[1], float(np.mean([reward["mean"] for reward in rewards]))
         shown.append(Curve("closing evaluation", [point], rewards[0] if len(rewards) == 1 else None))
-        for bot in reports[0]["baselines"]:
-            levels[bot] = float(np.mean([report["baselines"][bot]["reward"]["mean"] for report in reports]))
+        levels = _levels(reports, "reward")
         notes += ["The bots played the closing evaluation's games."] * bool(levels)
         notes += [f"Each figure is the mean against {len(reports)} opponents."] * (len(reports) > 1)
     if shown:

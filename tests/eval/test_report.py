@@ -52,6 +52,20 @@ def test_a_report_has_the_results_by_seat_and_the_games_with_what_was_written(tm
     assert [each[key] for _, each in made.tags for key in ("src", "href") if key in each] == ["data:,"]
 
 
+@pytest.mark.parametrize("name", ["hanabi", "poker", "diplomacy", "haggle", "arbitrage"])
+def test_each_turn_has_a_picture_and_the_turns_add_up_to_the_game(tmp_path, capsys, name):
+    options = {"diplomacy": {"years": 1}, "arbitrage": {"turns": 4}}.get(name, {})
+    rivals = {"hanabi": "self", "poker": "bot:call", "diplomacy": "bot:random"}.get(name)
+    settings = {"game_options": options, "opponents": rivals, "seat": int(name == "hanabi"), "baselines": False}
+    api.evaluate("bot:random", game=name, episodes=12, report=tmp_path / "r.html", **settings)
+    made = Page(tmp_path / "r.html")
+    assert "The mix of actions" in made.words and "warning" not in capsys.readouterr().err
+    for game in made.samples[0]["games"]:
+        assert all(pages.words(pages.picture(made.samples[0], frame)) for frame in game["frames"])
+        earned = sum(frame.get("reward", 0) for frame in game["frames"])
+        assert len(game["frames"]) == 1 or earned == pytest.approx(float(game["title"].split()[-1]), abs=0.006)
+
+
 def test_a_report_never_replaces_a_file(tmp_path):
     (taken := tmp_path / "mine.html").write_text("mine")
     flags = "--game", "kuhn", "--policy", "bot:bet", "--report"

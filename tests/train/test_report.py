@@ -7,7 +7,7 @@ import pytest
 
 from tests.commands import refuse, succeed
 from tests.pages import HOSTILE, Page
-from train import folder, report
+from train import curves, folder, report
 from train.recipe import Recipe, Stage
 
 STAGE = Stage(game="kuhn", steps=8)
@@ -75,6 +75,13 @@ def test_the_curve_is_drawn_against_the_baselines(tmp_path):
     (left, half), (right, _), _ = level
     assert [x for x, _ in curve] == pytest.approx([(left + right) / 2, right])
     assert curve[0][1] > half == pytest.approx((curve[0][1] + curve[1][1]) / 2) and "bot:bet" in made.words
+
+
+def test_exploitability_is_drawn_against_that_of_the_bots(tmp_path):
+    rows = [{"stage": 0, "step": step, "validation/exploitability": 0.4 / step} for step in (1, 2)]
+    solved = closing(0, 2) | {"episodes": 0, "baselines": {"bot:honest": {"exploitability": {"mean": 0.25}}}}
+    (figure,) = curves.figures(curves.History(STAGE, 0, rows, None), [solved])
+    assert "bot:honest" in figure[1]
 
 
 def test_the_command_reports_a_run_that_was_cut_off(tmp_path):
