@@ -16,6 +16,7 @@ from models.attention import MASKED
 from models.decoder import Decoder
 
 VOCABULARY_CHUNK = 128  # positions whose full logits exist at one time
+TILE_TOKENS, TILE_POSITIONS = 1024, 256  # the most, on a lone CPU, where logits should stay in cache
 MOST_GATHERED = 2**25  # values of the head's rows, for the options of many positions, that may exist at one time
 
 
@@ -70,12 +71,12 @@ def likelihoods(
 ) -> Float[Array, "2 R L"]:
     """Without masks: each live token's log-probability, and whether it is the likeliest."""
 
-    def summarise(states: Array, wanted: Array) -> Array:
-        logits = decoder.logits(states)
-        own = jnp.where(np.arange(logits.shape[-1]) == wanted[:, None], logits, 0).sum(-1)
-        return jnp.stack([own - jax.nn.logsumexp(logits, -1), own >= logits.max(-1)], -1)
+    def summarise(logits: Array, first: Array, wanted: Array) -> Array:
+        own = jnp.where(first + np.arange(logits.shape[-1]) == wanted[:, None], logits, 0).sum(-1)
+        return jnp.stack([own, jax.nn.logsumexp(logits, -1), jax.lax.stop_gradient(logits).max(-1)], -1)
 
-    return _in_chunks(summarise, 2, hidden, live, tokens)
+    own, masses, peaks = _in_chunks(decoder, summarise, 3, hidden, live, tokens)
+    return jnp.where(live, jnp.stack([own.sum(-1) - jax.nn.logsumexp(masses, -1), own.sum(-1) >= peaks.max(-1)]), 0)
 
 
 def _option_logits(decoder: Decoder, hidden: Float[Array, "R L D"], options: Int[Array, "R L E"]) -> Array:
@@ -93,34 +94,47 @@ def _over_vocabulary(
     """Where `needed`: the writable tokens' log-sum and mean logit at the temperature, their log-sum at
     temperature 1, and every token's."""
 
-    def summarise(states: Array, mask: Array) -> Array:
-        logits, allowed = decoder.logits(states), jnp.asarray(writable)[mask]
+    def summarise(logits: Array, first: Array, mask: Array) -> Array:
+        allowed = jax.lax.dynamic_slice_in_dim(writable, first, logits.shape[-1], 1)[mask]
         text = jnp.where(allowed, logits / temperature, MASKED)
         mass = jax.nn.logsumexp(text, -1)
-        mean = jax.lax.stop_gradient((jnp.exp(text - mass[:, None]) * text).sum(-1))
+        mean = jax.lax.stop_gradient((jnp.exp(text - mass[:, None]) * logits).sum(-1) / temperature)
         plain = mass if temperature == 1 else jax.nn.logsumexp(jnp.where(allowed, logits, MASKED), -1)
         return jnp.stack([mass, mean, plain, jax.nn.logsumexp(logits, -1)], -1)
 
-    return _in_chunks(summarise, 4, hidden, needed, masks)
+    masses, means, *others = _in_chunks(decoder, summarise, 4, hidden, needed, masks)
+    mean = jax.lax.stop_gradient((jax.nn.softmax(masses) * means).sum(-1))
+    return jnp.stack([jax.nn.logsumexp(masses, -1), mean, *(jax.nn.logsumexp(each, -1) for each in others)])
 
 
 def _in_chunks(
-    summarise: Callable[[Array, Array], Array], count: int, hidden: Array, needed: Bool[Array, "R L"], labels: Array
-) -> Float[Array, "count R L"]:
-    """`count` figures for each needed position, and 0 elsewhere. Those positions are packed into chunks, each with
-    its label, and empty chunks are skipped."""
-    redone = jax.checkpoint(summarise, prevent_cse=False)  # or the branch would hand on its full-size intermediates
+    decoder: Decoder, summarise: Callable[..., Array], count: int, hidden: Array, needed: Array, labels: Array
+) -> Float[Array, "count R L tiles"]:
+    """`count` figures for each needed position and each tile of the vocabulary, and 0 elsewhere. Those positions are
+    packed into chunks, each with its label, and empty chunks are skipped."""
+    tiles = _tiles(decoder.config.vocab_size)
+    size = VOCABULARY_CHUNK if tiles == 1 else TILE_POSITIONS
+
+    def figures(states: Array, labels: Array) -> Array:
+        return decoder.map_logits(lambda logits, first: summarise(logits, first, labels), states, tiles).swapaxes(0, 1)
 
     @jax.checkpoint
     def chunk(inputs: tuple[Array, Array, Array]) -> Array:
-        return jax.lax.cond(inputs[0], redone, lambda states, _: jnp.zeros((len(states), count)), *inputs[1:])
+        return jax.lax.cond(inputs[0], figures, lambda *_: jnp.zeros((size, tiles, count)), *inputs[1:])
 
-    room = needed.size + -needed.size % VOCABULARY_CHUNK
+    room = needed.size + -needed.size % size
     places = jnp.where(needed.ravel(), jnp.cumsum(needed.ravel()) - 1, room)
     packed = jnp.zeros((room, hidden.shape[-1])).at[places].set(hidden.reshape(needed.size, -1), mode="drop")
     labels = jnp.zeros(room, labels.dtype).at[places].set(labels.ravel(), mode="drop")
-    used = np.arange(0, room, VOCABULARY_CHUNK) < lockstep.highest(needed.sum())
+    used = np.arange(0, room, size) < lockstep.highest(needed.sum())
     with jax.named_scope("vocabulary"):
-        chunks = used, packed.reshape(len(used), VOCABULARY_CHUNK, -1), labels.reshape(len(used), -1)
-        sums = jax.lax.map(chunk, chunks).reshape(room, count)
-    return sums.at[places].get(mode="fill", fill_value=0).T.reshape(count, *needed.shape)
+        chunks = used, packed.reshape(len(used), size, -1), labels.reshape(len(used), -1)
+        sums = jax.lax.map(chunk, chunks).reshape(room, tiles, count)
+    return jnp.moveaxis(sums.at[places].get(mode="fill", fill_value=0), 2, 0).reshape(count, *needed.shape, tiles)
+
+
+def _tiles(tokens: int) -> int:
+    """The fewest equal parts of a vocabulary that are small enough, if there are such."""
+    if jax.default_backend() != "cpu" or jax.device_count() > 1 or tokens < 8 * TILE_TOKENS:
+        return 1
+    return next((tokens // size for size in range(TILE_TOKENS, TILE_TOKENS // 4, -1) if tokens % size == 0), 1)

@@ -4,7 +4,7 @@ It works on a flat list of tokens and leaves to its caller which token sees whic
 update lay out their keys and values differently, over the same layers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -91,7 +91,23 @@ class Decoder(nnx.Module):
         return None
 
     def logits(self, hidden: Float[Array, "... D"]) -> Float[Array, "... V"]:
-        return self._cap(project(hidden, unpack(self._head().weight.get_value()), self.compute, result="float32"))
+        return self._logits(hidden, self._head().weight.get_value())
+
+    def map_logits(self, summarise: Callable[[Array, Array], Array], hidden: Array, tiles: int) -> Array:
+        """`summarise(logits, first token)` for each of so many equal tiles of the vocabulary, stacked. The backward
+        pass makes the logits again."""
+
+        @partial(jax.checkpoint, prevent_cse=False)
+        def one(tile: tuple[Any, Array]) -> Array:
+            return summarise(self._logits(hidden, tile[0]), tile[1])
+
+        head, size = self._head().weight.get_value(), self.config.vocab_size // tiles
+        if tiles == 1:
+            return one((head, jnp.int32(0)))[None]
+        return jax.lax.map(one, (jax.tree.map(lambda x: x.reshape(tiles, size, -1), head), size * jnp.arange(tiles)))
+
+    def _logits(self, hidden: Array, rows: Any) -> Array:
+        return self._cap(project(hidden, unpack(rows), self.compute, result="float32"))
 
     def option_logits(self, hidden: Float[Array, "... D"], options: Int[Array, "... E"]) -> Array:
         """The logits of a few tokens per position, rounded as `logits` are, without the rest of the vocabulary."""

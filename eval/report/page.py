@@ -115,7 +115,7 @@ def _games(title: str, report: dict[str, Any], details: dict[str, Any]) -> Secti
     seats = {f"Seat {seat['seat']}": seat for seat in report.get("seats", [])}
     seats = seats if len(seats) > 1 else {}
     span = [each for seat in seats.values() for _, each in rewards(seat)]
-    samples = {key: details[key] for key in ("games", "pieces", "system_prompt") if key in details}
+    samples: dict[str, Any] = {key: details[key] for key in ("games", "pieces", "system_prompt") if key in details}
     return Section(
         title,
         note=tables.heading(report) + ".",
