@@ -108,6 +108,8 @@ def test_every_command_is_accepted(page, parse):
             flags = parse(module, given, whole)
             if module == "train":
                 check_recipe(flags["recipe"], flags)
+            elif module == "eval.bench":
+                check_games(*((game, None) for game in flags["game"] if game != "all"))
             else:
                 check_games((flags.get("game"), flags.get("game_options")))
         elif module.startswith("tests."):
