@@ -17,7 +17,7 @@ from models.attention import MASKED
 from models.decoder import Decoder
 
 BLOCK = 8  # forced tokens fed per row in one pass
-CPU_BLOCK_COST = 3.0  # such a pass, in single-token passes; on an accelerator they cost about the same
+CPU_BLOCK_COST = 4.0  # single-token passes that one must spare, for its time and padding; 1 on an accelerator
 VOCABULARY_BIN = 256
 COLDEST = 1e-4  # the temperature that stands for 0
 

@@ -35,7 +35,11 @@ class Side(AbstractContextManager["Side"]):
         found = []
         for process in self.processes:
             if not (line := process.stdout.readline()):
-                sys.exit(process.wait() or 1)  # it has reported its own error
+                if (code := process.wait()) < 0:
+                    raise UsageError(
+                        f"{process.args[-1]} was killed by signal {-code}, most likely for lack of memory."
+                    )
+                sys.exit(code or 1)  # it has reported its own error
             found.append(json.loads(line))
         rate = sum(each["count"] / each["seconds"] for each in found)
         self.rounds.append(found[0] | {"rate": rate})

@@ -87,6 +87,13 @@ def _models(folder: str, mesh: Any, job: dict[str, Any]) -> tuple[Any, Any]:
         weight_tying=stored.tie_word_embeddings,
         remat_config=llama.RematConfig.DECODER,  # a whole group's activations do not fit in 24 GB
     )
+    with_remat = llama.DecoderLayer.__call__
+
+    def layer(self: Any, x: Any, positions: Any, cache: Any, mask: Any) -> Any:
+        """Its remat raises an error inside its sampler's loop, which has no use for it."""
+        return (with_remat if cache is None else llama.DecoderLayer.block)(self, x, positions, cache, mask)
+
+    llama.DecoderLayer.__call__ = layer
     frozen = params.create_model_from_safe_tensors(folder, config, mesh, dtype=job["dtype"])
     lora = qwix.LoraProvider(module_path=".*_proj", rank=job["lora_rank"], alpha=job["lora_alpha"])
     with mesh:
