@@ -48,7 +48,7 @@ def test_tiles_give_the_textbooks_values_and_gradients(length, count, density):
     """One tile; blocks that skip most keys; and blocks that need every tile. Large scores test the running maximum."""
     rng = np.random.default_rng(0)
     queries, weights = rng.normal(0, 2, (2, length, 4, 8)).astype(np.float32)
-    run = KeysValues(*rng.normal(0, 1, (2, 2, count, 8)).astype(np.float32))
+    run = KeysValues(*jax.numpy.float32(rng.normal(0, 1, (2, 2, count, 8))))
     visible = (rng.random((length, count)) < density) | np.eye(length, count, count - length, dtype=bool)
     visible[-1], weights[-1] = False, 0  # padding
 
