@@ -11,9 +11,9 @@ test test-long: export XLA_FLAGS ?= --xla_backend_optimization_level=0 --xla_cpu
 test: .venv/dev-ready
 	.venv/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
-# Every mesh, two processes, twenty kills, 2,000 steps, the large recipes at full size, and the guide.
+# Every mesh, two processes, twenty kills, 2,000 steps, the large recipes at full size, and the longest commands.
 test-long: .venv/dev-ready
-	.venv/bin/python -m pytest -m long -rP tests/platforms tests/own $(ARGS)
+	.venv/bin/python -m pytest -m long -rP $(ARGS)
 
 # On the GPU or TPU that is present, once its extra is installed.
 check-accelerator: .venv/ready

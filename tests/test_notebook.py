@@ -50,6 +50,7 @@ def test_the_package_is_installed_only_if_it_is_missing(tmp_path, monkeypatch):
     assert "a repository" in clone and install[-4:] == ("-c", "constraints.txt", "-e", ".[gpu]")
 
 
+@pytest.mark.long
 def test_the_cells_train_evaluate_and_export_nano(tmp_path, capsys):
     folder = tmp_path / "my drive"
     names = prepared(

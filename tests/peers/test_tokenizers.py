@@ -31,6 +31,7 @@ def test_prompts_and_forms_are_spelt_as_the_tokenizer_spells_them(real):
     check_random_replies(GAME, driver, 150)
 
 
+@pytest.mark.long
 def test_hanabi_is_spelt_as_the_tokenizer_spells_it(real):
     family, vocabulary = real
     for scaffold in ("sherlock", "mycroft"):
@@ -41,6 +42,7 @@ def test_hanabi_is_spelt_as_the_tokenizer_spells_it(real):
 views, legal_orders = test_diplomacy_text.views, test_diplomacy_text.legal_orders
 
 
+@pytest.mark.long
 def test_diplomacy_is_spelt_as_the_tokenizer_spells_it(real, views, legal_orders):
     test_diplomacy_text.check_the_fullest_prompts_are_whole(real[1], views)
     test_diplomacy_text.check_any_reply_gives_one_legal_order_for_each_unit(real[1], views, legal_orders, 4)

@@ -21,6 +21,7 @@ def trained(tmp_path_factory):
         yield out, hub
 
 
+@pytest.mark.long
 def test_every_weight_is_trained_and_cut_off_thinking_is_logged(trained):
     out, _ = trained
     policy, rows = load_policy(str(out)), map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
@@ -32,6 +33,7 @@ def test_every_weight_is_trained_and_cut_off_thinking_is_logged(trained):
     assert json.loads((out / "samples.jsonl").read_text().splitlines()[0])["reply"].startswith("<|channel>thought\n")
 
 
+@pytest.mark.long
 def test_the_best_checkpoint_goes_up_and_a_failed_upload_only_warns(trained, tmp_path, monkeypatch, capsys):
     out, hub = trained
     assert hub.commits == ["Step 2 of boardroom"]

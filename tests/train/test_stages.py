@@ -154,6 +154,7 @@ def test_every_built_in_recipe_is_sound(name):
     assert all(setup.arena(stage).game.rules.num_players >= 2 for stage in recipe.stages)
 
 
+@pytest.mark.long
 def test_the_command_trains_on_records_picks_by_whole_games_and_reports_with_both_memories(model_folder, tmp_path):
     records = jsonl(tmp_path / "games.jsonl", ["oops", *(record for record, _ in exports(60)[:3])])
     stage = replace(SFT, data=str(records), steps=2, save_every=1, validation_games=2, best_by="fireworks")

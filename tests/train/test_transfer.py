@@ -43,6 +43,7 @@ def test_a_mixed_step_follows_the_weighted_sum_of_its_parts_gradients(mixed_cour
     assert row["reward"] == pytest.approx((alone[0][1]["reward"] + 3 * alone[1][1]["reward"]) / 4)
 
 
+@pytest.mark.long
 def test_probes_follow_each_stage_and_a_resumed_run_fills_in_the_same_table(model_folder, tmp_path):
     lesson = replace(KUHN, kind="sft", data="bot:bet", steps=8, batch_size=4, learning_rate=0.02)
     stages = lesson, replace(KUHN, steps=1, learning_rate=1e-9)
