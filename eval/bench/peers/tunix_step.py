@@ -1,10 +1,14 @@
 """Tunix's GRPOLearner, on our step's model, prompts and batch. The model must be a Llama, as SmolLM2 is."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+# A CPU's usual schedule redoes every layer at once, which undoes the saving of remat.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_enable_concurrency_optimized_scheduler=false")
 
 import jax
 import numpy as np
