@@ -1,89 +1,165 @@
-"""The decoder's cache while replies are sampled: the rules once, each observation once, then each reply."""
+"""The decoder's cache while replies are sampled: the rules once, each observation once, then each reply.
 
-from typing import Any, NamedTuple
+A pass through the model has a fixed number of slots, which the rows share. Each row that has a token waiting gets
+one, and the slots that are left go to rows with forced text. So a long run of it in one row widens nothing for the rest.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_games.prefix_tree import Store, Tree
-from models.attention import KeysValues, Partial, attend, causal, merge
+from jaxrl_games.prefix_tree import Store
+from jaxrl_games.streams import Tree
+from models.attention import KEY_ALIGNMENT, KeysValues, attend_shared, causal
 from models.decoder import Decoder
 
 
 class ReplyCache(NamedTuple):
+    """As a `Store`, for R rows with room for L tokens each."""
+
     hidden: Float[Array, "R L D"]
-    kv: list[KeysValues | None]  # per stack, [layers, R, K, L, d]
+    kv: list[KeysValues]  # per lower stack, [layers, K, R, L, d]
+    midway: Float[Array, "R L D"] | None
+
+
+class _Past(NamedTuple):
+    """Of one stack, with a leading layer axis, or of one layer."""
+
+    rules: KeysValues  # [K, 1, P, d]
+    observations: KeysValues  # [K, G, O, d]
+    layer: Int[Array, "..."]  # its place in the stack
+
+
+class _Packing:
+    """Which of the next W tokens of each of R rows go into which of a pass's slots."""
+
+    def __init__(self, waiting: Int[Array, "R"], width: int, slots: int) -> None:
+        rows = len(waiting)
+        wanted = np.arange(width)[:, None] < waiting
+        self._whole = slots == rows * width  # then nothing need move
+        self._shape = rows, width
+        self._slot = (jnp.cumsum(wanted).reshape(width, rows) - 1).T  # every row's first token, then the second ones
+        self.taken: Bool[Array, "R W"] = wanted.T if self._whole else wanted.T & (self._slot < slots)
+        sources = np.arange(rows * width).reshape(rows, width)
+        self._source = jnp.zeros(slots, int).at[jnp.where(self.taken, self._slot, slots)].set(sources, mode="drop")
+
+    def packed(self, by_row: Array) -> Array:
+        flat = by_row.reshape(-1, *by_row.shape[2:])
+        return flat if self._whole else flat.at[self._source].get(mode="promise_in_bounds")
+
+    def by_row(self, packed: Array) -> Array:
+        """The values of tokens that were not taken are arbitrary."""
+        return (
+            packed.reshape(*self._shape, *packed.shape[1:]) if self._whole else packed.at[self._slot].get(mode="clip")
+        )
+
+
+class Fed(NamedTuple):
+    cache: ReplyCache
+    counts: Int[Array, "R"]  # of the tokens that each row was given slots for
+    last: Float[Array, "R D"]  # the state after the last of them
 
 
 class Prefixes:
     """The prompts' keys and values, laid out for R rows that each feed a few tokens at a time."""
 
     def __init__(self, tree: Tree, store: Store, group_size: int) -> None:
-        self.store, self.lengths, self.rules_length = store, tree.prompt_lengths, len(tree.rules)
-        self.groups, self.room = tree.prompts.shape
-        self.rows = self.groups * group_size
-        self.starts = self.rules_length + jnp.repeat(self.lengths, group_size)
+        self.store, self.rules_length = store, len(tree.rules)
+        groups, room = tree.prompts.shape
+        self.rows = groups * group_size
+        self.starts = self.rules_length + jnp.repeat(tree.prompt_lengths, group_size)
 
-        def observations(x: Array) -> Array:
-            by_group = x[self.rules_length :].reshape(self.groups, self.room, *x.shape[1:])
-            return by_group.transpose(2, 0, 3, 1, 4)
+        def by_layer(x: Array, parts: int) -> Array:
+            in_parts = x.reshape(parts, len(x) // parts, *x.shape[1:]).transpose(2, 3, 0, 1, 4)
+            return jnp.pad(in_parts, [(0, 0)] * 3 + [(0, -in_parts.shape[3] % KEY_ALIGNMENT), (0, 0)])
 
-        self.rules = jax.tree.map(lambda x: jnp.moveaxis(x[: self.rules_length], 0, 2), store.kv)
-        self.observations = jax.tree.map(observations, store.kv)
+        def past(kv: KeysValues) -> _Past:
+            rules = jax.tree.map(lambda x: by_layer(x[: self.rules_length], 1), kv)
+            observations = jax.tree.map(lambda x: by_layer(x[self.rules_length :], groups), kv)
+            return _Past(rules, observations, jnp.arange(kv.keys.shape[1]))
+
+        self._pasts = [past(kv) for kv in store.kv]
+        self._in_rules, self._in_prompt = (np.arange(_aligned(count)) for count in (self.rules_length, room))
 
     def empty_cache(self, length: int) -> ReplyCache:
         def blank(x: Array) -> Array:
             _, layers, heads, size = x.shape
-            return jnp.zeros((layers, self.rows, heads, length, size), x.dtype)
+            return jnp.zeros((layers, heads, self.rows, _aligned(length), size), x.dtype)
 
-        hidden = jnp.zeros((self.rows, length, self.store.hidden.shape[-1]))
-        return ReplyCache(hidden, jax.tree.map(blank, self.store.kv))
+        def states(x: Array) -> Array:
+            return jnp.zeros((self.rows, length, x.shape[-1]), x.dtype)
 
-    def feed(self, decoder: Decoder, cache: ReplyCache, tokens: Int[Array, "R W"], fed: Int[Array, "R"]) -> Any:
-        """Run each row's next W tokens. Returns hidden states [R, W, D], and keys and values [layers, R, W, K, d]."""
+        hidden, kv, midway = self.store
+        return ReplyCache(states(hidden), jax.tree.map(blank, kv), jax.tree.map(states, midway))
+
+    def feed(
+        self,
+        decoder: Decoder,
+        cache: ReplyCache,
+        tokens: Int[Array, "R W"],
+        fed: Int[Array, "R"],
+        waiting: Int[Array, "R"],
+        slots: int,
+    ) -> Fed:
+        """One pass of so many slots. Each row has been `fed` some tokens, and the first `waiting` of `tokens` follow."""
         rows, width = tokens.shape
-        positions = (self.starts + fed)[:, None] + np.arange(width)
-        in_prompt, in_reply = np.arange(self.room), np.arange(cache.hidden.shape[1])
+        packing = _Packing(waiting, width, slots)
+        room = cache.kv[0].keys.shape[3]
+        offsets = fed[:, None] + np.arange(width)
+        places = jnp.where(packing.taken, offsets, room)  # those beyond the cache's end are dropped
+        positions = self.starts[:, None] + offsets
+        windows = dict.fromkeys(layer.window for layer in decoder.config.layers)
+        visible = {window: self._visible(positions, room, window) for window in windows}
+        every_row = np.arange(rows)[:, None]
 
-        def attention(queries: Array, new: KeysValues, past: Any, window: int | None) -> Array:
-            def over(run: KeysValues, key_positions: Array, live: Any) -> Partial:
-                """Attend to `run`, whose leading axis splits the rows evenly among its sharers."""
-                sharers = len(run.keys)
-                visible = causal(positions.reshape(sharers, -1), key_positions, window) & live
-                part = jax.vmap(attend)(queries.reshape(sharers, -1, *queries.shape[1:]), run, visible)
-                return jax.tree.map(lambda x: x.reshape(rows * width, *x.shape[2:]), part)
+        def mix(queries: Array, past: _Past, replies: KeysValues, window: int | None) -> Array:
+            own = jax.tree.map(lambda x: x[past.layer], replies)
+            by_row = packing.by_row(queries)
+            mixed = attend_shared(jax.lax.collapse(by_row, 0, 2), [past.rules, past.observations, own], visible[window])
+            return packing.packed(mixed.reshape(by_row.shape))
 
-            rules, observations, replies = past
-            block = jax.tree.map(lambda x: x.reshape(rows, width, *x.shape[1:]).swapaxes(1, 2), new)
-            parts = [
-                over(jax.tree.map(lambda x: x[None], rules), jnp.arange(self.rules_length), True),
-                over(observations, jnp.asarray(self.rules_length + in_prompt), in_prompt < self.lengths[:, None, None]),
-                over(replies, self.starts[:, None] + in_reply, in_reply < fed[:, None, None]),
-                over(block, positions, True),
-            ]
-            return merge(parts)
+        def attention(
+            queries: Array, new: KeysValues, past: _Past, replies: KeysValues, window: int | None
+        ) -> tuple[Array, KeysValues]:
+            # Indexing every leading axis keeps the scatter in place; a sliced axis makes XLA transpose the cache.
+            at = past.layer, np.arange(new.keys.shape[1]), every_row[..., None], places[..., None]
+            replies = jax.tree.map(lambda whole, x: whole.at[at].set(packing.by_row(x), mode="drop"), replies, new)
+            return mix(queries, past, replies, window), replies
 
-        past = list(zip(self.rules, self.observations, cache.kv, strict=True))
-        hidden, kv = decoder(tokens.ravel(), positions.ravel(), attention, past)
-        by_row = jax.tree.map(lambda x: x.reshape(len(x), rows, width, *x.shape[2:]), kv)
-        return hidden.reshape(rows, width, -1), by_row
+        def borrow(queries: Array, lender: int, window: int | None) -> Array:
+            stack, layer = decoder.layout.locate(decoder.config, lender)
+            return mix(queries, jax.tree.map(lambda x: x[layer], self._pasts[stack]), kv[stack], window)
+
+        def keep(whole: Array, states: Array) -> Array:
+            return whole.at[every_row, places].set(packing.by_row(states), mode="drop")
+
+        flat = packing.packed(tokens), packing.packed(positions)
+        midway, _, kv = decoder.lower(*flat, attention, self._pasts, cache.kv)
+        hidden = decoder.upper(*flat, midway, borrow)
+        cache = ReplyCache(keep(cache.hidden, hidden), kv, None if cache.midway is None else keep(cache.midway, midway))
+        counts = packing.taken.sum(1)
+        return Fed(cache, counts, packing.by_row(hidden)[np.arange(rows), jnp.maximum(counts - 1, 0)])
 
     def whole_store(self, cache: ReplyCache) -> Store:
         """The store of the tree of prompts and replies, as `prefix_tree.forward` would fill it."""
-        by_row = Store(cache.hidden, jax.tree.map(lambda x: x.transpose(1, 3, 0, 2, 4), cache.kv))
-        return jax.tree.map(lambda a, b: jnp.concatenate([a, b.reshape(-1, *b.shape[2:])]), self.store, by_row)
+        length = cache.hidden.shape[1]
+        kv = jax.tree.map(lambda x: x[:, :, :, :length].transpose(2, 3, 0, 1, 4), cache.kv)
+        by_row = Store(cache.hidden, kv, cache.midway)
+        return jax.tree.map(lambda a, b: jnp.concatenate([a, jax.lax.collapse(b, 0, 2)]), self.store, by_row)
+
+    def _visible(self, positions: Int[Array, "R W"], room: int, window: int | None) -> Bool[Array, "R*W keys"]:
+        """Over the rules, the row's observation and its reply. All of a reply before a token is in the cache."""
+        starts, in_prompt = self.starts[:, None], self.rules_length + self._in_prompt
+        parts = [
+            causal(positions, jnp.asarray(self._in_rules), window) & (self._in_rules < self.rules_length),
+            causal(positions, jnp.asarray(in_prompt), window) & (in_prompt < starts[..., None]),
+            causal(positions, starts + np.arange(room), window),
+        ]
+        return jnp.concatenate(parts, -1).reshape(positions.size, -1)
 
 
-def write(cache: ReplyCache, fed_tokens: Any, places: Int[Array, "R W"]) -> ReplyCache:
-    """Keep what `feed` returned. Places beyond the cache's end are dropped."""
-    hidden, kv = fed_tokens
-
-    def put(whole: Array, part: Array) -> Array:
-        # Indexing every leading axis keeps the scatter in place; a sliced axis makes XLA transpose the cache.
-        layer, row, _, head = np.ix_(*map(np.arange, part.shape[:4]))
-        return whole.at[layer, row, head, places[None, :, :, None]].set(part, mode="drop")
-
-    rows = np.arange(len(places))[:, None]
-    return ReplyCache(cache.hidden.at[rows, places].set(hidden, mode="drop"), jax.tree.map(put, cache.kv, kv))
+def _aligned(keys: int) -> int:
+    return keys + -keys % KEY_ALIGNMENT

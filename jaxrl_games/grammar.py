@@ -42,6 +42,11 @@ class Tables(NamedTuple):
     writable: np.ndarray  # [1 or 2, V]: the tokens allowed inside the reply's texts, and in thinking
     longest: int  # the most tokens in a reply
 
+    @property
+    def free(self) -> bool:
+        """Whether there is no form, but one text that may fill the whole reply."""
+        return bool(self.budget.max() >= self.longest)
+
 
 def free_tables(vocabulary: Vocabulary, max_tokens: int, thinking: int = 0) -> Tables:
     """No form: any token, until a stop token. A reply that runs out of room is cut, not closed. It may use the room

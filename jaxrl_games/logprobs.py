@@ -12,10 +12,13 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxrl_games import lockstep
 from jaxrl_games.grammar import NONE
 from jaxrl_games.sampler import Samples
+from jaxrl_games.streams import micro_batch_size
 from models.attention import MASKED
 from models.decoder import Decoder
+from models.layout import Layout
 
-VOCABULARY_CHUNK = 128  # positions whose full logits exist at one time
+VOCABULARY_CHUNK = 128  # positions whose full logits exist at one time; on an accelerator, a multiple of this
+MICRO_BATCH_SHARE = 4  # on an accelerator, a chunk has this many times fewer positions than a micro-batch
 TILE_TOKENS, TILE_POSITIONS = 1024, 256  # the most, on a lone CPU, where logits should stay in cache
 MOST_GATHERED = 2**25  # values of the head's rows, for the options of many positions, that may exist at one time
 
@@ -36,12 +39,13 @@ def score(
     writable: np.ndarray,
     temperature: float,
     taught: Bool[Array, "R"],
+    micro_batch: int = 0,
 ) -> Scores:
     chex.assert_equal_shape_prefix([hidden, samples.tokens, samples.options.tokens, samples.options.open], 2)
     listed, in_text = samples.options.tokens != NONE, samples.options.open & samples.live
     teach = samples.live & taught[:, None]
     text_mass, text_mean, cold_text_mass, all_mass = _over_vocabulary(
-        decoder, hidden, in_text | teach, samples.options.mask, writable, temperature
+        decoder, hidden, in_text | teach, samples.options.mask, writable, temperature, micro_batch
     )
 
     def with_text(logits: Array, mass: Array) -> Array:
@@ -67,7 +71,11 @@ def score(
 
 
 def likelihoods(
-    decoder: Decoder, hidden: Float[Array, "R L D"], tokens: Int[Array, "R L"], live: Bool[Array, "R L"]
+    decoder: Decoder,
+    hidden: Float[Array, "R L D"],
+    tokens: Int[Array, "R L"],
+    live: Bool[Array, "R L"],
+    micro_batch: int = 0,
 ) -> Float[Array, "2 R L"]:
     """Without masks: each live token's log-probability, and whether it is the likeliest."""
 
@@ -75,7 +83,7 @@ def likelihoods(
         own = jnp.where(first + np.arange(logits.shape[-1]) == wanted[:, None], logits, 0).sum(-1)
         return jnp.stack([own, jax.nn.logsumexp(logits, -1), jax.lax.stop_gradient(logits).max(-1)], -1)
 
-    own, masses, peaks = _in_chunks(decoder, summarise, 3, hidden, live, tokens)
+    own, masses, peaks = _in_chunks(decoder, summarise, 3, hidden, live, tokens, micro_batch)
     return jnp.where(live, jnp.stack([own.sum(-1) - jax.nn.logsumexp(masses, -1), own.sum(-1) >= peaks.max(-1)]), 0)
 
 
@@ -89,31 +97,43 @@ def _option_logits(decoder: Decoder, hidden: Float[Array, "R L D"], options: Int
 
 
 def _over_vocabulary(
-    decoder: Decoder, hidden: Array, needed: Bool[Array, "R L"], masks: Array, writable: np.ndarray, temperature: float
+    decoder: Decoder,
+    hidden: Array,
+    needed: Bool[Array, "R L"],
+    masks: Array,
+    writable: np.ndarray,
+    temperature: float,
+    micro_batch: int,
 ) -> Float[Array, "4 R L"]:
     """Where `needed`: the writable tokens' log-sum and mean logit at the temperature, their log-sum at
     temperature 1, and every token's."""
 
     def summarise(logits: Array, first: Array, mask: Array) -> Array:
-        allowed = jax.lax.dynamic_slice_in_dim(writable, first, logits.shape[-1], 1)[mask]
+        allowed = jax.lax.dynamic_slice_in_dim(writable, first, logits.shape[-1], 1)
+        allowed = allowed[mask] if len(writable) > 1 else allowed
         text = jnp.where(allowed, logits / temperature, MASKED)
         mass = jax.nn.logsumexp(text, -1)
         mean = jax.lax.stop_gradient((jnp.exp(text - mass[:, None]) * logits).sum(-1) / temperature)
         plain = mass if temperature == 1 else jax.nn.logsumexp(jnp.where(allowed, logits, MASKED), -1)
         return jnp.stack([mass, mean, plain, jax.nn.logsumexp(logits, -1)], -1)
 
-    masses, means, *others = _in_chunks(decoder, summarise, 4, hidden, needed, masks)
+    masses, means, *others = _in_chunks(decoder, summarise, 4, hidden, needed, masks, micro_batch)
     mean = jax.lax.stop_gradient((jax.nn.softmax(masses) * means).sum(-1))
     return jnp.stack([jax.nn.logsumexp(masses, -1), mean, *(jax.nn.logsumexp(each, -1) for each in others)])
 
 
 def _in_chunks(
-    decoder: Decoder, summarise: Callable[..., Array], count: int, hidden: Array, needed: Array, labels: Array
+    decoder: Decoder,
+    summarise: Callable[..., Array],
+    count: int,
+    hidden: Array,
+    needed: Array,
+    labels: Array,
+    micro_batch: int,
 ) -> Float[Array, "count R L tiles"]:
     """`count` figures for each needed position and each tile of the vocabulary, and 0 elsewhere. Those positions are
     packed into chunks, each with its label, and empty chunks are skipped."""
-    tiles = _tiles(decoder.config.vocab_size)
-    size = VOCABULARY_CHUNK if tiles == 1 else TILE_POSITIONS
+    size, tiles = tile(decoder.layout, decoder.config.vocab_size, needed.size, micro_batch)
 
     def figures(states: Array, labels: Array) -> Array:
         return decoder.map_logits(lambda logits, first: summarise(logits, first, labels), states, tiles).swapaxes(0, 1)
@@ -124,7 +144,9 @@ def _in_chunks(
 
     room = needed.size + -needed.size % size
     places = jnp.where(needed.ravel(), jnp.cumsum(needed.ravel()) - 1, room)
-    packed = jnp.zeros((room, hidden.shape[-1])).at[places].set(hidden.reshape(needed.size, -1), mode="drop")
+    packed = (
+        jnp.zeros((room, hidden.shape[-1]), hidden.dtype).at[places].set(hidden.reshape(needed.size, -1), mode="drop")
+    )
     labels = jnp.zeros(room, labels.dtype).at[places].set(labels.ravel(), mode="drop")
     used = np.arange(0, room, size) < lockstep.highest(needed.sum())
     with jax.named_scope("vocabulary"):
@@ -133,8 +155,16 @@ def _in_chunks(
     return jnp.moveaxis(sums.at[places].get(mode="fill", fill_value=0), 2, 0).reshape(count, *needed.shape, tiles)
 
 
-def _tiles(tokens: int) -> int:
-    """The fewest equal parts of a vocabulary that are small enough, if there are such."""
-    if jax.default_backend() != "cpu" or jax.device_count() > 1 or tokens < 8 * TILE_TOKENS:
-        return 1
-    return next((tokens // size for size in range(TILE_TOKENS, TILE_TOKENS // 4, -1) if tokens % size == 0), 1)
+def tile(layout: Layout, vocabulary: int, positions: int, micro_batch: int) -> tuple[int, int]:
+    """How many positions are scored at once, and in how many equal parts of the vocabulary.
+
+    Each chunk reads the whole head, so an accelerator takes as many positions as its memory allows. The size of the
+    micro-batch stands for that.
+    """
+    if layout.accelerated:
+        return micro_batch_size(layout, positions, max(micro_batch // MICRO_BATCH_SHARE, VOCABULARY_CHUNK)), 1
+    if layout.tiled and vocabulary >= 8 * TILE_TOKENS:
+        for size in range(TILE_TOKENS, TILE_TOKENS // 4, -1):
+            if vocabulary % size == 0:
+                return TILE_POSITIONS, vocabulary // size
+    return VOCABULARY_CHUNK, 1

@@ -1,83 +1,71 @@
 """Running the decoder over a batch so that no shared prefix is computed twice, forwards or backwards.
 
-A batch is a tree: the rules, G observations under them, and S replies under each. Its live tokens are
-streamed depth first, in full micro-batches, so the only padding is in the last one. In that order, whatever
-a micro-batch needs from earlier ones lies on the path to its first token: one short run of keys.
+The lower layers take every live token of the tree, in the micro-batches of `streams`. The upper layers, if the model
+has any, then take only the tokens that predict one of a reply.
 
 The backward pass takes the micro-batches in reverse. Each adds to the cotangents of its prefixes' keys and
 values, which are therefore complete by the time their own micro-batch is reached.
 """
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeVar
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, Float
 
-from jaxrl_games import lockstep
+from jaxrl_games.streams import Chunk, LowerStream, Tree, UpperStream
 from models import kernels
-from models.attention import KeysValues, causal
-from models.backbone import Adapter, Backbone
-from models.config import DecoderConfig
+from models.attention import KEPT, KeysValues, attend_shared, causal
+from models.backbone import Adapter, Arranged, Backbone
 
-FEWEST_CHUNKS, SMALLEST_CHUNK, ALIGNMENT = 6, 64, 16  # on a CPU
+Values = TypeVar("Values")
+Lent = dict[int, KeysValues]
+"""By the number of the layer that lends them: the keys and values that each block sees, [blocks, keys, K, d]."""
 
 
 class Store(NamedTuple):
-    """What the decoder made of each slot. Slots are the rules, then every observation, then every reply."""
+    """What the decoder made of each slot of a tree."""
 
-    hidden: Float[Array, "slots D"]
-    kv: list[KeysValues | None]  # per stack, [slots, layers, K, d]
-
-
-def empty_store(config: DecoderConfig, slots: int) -> Store:
-    def blank(layers: range) -> KeysValues | None:
-        layer = config.layers[layers[0]]
-        zeros = jnp.zeros((slots, len(layers), layer.kv_heads, layer.head_size))
-        return KeysValues(zeros, zeros) if layer.kv_source is None else None
-
-    return Store(jnp.zeros((slots, config.width)), [blank(layers) for layers in config.stacks])
+    hidden: Float[Array, "slots D"]  # final states; with upper layers, only those that predict a reply's token
+    kv: list[KeysValues]  # per lower stack, [slots, layers, K, d]
+    midway: Float[Array, "slots D"] | None = None  # the residual stream that enters the upper layers, if there are any
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Tree:
-    rules: Int[Array, "P"]
-    prompts: Int[Array, "G O"]
-    prompt_lengths: Int[Array, "G"]  # 0 leaves a group out
-    replies: Int[Array, "G S L"]
-    reply_lengths: Int[Array, "G S"]
+def empty_store(backbone: Backbone, slots: int) -> Store:
+    config = backbone.config
+    hidden = jnp.zeros((slots, config.width), backbone.compute)
+    return Store(hidden, _no_keys(backbone, slots, backbone.compute), jnp.float32(hidden) if config.lenders else None)
 
-    @property
-    def slots(self) -> int:
-        return self.rules.size + self.prompts.size + self.replies.size
 
-    def predictors(self, hidden: Float[Array, "slots D"]) -> Float[Array, "G*S L D"]:
-        """For each reply token, the hidden state that predicts it."""
-        _, prompt_slots, reply_slots = _layout(self)
-        groups, size, length = self.replies.shape
-        last = prompt_slots[:, 0] + jnp.maximum(self.prompt_lengths - 1, 0)
-        first = jnp.repeat(hidden[last], size, axis=0)[:, None]
-        rest = hidden[self.slots - reply_slots.size :].reshape(groups * size, length, -1)
-        return jnp.concatenate([first, rest[:, :-1]], axis=1)
+def no_cotangents(backbone: Backbone, slots: int) -> list[KeysValues]:
+    """For keys and values. They are float32, since those of the rules are a sum over the whole batch."""
+    return _no_keys(backbone, slots, "float32")
+
+
+def padded(store: Store, slots: int) -> Store:
+    """With empty slots after its own, up to so many."""
+    return jax.tree.map(lambda x: jnp.pad(x, [(0, slots - len(x))] + [(0, 0)] * (x.ndim - 1)), store)
+
+
+def of_rules(backbone: Backbone, adapter: Adapter, rules: np.ndarray, micro_batch: int) -> Store:
+    """The store of the rules alone, for `forward` to go on from."""
+    none = jnp.zeros((1, 1), jnp.int32)
+    tree = Tree(jnp.asarray(rules), none, none[0], jnp.zeros((1, 1, 0), jnp.int32), none)
+    store = _fill_lower(backbone, backbone.arranged(adapter), tree, empty_store(backbone, tree.slots), micro_batch, 0)
+    return backbone.settled(jax.tree.map(lambda x: x[: len(rules)], store))
 
 
 def forward(
     backbone: Backbone, adapter: Adapter, tree: Tree, store: Store, micro_batch: int, skip: Array | int = 0
 ) -> Store:
     """Fill `store`, whose first `skip` live tokens (the rules, say) are in it already."""
-    stream = _Stream(tree, micro_batch, skip)
-
-    def run(index: Array, store: Store) -> Store:
-        chunk = stream.chunk(index)
-        new = _run(backbone, adapter, chunk, _take(store.kv, chunk.context))
-        return jax.tree.map(lambda whole, part: whole.at[chunk.slots].set(part, mode="drop"), store, new)
-
+    trainable = backbone.arranged(adapter)
     with jax.named_scope("forward"):
-        return jax.lax.fori_loop(0, stream.chunks, run, store)
+        store = _fill_lower(backbone, trainable, tree, store, micro_batch, skip)
+        return store if store.midway is None else _fill_upper(backbone, trainable, tree, store, micro_batch)
 
 
 def backward(
@@ -85,111 +73,168 @@ def backward(
     adapter: Adapter,
     tree: Tree,
     store: Store,
-    cotangents: Store,
+    to_hidden: Float[Array, "slots D"],
+    to_kv: list[KeysValues],
     micro_batch: int,
     skip: Array | int = 0,
-) -> tuple[Adapter, Store]:
+) -> tuple[Adapter, list[KeysValues]]:
     """Pull cotangents of the filled `store` back to the adapter, stopping short of the first `skip` tokens.
 
-    Also returns the cotangents, in which those tokens' share waits for a later call.
+    Also returns the cotangents of the keys and values, in which those tokens' share waits for a later call.
     """
-    stream = _Stream(tree, micro_batch, skip)
-
-    def run(count: Array, carry: tuple[Adapter, Store]) -> tuple[Adapter, Store]:
-        gradient, cotangents = carry
-        chunk = stream.chunk(stream.chunks - 1 - count)
-        past = _take(store.kv, chunk.context)
-        _, pull = jax.vjp(lambda adapter, past: _run(backbone, adapter, chunk, past), adapter, past)
-        to_adapter, to_past = pull(_take(cotangents, chunk.slots))
-        kv = jax.tree.map(lambda whole, part: whole.at[chunk.context].add(part), cotangents.kv, to_past)
-        return jax.tree.map(jnp.add, gradient, to_adapter), cotangents._replace(kv=kv)
-
+    trainable = backbone.arranged(adapter)
+    gradient = jax.tree.map(partial(jnp.zeros_like, dtype=jnp.float32), trainable)
     with jax.named_scope("backward"):
-        return jax.lax.fori_loop(0, stream.chunks, run, (jax.tree.map(jnp.zeros_like, adapter), cotangents))
+        if store.midway is not None:
+            start = _Pulled(gradient, jnp.zeros_like(store.midway), to_kv)
+            gradient, to_hidden, to_kv = _pull_upper(backbone, trainable, tree, store, to_hidden, start, micro_batch)
+        start = _Pulled(gradient, to_hidden, to_kv)
+        gradient, _, to_kv = _pull_lower(backbone, trainable, tree, store, start, micro_batch, skip)
+    return backbone.restacked(gradient, backbone.trainable), to_kv
 
 
-def micro_batch_size(slots: int, most: int) -> int:
-    """A CPU pays in full for the padding of the last micro-batch, so a small tree gets small ones."""
-    if jax.default_backend() != "cpu":
-        return most
-    return min(max(ALIGNMENT * -(-slots // (ALIGNMENT * FEWEST_CHUNKS)), SMALLEST_CHUNK), most)
+class _Pulled(NamedTuple):
+    """The cotangents so far."""
+
+    gradient: Arranged
+    to_states: Float[Array, "slots D"]  # those that the lower layers put out
+    to_kv: list[KeysValues]
 
 
-class _Chunk(NamedTuple):
-    slots: Int[Array, "T"]  # out of range for padding
-    tokens: Int[Array, "T"]
-    positions: Int[Array, "T"]
-    context: Int[Array, "C"]  # the slots on the path to the first token
-    key_positions: Int[Array, "C+T"]
-    related: Array  # [T, C+T]: whether the key is live and on the query's branch
+def _fill_lower(
+    backbone: Backbone, trainable: Arranged, tree: Tree, store: Store, micro_batch: int, skip: Array | int
+) -> Store:
+    stream = LowerStream(tree, backbone.layout, micro_batch, skip)
+
+    def run(index: Array, filled: tuple[Array, list[KeysValues]]) -> tuple[Array, list[KeysValues]]:
+        chunk = stream.chunk(index)
+        new = _lower(backbone, chunk, trainable, _take(filled[1], chunk.context))
+        return jax.tree.map(lambda whole, part: whole.at[chunk.slots].set(part, mode="drop"), filled, new)
+
+    if store.midway is None:
+        return Store(*jax.lax.fori_loop(0, stream.chunks, run, (store.hidden, store.kv)))
+    midway, kv = jax.lax.fori_loop(0, stream.chunks, run, (store.midway, store.kv))
+    return Store(store.hidden, kv, midway)
 
 
-class _Stream:
-    def __init__(self, tree: Tree, most: int, skip: Array | int) -> None:
-        size = micro_batch_size(tree.slots, most)
-        chex.assert_rank([tree.rules, tree.prompts, tree.replies], [1, 2, 3])
-        chex.assert_equal_shape_prefix([tree.prompts, tree.prompt_lengths, tree.replies], 1)
-        chex.assert_shape(tree.reply_lengths, tree.replies.shape[:2])
-        self.size, self.skip, self.layout = size, skip, _layout(tree)
-        rules, prompts, replies = self.layout
-        groups, samples, length = replies.shape
+def _fill_upper(backbone: Backbone, trainable: Arranged, tree: Tree, store: Store, micro_batch: int) -> Store:
+    stream = UpperStream(tree, backbone.layout, micro_batch)
 
-        def per_slot(*levels: Any) -> Array:
-            spread = (jnp.broadcast_to(x, slots.shape) for x, slots in zip(levels, self.layout, strict=True))
-            return jnp.concatenate([x.ravel() for x in spread])
+    def run(index: Array, hidden: Array) -> Array:
+        chunk = stream.chunk(index)
+        new = _upper(backbone, chunk, trainable, _take(store.midway, chunk.slots), _lent(backbone, store.kv, chunk))
+        return hidden.at[chunk.slots].set(new, mode="drop")
 
-        in_prompt, in_reply, group = np.arange(prompts.shape[1]), np.arange(length), np.arange(groups)
-        lengths = tree.prompt_lengths[:, None, None]
-        self.tokens = per_slot(tree.rules, tree.prompts, tree.replies)
-        self.positions = per_slot(rules, len(rules) + in_prompt, len(rules) + lengths + in_reply)
-        self.group = per_slot(-1, group[:, None], group[:, None, None])
-        self.sample = per_slot(-1, -1, np.arange(samples)[:, None])
-        # A reply's last token predicts nothing, so it is not run.
-        needed = (in_reply < tree.reply_lengths[..., None] - 1) & (lengths > 0)
-        self.live = per_slot(True, in_prompt < lengths[:, 0], needed)
-
-        branches = np.concatenate([prompts, replies.reshape(groups, samples * length)], axis=1)
-        depth_first = jnp.asarray(np.concatenate([rules, branches.ravel()]))
-        live, room = self.live[depth_first], tree.slots + size
-        places = jnp.where(live, jnp.cumsum(live) - 1, room)
-        self.order = jnp.full(room, tree.slots).at[places].set(depth_first, mode="drop")
-        self.chunks = lockstep.highest((jnp.maximum(live.sum() - skip, 0) + size - 1) // size)
-
-    def chunk(self, index: Array) -> _Chunk:
-        slots = jax.lax.dynamic_slice(self.order, [self.skip + index * self.size], [self.size])
-        rules, prompts, replies = map(jnp.asarray, self.layout)
-        first = slots[0]
-        group, sample = jnp.maximum(self.group[first], 0), jnp.maximum(self.sample[first], 0)
-        context = jnp.concatenate([rules, prompts[group], replies[group, sample]])
-        earlier = self.live[context] & (self.positions[context] < self.positions[first])
-        keys = jnp.concatenate([context, slots])
-        related = jnp.concatenate([earlier, slots < len(self.live)])
-        for branch in (self.group, self.sample):
-            related = related & ((branch[keys] < 0) | (branch[keys] == branch[slots][:, None]))
-        return _Chunk(slots, self.tokens[slots], self.positions[slots], context, self.positions[keys], related)
+    return store._replace(hidden=jax.lax.fori_loop(0, stream.chunks, run, store.hidden))
 
 
-def _layout(tree: Tree) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The slot numbers of the rules, the prompts and the replies, in their shapes."""
-    bounds = np.cumsum([tree.rules.size, tree.prompts.size])
-    rules, prompts, replies = np.split(np.arange(tree.slots, dtype=np.int32), bounds)
-    return rules, prompts.reshape(tree.prompts.shape), replies.reshape(tree.replies.shape)
+def _pull_lower(
+    backbone: Backbone,
+    trainable: Arranged,
+    tree: Tree,
+    store: Store,
+    start: _Pulled,
+    micro_batch: int,
+    skip: Array | int,
+) -> _Pulled:
+    stream = LowerStream(tree, backbone.layout, micro_batch, skip)
+
+    def run(count: Array, so_far: _Pulled) -> _Pulled:
+        chunk = stream.chunk(stream.chunks - 1 - count)
+        new, pull = jax.vjp(partial(_lower, backbone, chunk), trainable, _take(store.kv, chunk.context))
+        to_new = _take((so_far.to_states, so_far.to_kv), chunk.slots)
+        to_trainable, to_past = pull(jax.tree.map(lambda cotangent, x: cotangent.astype(x.dtype), to_new, new))
+        to_kv = jax.tree.map(lambda whole, part: whole.at[chunk.context].add(part, mode="drop"), so_far.to_kv, to_past)
+        return _Pulled(jax.tree.map(jnp.add, so_far.gradient, to_trainable), so_far.to_states, to_kv)
+
+    return jax.lax.fori_loop(0, stream.chunks, run, start)
 
 
-def _take(stored: Any, slots: Array) -> Any:
-    return jax.tree.map(lambda whole: whole.at[slots].get(mode="fill", fill_value=0), stored)
+def _pull_upper(
+    backbone: Backbone,
+    trainable: Arranged,
+    tree: Tree,
+    store: Store,
+    to_hidden: Array,
+    start: _Pulled,
+    micro_batch: int,
+) -> _Pulled:
+    stream = UpperStream(tree, backbone.layout, micro_batch)
+
+    def run(index: Array, so_far: _Pulled) -> _Pulled:
+        chunk = stream.chunk(index)
+        inputs = trainable, _take(store.midway, chunk.slots), _lent(backbone, store.kv, chunk)
+        _, pull = jax.vjp(partial(_upper, backbone, chunk), *inputs)
+        to_trainable, to_midway, to_lent = pull(_take(to_hidden, chunk.slots))
+        to_kv = list(so_far.to_kv)
+        for lender, to_seen in to_lent.items():
+            stack, layer = backbone.layout.locate(backbone.config, lender)
+            seen = _keys(chunk), layer
+            sums = (whole.at[seen].add(part, mode="drop") for whole, part in zip(to_kv[stack], to_seen, strict=True))
+            to_kv[stack] = KeysValues(*sums)
+        gradient = jax.tree.map(jnp.add, so_far.gradient, to_trainable)
+        return _Pulled(gradient, so_far.to_states.at[chunk.slots].set(to_midway, mode="drop"), to_kv)
+
+    return jax.lax.fori_loop(0, stream.chunks, run, start)
 
 
-def _run(backbone: Backbone, adapter: Adapter, chunk: _Chunk, past: list[KeysValues | None]) -> Store:
-    def attention(queries: Array, new: KeysValues, old: KeysValues, window: int | None) -> Array:
+def _lower(
+    backbone: Backbone, chunk: Chunk, trainable: Arranged, past: list[KeysValues]
+) -> tuple[Array, list[KeysValues]]:
+    """A micro-batch's states, which are final unless upper layers follow, and its keys and values."""
+
+    def attention(
+        queries: Array, new: KeysValues, old: KeysValues, cache: None, window: int | None
+    ) -> tuple[Array, None]:
         run = jax.tree.map(lambda old, new: jnp.concatenate([old, new.swapaxes(0, 1)], axis=1), old, new)
-        return by_window[window](queries, run)
+        return by_window[window](queries, run), None
 
-    def within(window: int | None) -> Any:
+    def within(window: int | None) -> kernels.Masked:
         visible = chunk.related & causal(chunk.positions, chunk.key_positions, window)
-        return kernels.attention(backbone.numerics.kernel, backbone.mesh, visible)
+        return kernels.attention(backbone.numerics.kernel, backbone.layout, backbone.mesh, visible, len(chunk.context))
 
     by_window = {window: within(window) for window in dict.fromkeys(layer.window for layer in backbone.config.layers)}
     by_layer = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 2), past)
-    hidden, kv = backbone.bind(adapter)(chunk.tokens, chunk.positions, attention, by_layer)
-    return Store(hidden, jax.tree.map(lambda x: x.swapaxes(0, 1), kv))
+    decoder = backbone.decoder(trainable)
+    states, kv, _ = decoder.lower(chunk.tokens, chunk.positions, attention, by_layer, [None] * len(past))
+    if not backbone.config.lenders:
+        states = decoder.upper(chunk.tokens, chunk.positions, states, None)
+    return states, jax.tree.map(lambda x: x.swapaxes(0, 1), kv)
+
+
+def _upper(
+    backbone: Backbone, chunk: Chunk, trainable: Arranged, midway: Float[Array, "blocks T D"], lent: Lent
+) -> Float[Array, "blocks T D"]:
+    by_head = jax.tree.map(lambda x: jnp.moveaxis(x, 2, 0), lent)
+
+    def borrow(queries: Array, lender: int, window: int | None) -> Array:
+        visible = chunk.related & causal(chunk.positions, chunk.key_positions, window)
+        return checkpoint_name(attend_shared(queries, [by_head[lender]], visible.reshape(len(queries), -1)), KEPT)
+
+    flat = chunk.tokens.ravel(), chunk.positions.ravel(), midway.reshape(chunk.tokens.size, -1)
+    return backbone.decoder(trainable).upper(*flat, borrow).reshape(midway.shape)
+
+
+def _lent(backbone: Backbone, kv: list[KeysValues], chunk: Chunk) -> Lent:
+    def of(lender: int) -> KeysValues:
+        stack, layer = backbone.layout.locate(backbone.config, lender)
+        return jax.tree.map(lambda x: x.at[_keys(chunk), layer].get(mode="fill", fill_value=0), kv[stack])
+
+    return {lender: of(lender) for lender in backbone.config.lenders}
+
+
+def _keys(chunk: Chunk) -> Array:
+    return jnp.concatenate([chunk.context, chunk.slots], axis=-1)
+
+
+def _take(stored: Values, slots: Array) -> Values:
+    return jax.tree.map(lambda whole: whole.at[slots].get(mode="fill", fill_value=0), stored)
+
+
+def _no_keys(backbone: Backbone, slots: int, dtype: str) -> list[KeysValues]:
+    def blank(layers: range) -> KeysValues:
+        layer = backbone.config.layers[layers[0]]
+        zeros = jnp.zeros((slots, len(layers), layer.kv_heads, layer.head_size), dtype)
+        return KeysValues(zeros, zeros)
+
+    return [blank(layers) for layers in backbone.layout.lower_stacks(backbone.config)]

@@ -14,11 +14,12 @@ from jaxrl_games import casting, matchplay, positions, seeds, spreading
 from jaxrl_games.casting import Cast, Odds
 from jaxrl_games.forms import Reply
 from jaxrl_games.matchplay import Match
-from jaxrl_games.prefix_tree import Store, Tree
+from jaxrl_games.prefix_tree import Store
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.rewards import Term
 from jaxrl_games.sampler import Samples
 from jaxrl_games.speaker import Speaker, Spoken
+from jaxrl_games.streams import Tree
 from models.backbone import Adapter, Backbone
 
 REWARD_TERMS = ("game", "length", "format")  # a game may add its own

@@ -1,5 +1,6 @@
-"""Sampling replies through an automaton: one `while_loop`, with a cursor per row."""
+"""Sampling replies through an automaton: a loop that feeds the model and draws, with a cursor per row."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,16 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxrl_games import decoding, lockstep
+from jaxrl_games import lockstep
 from jaxrl_games.automaton import Automaton, Cursor, Options
 from jaxrl_games.decoding import Prefixes, ReplyCache
-from jaxrl_games.grammar import END, IN_REPLY, IN_THOUGHT, NONE
+from jaxrl_games.grammar import END, IN_REPLY, IN_THOUGHT, NONE, Tables
 from jaxrl_games.matchplay import select
 from models.attention import MASKED
 from models.decoder import Decoder
+from models.layout import Layout
 
-BLOCK = 8  # forced tokens fed per row in one pass
-CPU_BLOCK_COST = 4.0  # single-token passes that one must spare, for its time and padding; 1 on an accelerator
+BLOCK = 4  # the most tokens of one row in a pass
+SPARE = 1.5  # slots for each row, in a form
+FREE_SLOTS = 32  # on an accelerator, a pass of so many takes no longer than a pass of one
+NARROWING, FEWEST_SLOTS = 2, 8
 VOCABULARY_BIN = 256
 COLDEST = 1e-4  # the temperature that stands for 0
 
@@ -27,7 +31,7 @@ class Samples(NamedTuple):
     lengths: Int[Array, "R"]
     options: Options  # what each token was drawn from; the loss uses the same sets
     logprobs: Float[Array, "R L"]  # 0 for forced tokens
-    fed: Int[Array, "R 2"] | None = None  # the tokens that went through the model, and those with their padding
+    fed: Float[Array, "R 2"] | None = None  # the row's tokens that went through the model, and its share of all slots
 
     @property
     def live(self) -> Bool[Array, "R L"]:
@@ -49,7 +53,28 @@ class _Rows(NamedTuple):
     options: Options  # for the next token
 
 
-_Carry = tuple[_Rows, ReplyCache, Array, Array, Array]
+class _Carry(NamedTuple):
+    rows: _Rows
+    cache: ReplyCache
+    fed: Int[Array, "R"]  # how many of each row's tokens have been through the model
+    last: Float[Array, "R D"]  # the state after those
+    slots: Int[Array, ""]  # that all passes have had so far, padding included
+
+
+class Passes(NamedTuple):
+    """How wide the sampler's passes through the model are."""
+
+    width: int  # the most tokens of one row
+    slots: tuple[int, ...]  # of all rows together. Each size is used until the rows that are left fit the next.
+
+
+def passes(tables: Tables, layout: Layout, rows: int) -> Passes:
+    """Where forced text is common, a pass has spare slots for it. As rows end, a narrower pass takes over."""
+    width = BLOCK if tables.budget[tables.mask == IN_THOUGHT].sum() < tables.longest / 2 and not tables.free else 1
+    fewest = FREE_SLOTS if layout.accelerated else 1
+    wide = min(max(math.ceil(SPARE * rows), fewest), width * rows)
+    narrow = rows // NARROWING
+    return Passes(width, (wide, narrow) if narrow >= max(fewest, FEWEST_SLOTS) else (wide,))
 
 
 def sample(
@@ -68,7 +93,8 @@ def sample(
     A token's randomness depends on its row's key and its place alone. With `complete_cache`, the forced
     tokens that end a reply are fed too, for a loss that teaches them.
     """
-    count, length = len(active), automaton.tables.longest
+    count, tables, length = len(active), automaton.tables, automaton.tables.longest
+    width, sizes = passes(tables, decoder.layout, count)
     every_row = np.arange(count)
     options_at = partial(jax.vmap(automaton.options), allowed=allowed)
 
@@ -87,57 +113,64 @@ def sample(
         return _Rows(Samples(tokens, old.lengths + where, options, logprobs), cursor, options_at(cursor))
 
     def append_forced(rows: _Rows) -> _Rows:
-        return jax.lax.while_loop(
-            lambda rows: _any(writing(rows) & rows.options.forced),
-            lambda rows: append(rows, writing(rows) & rows.options.forced, rows.options.tokens.max(-1), 0.0),
-            rows,
-        )
+        return append(rows, writing(rows) & rows.options.forced, rows.options.tokens.max(-1), 0.0)
 
-    def unfed(rows: _Rows, fed: Array) -> Array:
-        finished = rows.samples.lengths - 1 if complete_cache else 0
-        return jnp.maximum(jnp.where(writing(rows), rows.samples.lengths, finished) - fed, 0)
+    def append_all_forced(rows: _Rows) -> _Rows:
+        return jax.lax.while_loop(lambda rows: _any(writing(rows) & rows.options.forced), append_forced, rows)
 
-    def feed(width: int, tokens: Array, cache: ReplyCache, fed: Array) -> Any:
-        hidden, kv = prefixes.feed(decoder, cache, tokens[:, :width], fed)
-        return _widen(hidden, 1), jax.tree.map(partial(_widen, axis=2), kv)
+    def unfed(carry: _Carry) -> Array:
+        lengths = carry.rows.samples.lengths
+        finished = lengths - 1 if complete_cache else 0
+        return jnp.maximum(jnp.where(writing(carry.rows), lengths, finished) - carry.fed, 0)
 
-    def feed_nothing(tokens: Array, cache: ReplyCache, fed: Array) -> Any:
-        blank = jax.tree.map(lambda x: jnp.zeros_like(x, shape=(*x.shape[:2], BLOCK, x.shape[2], x.shape[4])), cache.kv)
-        return jnp.zeros((count, BLOCK, hidden.shape[-1])), blank
+    def feed(carry: _Carry, slots: int) -> _Carry:
+        places = carry.fed[:, None] + np.arange(width)
+        tokens = jnp.take_along_axis(carry.rows.samples.tokens, places, axis=1, mode="clip")
+        cache, counts, last = prefixes.feed(decoder, carry.cache, tokens, carry.fed, unfed(carry), slots)
+        last = jnp.where(counts[:, None] > 0, last, carry.last)
+        return _Carry(carry.rows, cache, carry.fed + counts, last, carry.slots + slots)
 
-    def step(carry: _Carry) -> _Carry:
-        rows, cache, fed, slots, last = carry
-        ready = writing(rows) & (fed == rows.samples.lengths)
+    def extend(carry: _Carry) -> _Carry:
+        """Each row's next token, if that is forced or the model has read all before it, and forced text after."""
+        rows = carry.rows
+        ready = writing(rows) & (rows.options.forced | (carry.fed == rows.samples.lengths))
         draws = jax.vmap(jax.random.fold_in)(keys, rows.samples.lengths)
         options = rows.options._replace(open=rows.options.open & ready)
-        token, logprob = _draw(decoder, last, options, automaton.tables.writable, draws, temperature)
-        rows = append_forced(append(rows, ready, token, logprob))
+        token, logprob = _draw(decoder, carry.last, options, tables.writable, draws, temperature, tables.free)
+        rows = append(rows, ready, token, logprob)
+        if not decoder.layout.accelerated:
+            return carry._replace(rows=append_all_forced(rows))
+        # The host waits for each test of a loop's condition, unless the loop's length is known.
+        return carry._replace(rows=jax.lax.fori_loop(1, width, lambda _, rows: append_forced(rows), rows))
 
-        waiting = jnp.minimum(unfed(rows, fed), BLOCK)
-        block_cost = CPU_BLOCK_COST if jax.default_backend() == "cpu" else 1.0
-        as_block = _any(waiting.sum() > block_cost * (waiting > 0).sum())
-        taken = jnp.where(as_block, waiting, waiting > 0)
-        places = fed[:, None] + np.arange(BLOCK)
-        tokens = jnp.take_along_axis(rows.samples.tokens, places, axis=1, mode="clip")
-        passes: list[Any] = [feed_nothing, partial(feed, 1), partial(feed, BLOCK)]
-        new = jax.lax.switch(jnp.where(as_block, 2, _any(waiting)), passes, tokens, cache, fed)
-        cache = decoding.write(cache, new, jnp.where(np.arange(BLOCK) < taken[:, None], places, length))
-        slots += jnp.where(as_block, BLOCK, _any(waiting))
-        return rows, cache, fed + taken, slots, jnp.where(taken[:, None] > 0, new[0][every_row, taken - 1], last)
+    def rows_left(carry: _Carry) -> Array:
+        return (writing(carry.rows) | (unfed(carry) > 0)).sum()
+
+    def run(carry: _Carry, slots: int, until: int) -> _Carry:
+        return jax.lax.while_loop(lambda c: _any(rows_left(c) > until), lambda c: extend(feed(c, slots)), carry)
 
     cursor = jax.vmap(automaton.start)(active)
     options, none_yet = options_at(cursor), jnp.zeros(count, jnp.int32)
     nothing = Options(NONE, False, NONE, IN_REPLY)  # type: ignore[arg-type]
     record = jax.tree.map(lambda x, fill: jnp.full((count, length, *x.shape[1:]), fill, x.dtype), options, nothing)
     blank = Samples(jnp.zeros((count, length), jnp.int32), none_yet, record, jnp.zeros((count, length)))
-    start = append_forced(_Rows(blank, cursor, options)), prefixes.empty_cache(length), none_yet, none_yet, hidden
+    opening = append_all_forced(_Rows(blank, cursor, options))
+    carry = _Carry(opening, prefixes.empty_cache(length), none_yet, hidden, jnp.int32(0))
     with jax.named_scope("sample"):
-        rows, cache, *fed, _ = jax.lax.while_loop(lambda c: _any(writing(c[0]) | (unfed(c[0], c[2]) > 0)), step, start)
-    return rows.samples._replace(fed=jnp.stack(fed, -1)), rows.cursor, cache
+        for slots, until in zip(sizes, [*sizes[1:], 0], strict=True):
+            carry = run(carry, slots, until)
+    fed = jnp.stack([carry.fed, jnp.full(count, carry.slots / count)], -1)
+    return carry.rows.samples._replace(fed=fed), carry.rows.cursor, carry.cache
 
 
 def _draw(
-    decoder: Decoder, hidden: Array, options: Options, writable: np.ndarray, keys: Array, temperature: Any
+    decoder: Decoder,
+    hidden: Array,
+    options: Options,
+    writable: np.ndarray,
+    keys: Array,
+    temperature: Array | float,
+    all_text: bool = False,
 ) -> tuple[Array, Array]:
     """A token per row from its options, and its log-probability. The writable tokens count as one more
     option, so the whole vocabulary is touched only while some row is inside a text."""
@@ -145,11 +178,13 @@ def _draw(
     for_text, for_option = jax.vmap(jax.random.split, out_axes=1)(keys)
 
     def draw_text() -> tuple[Array, Array, Array]:
-        allowed = jnp.asarray(writable)[options.mask]
+        allowed = jnp.asarray(writable)[options.mask] if len(writable) > 1 else writable
         return jax.vmap(_draw_wide)(jnp.where(allowed, decoder.logits(hidden) / temperature, MASKED), for_text)
 
     nothing = jnp.zeros(len(hidden), jnp.int32), jnp.zeros(len(hidden)), jnp.zeros(len(hidden))
-    word, word_logit, text_mass = jax.lax.cond(_any(options.open), draw_text, lambda: nothing)
+    word, word_logit, text_mass = (
+        draw_text() if all_text else jax.lax.cond(_any(options.open), draw_text, lambda: nothing)
+    )
     logits = jnp.where(options.tokens != NONE, decoder.option_logits(hidden, options.tokens) / temperature, MASKED)
     masses = jnp.column_stack([logits, jnp.where(options.open, text_mass, MASKED)])
     pick = np.arange(len(hidden)), jax.vmap(jax.random.categorical)(for_option, masses)
@@ -169,7 +204,3 @@ def _draw_wide(logits: Float[Array, "V"], key: PRNGKeyArray) -> tuple[Array, Arr
 
 def _any(flags: Array) -> Array:
     return lockstep.highest(flags.any())
-
-
-def _widen(x: Array, axis: int) -> Array:
-    return jnp.pad(x, [(0, BLOCK - size if index == axis else 0) for index, size in enumerate(x.shape)])

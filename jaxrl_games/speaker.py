@@ -11,9 +11,10 @@ from jaxrl_games import forms, grammar, parsing, translation
 from jaxrl_games.automaton import Automaton
 from jaxrl_games.forms import Reply
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.prefix_tree import Store, Tree
+from jaxrl_games.prefix_tree import Store
 from jaxrl_games.prompts import Prompter
 from jaxrl_games.sampler import Samples
+from jaxrl_games.streams import Tree
 from jaxrl_games.vocabulary import Vocabulary
 from jaxrl_games.writer import Writer
 from models.backbone import Adapter, Backbone

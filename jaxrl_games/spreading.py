@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from jaxrl_games.lockstep import DATA
-from jaxrl_games.prefix_tree import Tree
+from jaxrl_games.streams import Tree
 from models import hardware
 from models.backbone import Backbone
 from models.config import DecoderConfig
@@ -108,16 +108,19 @@ def games(mesh: Mesh | None, values: Any) -> Any:
     return jax.lax.with_sharding_constraint(values, NamedSharding(mesh, PartitionSpec(DATA)))
 
 
-def cache_bytes(config: DecoderConfig, tensor: int) -> int:
+def cache_bytes(config: DecoderConfig, compute: str, tensor: int) -> int:
     """Of one token's keys and values, on one device."""
     own = (layer for layer in config.layers if layer.kv_source is None)
-    return sum(2 * 4 * layer.head_size * layer.kv_heads // math.gcd(layer.kv_heads, tensor) for layer in own)
+    values = sum(2 * layer.head_size * layer.kv_heads // math.gcd(layer.kv_heads, tensor) for layer in own)
+    return values * jnp.dtype(compute).itemsize
 
 
 def rows_that_fit(backbone: Backbone, tokens: int) -> int:
     """Replies of so many tokens, prompts included, whose caches take a quarter of what the weights leave free."""
     held = sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(backbone))
-    row = tokens * (cache_bytes(backbone.config, backbone.mesh.shape["tensor"]) + 4 * backbone.config.width)
+    row = tokens * (
+        cache_bytes(backbone.config, backbone.compute, backbone.mesh.shape["tensor"]) + 4 * backbone.config.width
+    )
     return max((hardware.present().memory - held) // (4 * row), 1)
 
 

@@ -12,9 +12,10 @@ from jaxrl_games import prefix_tree, sampler, spreading
 from jaxrl_games.automaton import Automaton, Cursor
 from jaxrl_games.decoding import Prefixes
 from jaxrl_games.errors import UsageError
-from jaxrl_games.prefix_tree import Store, Tree
+from jaxrl_games.prefix_tree import Store
 from jaxrl_games.sampler import Samples
 from jaxrl_games.spreading import DATA, Spread
+from jaxrl_games.streams import Tree
 from jaxrl_games.vocabulary import Vocabulary
 from models.backbone import Adapter, Backbone
 from models.config import DecoderConfig
@@ -41,7 +42,7 @@ class Writer:
             )
 
     def no_rules(self, backbone: Backbone) -> Store:
-        return prefix_tree.empty_store(backbone.config, len(self.rules))
+        return prefix_tree.empty_store(backbone, len(self.rules))
 
     def write(
         self,
@@ -70,6 +71,7 @@ class Writer:
 
         def on_a_shard(common: Any, waves: Any) -> tuple[Store, Any]:
             backbone, adapter, temperature, *known = common
+            backbone = backbone.for_sampling()
 
             def wave(known: Any, asked: Any) -> tuple[Any, Any]:
                 (rules, ready), (tree, allowed, keys) = known, asked
@@ -100,10 +102,10 @@ class Writer:
         keys: Array,
         keep_store: bool,
     ) -> tuple[Store, Samples, Cursor, Store | None]:
-        (groups, room), size, start = tree.prompts.shape, tree.replies.shape[1], len(tree.rules)
-        store = jax.tree.map(lambda x: jnp.pad(x, [(0, groups * room)] + [(0, 0)] * (x.ndim - 1)), rules)
+        size, start = tree.replies.shape[1], len(tree.rules)
+        store = prefix_tree.padded(rules, tree.slots)
         store = prefix_tree.forward(backbone, adapter, tree, store, self.micro_batch, rules_ready * start)
-        last = store.hidden[start + np.arange(groups) * room + tree.prompt_lengths - 1]
+        last = store.hidden[tree.prompt_ends]
         last, active = (jnp.repeat(x, size, axis=0) for x in (last, tree.prompt_lengths > 0))
         prefixes, keys = Prefixes(tree, store, size), jax.random.wrap_key_data(keys)
         samples, cursors, cache = sampler.sample(

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from models.backbone import Adapter, Backbone, Parameter
+from models.backbone import Adapter, Backbone, Parameter, weights
 from models.config import LoraConfig
 from models.packing import unpack
 from models.sharding import fetch
@@ -44,12 +45,11 @@ def revive(backbone: Backbone, adapter: Adapter, key: PRNGKeyArray) -> Adapter:
 def thaw(backbone: Backbone, adapter: Adapter) -> tuple[Backbone, Adapter]:
     """Merge the adapter in, and make every weight trainable."""
 
-    def weight(parameter: Parameter) -> Any:
-        frozen = unpack(backbone.frozen[parameter.path]).astype(np.float32)
-        return frozen + update(backbone, adapter, parameter.path)
-
+    widened = {path: unpack(weight).astype(np.float32) for path, weight in backbone.frozen.items()}
+    stacked = jax.jit(lambda values: backbone.restacked(values, weights(backbone.config)))
+    frozen = stacked(widened) if backbone.layout.unrolled else widened
     whole = replace(backbone, frozen={}, lora=None)
-    return whole, whole.place(weight)
+    return whole, whole.place(lambda parameter: frozen[parameter.path] + update(backbone, adapter, parameter.path))
 
 
 def update(backbone: Backbone, adapter: Adapter, path: str, layer: int | slice = slice(None)) -> Any:

@@ -1,6 +1,7 @@
-"""Rotary positions, and attention that can be computed over separate runs of keys and then merged."""
+"""Rotary positions, and attention over runs of keys that several queries share."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -9,20 +10,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 MASKED = -1e30  # finite, so that a query that sees nothing yields no NaN
+KEY_ALIGNMENT = 8  # a GPU multiplies a multiple of this many keys, and would otherwise pad them at every product
 KEPT = "kept"  # the name of what a layer keeps for its backward pass: the results of products, which are dear to redo
 
 
 class KeysValues(NamedTuple):
     keys: Array
     values: Array
-
-
-class Partial(NamedTuple):
-    """Attention over some of the keys, before normalisation."""
-
-    weighted: Float[Array, "... T H d"]
-    peak: Float[Array, "... T H 1"]
-    total: Float[Array, "... T H 1"]
 
 
 def rotate(x: Float[Array, "T heads d"], positions: Int[Array, "T"], frequencies: Sequence[float]) -> Array:
@@ -38,23 +32,36 @@ def causal(queries: Int[Array, "... T"], keys: Int[Array, "... S"], window: int 
     return (distance >= 0) if window is None else (distance >= 0) & (distance < window)
 
 
-def attend(queries: Float[Array, "T H d"], run: KeysValues, visible: Bool[Array, "T S"]) -> Partial:
+def attend(queries: Float[Array, "T H d"], run: KeysValues, visible: Bool[Array, "T S"]) -> Float[Array, "T H d"]:
     """Grouped-query attention of scaled queries over one run of keys and values, each [K, S, d]."""
+    return attend_shared(queries, [jax.tree.map(lambda x: x[:, None], run)], visible)
+
+
+def attend_shared(
+    queries: Float[Array, "T H d"], runs: Sequence[KeysValues], visible: Bool[Array, "T S"]
+) -> Float[Array, "T H d"]:
+    """Attention over several runs of keys and values, with one softmax. `visible` has their keys end to end.
+
+    A run is [K, parts, its keys, d]. It cuts the queries into so many equal parts, and each part meets its own keys.
+    """
     length, heads, size = queries.shape
-    kv_heads = run.keys.shape[0]
-    grouped = queries.swapaxes(0, 1).reshape(kv_heads, -1, size)
-    scores = jnp.einsum("kqd,ksd->kqs", grouped, run.keys).reshape(heads, length, -1)
-    scores = jnp.where(visible, scores, MASKED)
-    peak = jax.lax.stop_gradient(scores.max(-1, keepdims=True))
-    weights = jnp.exp(scores - peak)
-    weighted = jnp.einsum("kqs,ksd->kqd", weights.reshape(kv_heads, -1, weights.shape[-1]), run.values)
-    parts = weighted.reshape(heads, length, size), peak, weights.sum(-1, keepdims=True)
-    return Partial(*(part.swapaxes(0, 1) for part in parts))
+    kv_heads = len(runs[0].keys)
+    by_head = kv_heads, length, heads // kv_heads
+    grouped = queries.reshape(length, kv_heads, -1, size).swapaxes(0, 1)
 
+    def in_parts(x: Array, run: KeysValues) -> Array:
+        return x.reshape(*run.keys.shape[:2], -1, x.shape[-1])
 
-def merge(parts: Sequence[Partial]) -> Float[Array, "T H d"]:
-    """The softmax-weighted values over the keys of all the parts together."""
-    peak = jnp.stack([part.peak for part in parts]).max(0)
-    scales = [jnp.exp(part.peak - peak) for part in parts]
-    weighted = jnp.stack([scale * part.weighted for scale, part in zip(scales, parts, strict=True)]).sum(0)
-    return weighted / sum(scale * part.total for scale, part in zip(scales, parts, strict=True))
+    def scores(run: KeysValues) -> Array:
+        found = jnp.einsum("kpqd,kpsd->kpqs", in_parts(grouped, run), run.keys, preferred_element_type=jnp.float32)
+        return found.reshape(*by_head, -1)
+
+    def mixed(weights: Array, run: KeysValues) -> Array:
+        found = jnp.einsum("kpqs,kpsd->kpqd", in_parts(weights, run), run.values)
+        return found.reshape(*by_head, size).astype(jnp.float32)
+
+    masked = jnp.where(visible[:, None], jnp.concatenate([scores(run) for run in runs], -1), MASKED)
+    weights = jax.nn.softmax(masked).astype(queries.dtype)
+    ends = np.cumsum([run.keys.shape[2] for run in runs])
+    total = reduce(jnp.add, map(mixed, jnp.split(weights, ends[:-1], -1), runs))
+    return total.swapaxes(0, 1).reshape(queries.shape).astype(queries.dtype)

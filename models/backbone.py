@@ -1,8 +1,8 @@
 """A policy's two halves: frozen weights, and a trainable tree that is bound to them for each call."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,12 +14,16 @@ from jaxtyping import Array, PRNGKeyArray
 
 from models.config import DecoderConfig, LoraConfig, Numerics
 from models.decoder import Decoder
-from models.hardware import has_bfloat16
 from models.layers import Plan
+from models.layout import STACKED, Layout, arranged
+from models.packing import Packed, unpack
 from models.sharding import sharding
 
 Adapter = dict[str, Array]
 """The trainable tree by dotted path: LoRA factors such as `stacks.0.mlp.up_proj.lora_A`, or else every weight."""
+
+Arranged = dict[str, Array]
+"""The same, by the paths of a layout."""
 
 
 class Parameter(NamedTuple):
@@ -35,11 +39,12 @@ class Parameter(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Backbone:
-    frozen: dict[str, Any]
+    frozen: dict[str, Array | Packed]  # by the paths of the layout
     config: DecoderConfig = field(metadata={"static": True})
     lora: LoraConfig | None = field(metadata={"static": True})  # None trains every weight
     mesh: Mesh = field(metadata={"static": True})
     numerics: Numerics = field(default=Numerics("float32"), metadata={"static": True})
+    layout: Layout = field(default=STACKED, metadata={"static": True})
 
     @property
     def replicated(self) -> NamedSharding:
@@ -49,14 +54,44 @@ class Backbone:
     def trainable(self) -> list[Parameter]:
         return factors(self.config, self.lora) if self.lora else weights(self.config)
 
+    @property
+    def compute(self) -> str:
+        return self.layout.compute_type(self.numerics.dtype)
+
     def bind(self, adapter: Adapter) -> Decoder:
-        compute = compute_type(self.numerics.dtype, self.mesh.local_devices[0])
-        graph, _ = _blueprint(Plan(self.config, self.lora, compute, self.numerics.remat))
+        return self.decoder(self.arranged(adapter))
+
+    def arranged(self, adapter: Adapter) -> Arranged:
+        """The trainable tree as the decoder reads it. Arrange it before a loop, not inside."""
+        if not self.layout.unrolled:
+            return adapter
+        found = arranged(self.config, self.layout, adapter)
+        return {path: value.astype(self.compute) if value.ndim == 3 else value for path, value in found.items()}
+
+    def restacked(self, values: Arranged, parameters: list[Parameter]) -> Adapter:
+        """Arranged float32 values of these parameters, or their gradients, as stacks again."""
+        if not self.layout.unrolled:
+            return values
+        shapes = {each.path: jax.ShapeDtypeStruct(each.shape, np.float32) for each in parameters}
+        return jax.linear_transpose(partial(arranged, self.config, self.layout), shapes)(values)[0]
+
+    def decoder(self, trainable: Arranged) -> Decoder:
+        graph, _ = _blueprint(Plan(self.config, self.lora, self.compute, self.numerics.remat, self.layout))
         flat = {
             tuple(int(part) if part.isdigit() else part for part in path.split(".")): value
-            for path, value in (self.frozen | adapter).items()
+            for path, value in (self.frozen | trainable).items()
         }
         return nnx.merge(graph, unflatten_dict(flat))
+
+    def for_sampling(self) -> "Backbone":
+        """With nf4 weights unpacked, if there is room. Otherwise every token would unpack them again."""
+        if not self.layout.unpacks_once:
+            return self
+        frozen = {
+            path: unpack(weight).astype(self.compute) if isinstance(weight, Packed) else weight
+            for path, weight in self.frozen.items()
+        }
+        return replace(self, frozen=frozen)
 
     def place(self, value: Callable[[Parameter], Any]) -> Adapter:
         """Make the trainable parameters one at a time, each straight on its devices."""
@@ -98,17 +133,12 @@ class Backbone:
         return self.place(draw)
 
 
-def compute_type(dtype: str, device: Any) -> str:
-    """A card that lacks bfloat16 stores it and computes in float32, since float16 overflows in Gemma."""
-    return dtype if has_bfloat16(device) else "float32"
-
-
-def weights(config: DecoderConfig) -> list[Parameter]:
-    return _blueprint(Plan(config, None, "float32", False))[1]
+def weights(config: DecoderConfig, layout: Layout = STACKED) -> list[Parameter]:
+    return _blueprint(Plan(config, None, layout=layout))[1]
 
 
 def factors(config: DecoderConfig, lora: LoraConfig) -> list[Parameter]:
-    return [parameter for parameter in _blueprint(Plan(config, lora, "float32", False))[1] if "rank" in parameter.axes]
+    return [parameter for parameter in _blueprint(Plan(config, lora))[1] if "rank" in parameter.axes]
 
 
 def module_names(config: DecoderConfig, path: str) -> list[str]:

@@ -47,6 +47,11 @@ class DecoderConfig:
         runs = (list(run) for _, run in groupby(range(len(self.layers)), self.layers.__getitem__))
         return [range(run[0], run[-1] + 1) for run in runs]
 
+    @property
+    def lenders(self) -> list[int]:
+        """The layers whose keys and values are borrowed. All the layers that borrow come last."""
+        return sorted({layer.kv_source for layer in self.layers if layer.kv_source is not None})
+
 
 @dataclass(frozen=True)
 class LoraConfig:
@@ -60,10 +65,11 @@ class LoraConfig:
 
 @dataclass(frozen=True)
 class Numerics:
-    """The residual stream, norms, plain attention, trained weights and the loss are always float32."""
+    """The residual stream, norms, softmax, trained weights and the loss are always float32."""
 
-    dtype: str = "auto"  # of the frozen weights and the products with them: float32 or bfloat16
+    dtype: str = "auto"  # of the frozen weights, keys, values and activations: float32 or bfloat16
     quantize: str = "none"  # the layers' frozen projections: none, int8 or nf4
     masters: bool = False  # load into float32 whatever `dtype` is, since every weight is to be trained
     remat: bool = False  # redo each layer in the backward pass, and so keep only its input
     kernel: str = ""  # of `models.kernels`, for all attention but that of decoding; it computes in bfloat16
+    layout: str = "auto"  # the platform whose layout is used, if not the one that is present

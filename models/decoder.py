@@ -2,11 +2,14 @@
 
 It works on a flat list of tokens and leaves to its caller which token sees which: the sampler and the
 update lay out their keys and values differently, over the same layers.
+
+The *lower* layers are those that make keys and values. Gemma 4 has *upper* layers too, which borrow those of a lower
+one. No later token reads what they compute, so they need run only where a token is predicted.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +18,20 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from models.attention import KEPT, KeysValues
-from models.layers import Attend, Linear, Norm, Plan, Stack, project, zeros
-from models.packing import unpack
+from models.layers import Linear, Norm, Plan, Stack, project, zeros
+from models.packing import Packed, unpack
+
+Past = TypeVar("Past")
+Cache = TypeVar("Cache")
+Carry = TypeVar("Carry")
+Slices = TypeVar("Slices")
+
+Attend = Callable[[Array, KeysValues, Past, Cache, int | None], tuple[Array, Cache]]
+"""(queries [T, H, d], these tokens' keys and values [T, K, d], the layer's past, its stack's cache, window)
+-> mixed values [T, H, d], and the cache."""
+
+Borrow = Callable[[Array, int, int | None], Array]
+"""(queries [T, H, d], the number of the layer that lends its keys and values, window) -> mixed values [T, H, d]."""
 
 
 class Table(nnx.Module):
@@ -30,43 +45,101 @@ class Table(nnx.Module):
 class Decoder(nnx.Module):
     def __init__(self, plan: Plan) -> None:
         self.config, self.compute, self.remat = (config := plan.config), plan.compute, plan.remat
+        self.layout = plan.layout
         self.embed_tokens = Table(vocab=config.vocab_size, embed=config.width)
-        self.stacks = nnx.List([Stack(plan, layers) for layers in config.stacks])
+        self.stacks = nnx.List([Stack(plan, layers) for layers in plan.layout.stacks(config)])
         self.norm = Norm(plan, embed=config.width)
         if not config.tied_head:
             self.lm_head = Table(vocab=config.vocab_size, embed=config.width)
         if extra := config.layer_input_width * len(config.layers):
             self.embed_tokens_per_layer = Table(vocab=config.vocab_size, embed=extra)
-            self.per_layer_model_projection = Linear(plan, adapted=False, mlp=extra, embed=config.width)
+            self.per_layer_model_projection = Linear(plan, adapters=0, mlp=extra, embed=config.width)
             self.per_layer_projection_norm = Norm(plan, small=config.layer_input_width)
 
     def __call__(
-        self, tokens: Int[Array, "T"], positions: Int[Array, "T"], attend: Attend, past: Sequence[Any]
-    ) -> tuple[Float[Array, "T D"], list[KeysValues | None]]:
-        """Return the final hidden states, and these tokens' keys and values, [layers, T, K, d] per stack.
+        self, tokens: Int[Array, "T"], attend: Callable[[Array, KeysValues, int | None], Array]
+    ) -> Float[Array, "T D"]:
+        """The final hidden states of one whole sequence, given `attend(queries, keys and values, window)`."""
 
-        `past` has a pytree per stack, with a leading layer axis. Stacks that read another layer's keys and
-        values have None there, and in the result.
+        def own(queries: Array, new: KeysValues, past: None, cache: None, window: int | None) -> tuple[Array, None]:
+            return attend(queries, new, window), None
+
+        def borrow(queries: Array, lender: int, window: int | None) -> Array:
+            stack, layer = self.layout.locate(self.config, lender)
+            return attend(queries, jax.tree.map(lambda x: x[layer], written[stack]), window)
+
+        positions = jnp.arange(len(tokens))
+        nothing = [None] * len(self.layout.lower_stacks(self.config))
+        midway, written, _ = self.lower(tokens, positions, own, nothing, nothing)
+        return self.upper(tokens, positions, midway, borrow)
+
+    def lower(
+        self,
+        tokens: Int[Array, "T"],
+        positions: Int[Array, "T"],
+        attend: Attend[Past, Cache],
+        pasts: Sequence[Past],
+        caches: Sequence[Cache],
+    ) -> tuple[Float[Array, "T D"], list[KeysValues], list[Cache]]:
+        """Returns the residual stream, and for each stack its new keys and values [layers, T, K, d] and its cache.
+
+        A stack's past has a leading layer axis, and each layer gets its slice. Its cache is handed on whole.
         """
 
-        def run(borrowed: Any, x: Array, sliced: tuple[Any, Any, Any]) -> tuple[Array, KeysValues | None]:
-            layer, extra, own_past = sliced
-            x, new = layer(x, extra, positions, attend, *(borrowed or (own_past, None)))
-            return x, None if borrowed else new
+        def run(
+            carry: tuple[Array, Cache], sliced: tuple[Stack, Array | None, Past]
+        ) -> tuple[tuple[Array, Cache], KeysValues]:
+            x, cache = carry
+            layer, extra, past = sliced
+            queries, new = layer.before_attention(x, positions)
+            assert new is not None
+            with jax.named_scope("attention"):
+                mixed, cache = attend(queries, new, past, cache, layer.self_attn.layer.window)
+            return (layer.after_attention(x, mixed, extra), cache), new
 
-        x = self.embed_tokens.rows(tokens)
-        if self.config.family.scaled_embeddings:
-            x *= self._root(self.config.width)
+        x = self._embedded(tokens)
         extras = self._layer_inputs(tokens, x)
+        written, kept = [], []
+        for index, (past, cache) in enumerate(zip(pasts, caches, strict=True)):
+            (x, cache), new = self._through(run, (x, cache), (self.stacks[index], extras[index], past))
+            written.append(new)
+            kept.append(cache)
+        return x, written, kept
+
+    def upper(
+        self, tokens: Int[Array, "T"], positions: Int[Array, "T"], x: Float[Array, "T D"], borrow: Borrow | None
+    ) -> Float[Array, "T D"]:
+        """The final hidden states, from what `lower` made of the same tokens. Without upper layers it is one norm."""
+
+        def run(x: Array, sliced: tuple[Stack, Array | None]) -> tuple[Array, None]:
+            layer, extra = sliced
+            queries, _ = layer.before_attention(x, positions)
+            lender, window = layer.self_attn.layer.kv_source, layer.self_attn.layer.window
+            assert borrow is not None and lender is not None
+            with jax.named_scope("attention"):
+                mixed = borrow(queries, lender, window)
+            return layer.after_attention(x, mixed, extra), None
+
+        extras = self._layer_inputs(tokens, self._embedded(tokens))
+        for index in range(len(self.layout.lower_stacks(self.config)), len(self.stacks)):
+            x, _ = self._through(run, x, (self.stacks[index], extras[index]))
+        return self.norm(x).astype(self.compute)
+
+    def _through(
+        self, run: Callable[[Carry, Slices], tuple[Carry, Past]], carry: Carry, stacked: Slices
+    ) -> tuple[Carry, Past]:
+        """As `jax.lax.scan`, over one stack."""
         # Scores, unpacked weights and whatever needs no product cost less to make again than to store.
         kept = None if self.remat else jax.checkpoint_policies.save_only_these_names(KEPT)
-        step = jax.checkpoint(run, prevent_cse=False, policy=kept)
-        written: list[KeysValues | None] = []
-        for stack, extra, stack_past in zip(self.stacks, extras, past, strict=True):
-            borrowed = self._borrow(stack.self_attn.layer.kv_source, past, written)
-            x, new = jax.lax.scan(partial(step, borrowed), x, (stack, extra, stack_past))
-            written.append(new)
-        return self.norm(x), written
+        step = jax.checkpoint(run, prevent_cse=self.layout.unrolled, policy=kept)
+        if not self.layout.unrolled:
+            return jax.lax.scan(step, carry, stacked)
+        carry, result = step(carry, jax.tree.map(lambda x: x[0], stacked))
+        return carry, jax.tree.map(lambda x: x[None], result)
+
+    def _embedded(self, tokens: Array) -> Array:
+        rows = self.embed_tokens.rows(tokens)
+        return rows * self._root(self.config.width) if self.config.family.scaled_embeddings else rows
 
     def _root(self, size: int) -> float:
         """An embedding's scale. Gemma was trained with it rounded to the type of the weights."""
@@ -75,20 +148,14 @@ class Decoder(nnx.Module):
     def _layer_inputs(self, tokens: Array, embedded: Array) -> Sequence[Array | None]:
         """Per stack, [layers, T, width]: the extra embedding that Gemma 4 gives each layer."""
         config, width = self.config, self.config.layer_input_width
+        stacks = self.layout.stacks(config)
         if not width:
-            return [None] * len(config.stacks)
+            return [None] * len(stacks)
         by_layer = len(tokens), len(config.layers), width
-        projected = self.per_layer_model_projection(embedded).reshape(by_layer) * config.width**-0.5
+        projected = self.per_layer_model_projection(embedded).astype(jnp.float32) * config.width**-0.5
         own = self.embed_tokens_per_layer.rows(tokens).reshape(by_layer) * self._root(width)
-        both = ((self.per_layer_projection_norm(projected) + own) * 2**-0.5).swapaxes(0, 1)
-        return jnp.split(both, [layers.start for layers in config.stacks[1:]])
-
-    def _borrow(self, source: int | None, past: Sequence[Any], written: Sequence[Any]) -> Any:
-        for index, layers in enumerate(self.config.stacks):
-            if source is not None and source in layers:
-                offset = source - layers[0]
-                return jax.tree.map(lambda x, at=offset: x[at], (past[index], written[index]))
-        return None
+        both = (self.per_layer_projection_norm(projected.reshape(by_layer)) + own) * 2**-0.5
+        return jnp.split(both.astype(self.compute).swapaxes(0, 1), [layers.start for layers in stacks[1:]])
 
     def logits(self, hidden: Float[Array, "... D"]) -> Float[Array, "... V"]:
         return self._logits(hidden, self._head().weight.get_value())
@@ -98,7 +165,7 @@ class Decoder(nnx.Module):
         pass makes the logits again."""
 
         @partial(jax.checkpoint, prevent_cse=False)
-        def one(tile: tuple[Any, Array]) -> Array:
+        def one(tile: tuple[Array | Packed, Array]) -> Array:
             return summarise(self._logits(hidden, tile[0]), tile[1])
 
         head, size = self._head().weight.get_value(), self.config.vocab_size // tiles
@@ -106,8 +173,8 @@ class Decoder(nnx.Module):
             return one((head, jnp.int32(0)))[None]
         return jax.lax.map(one, (jax.tree.map(lambda x: x.reshape(tiles, size, -1), head), size * jnp.arange(tiles)))
 
-    def _logits(self, hidden: Array, rows: Any) -> Array:
-        return self._cap(project(hidden, unpack(rows), self.compute, result="float32"))
+    def _logits(self, hidden: Array, rows: Array | Packed) -> Array:
+        return self._cap(project(hidden, unpack(rows), self.compute, self.layout, result="float32"))
 
     def option_logits(self, hidden: Float[Array, "... D"], options: Int[Array, "... E"]) -> Array:
         """The logits of a few tokens per position, rounded as `logits` are, without the rest of the vocabulary."""

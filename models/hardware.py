@@ -3,14 +3,35 @@
 import os
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import jax
 
 from models import GPU_SHARE, ModelError
 
 GIB = 2**30
-GPUS = {"t4": 15, "l4": 22, "l40s": 44, "a100": 40, "a100-80gb": 80, "h100": 79, "h200": 139}
-"""GiB on a card, less what its maker holds back."""
+
+
+class Card(NamedTuple):
+    """NVIDIA's published figures."""
+
+    gibibytes: int  # less what the maker holds back
+    capability: tuple[int, int]
+    multiprocessors: int
+    gigahertz: float
+    gigabytes_a_second: int
+    cache_mebibytes: int
+
+
+GPUS = {
+    "t4": Card(15, (7, 5), 40, 1.59, 320, 4),
+    "l4": Card(22, (8, 9), 58, 2.04, 300, 48),
+    "l40s": Card(44, (8, 9), 142, 2.52, 864, 96),
+    "a100": Card(40, (8, 0), 108, 1.41, 1555, 40),
+    "a100-80gb": Card(80, (8, 0), 108, 1.41, 2039, 40),
+    "h100": Card(79, (9, 0), 132, 1.98, 3352, 50),
+    "h200": Card(139, (9, 0), 132, 1.98, 4800, 50),
+}
 TPUS = {"v4": (30.7, 2), "v5e": (15.7, 1), "v5p": (95, 2), "v6e": (31.2, 1)}
 """GiB on a chip, and how many Google counts for one chip in a slice's name."""
 
@@ -50,8 +71,8 @@ def named(name: str) -> Hardware:
     """A card with an optional count, such as a100x8, or a TPU slice, such as v5e-16."""
     spelt = name.lower().replace("v5litepod", "v5e")
     if (gpu := re.fullmatch(r"(.+?)(?:x([1-9]\d{0,3}))?", spelt)) and gpu[1] in GPUS:
-        memory = int(GPUS[gpu[1]] * GPU_SHARE * GIB)
-        return Hardware(gpu[1], "gpu", int(gpu[2] or 1), memory, dict(_asked), gpu[1] != "t4")
+        memory = int(GPUS[gpu[1]].gibibytes * GPU_SHARE * GIB)
+        return Hardware(gpu[1], "gpu", int(gpu[2] or 1), memory, dict(_asked), GPUS[gpu[1]].capability >= (8, 0))
     if (tpu := re.fullmatch(r"(\w+)-([1-9]\d{0,4})", spelt)) and tpu[1] in TPUS:
         gibibytes, per_chip = TPUS[tpu[1]]
         return Hardware(tpu[1], "tpu", max(int(tpu[2]) // per_chip, 1), int(gibibytes * GIB), dict(_asked))

@@ -1,6 +1,10 @@
-"""Fused attention under any mask: cuDNN's kernel on a GPU, and Splash on a TPU. Neither holds the scores in memory."""
+"""Attention under any mask, in the way that suits the device.
+
+The fused kernels are cuDNN's on a GPU and Splash on a TPU. Neither holds the scores in memory.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -10,10 +14,15 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Bool, Float
 
 from models import tiles
-from models.attention import KEPT, KeysValues, attend, merge
+from models.attention import KEPT, KEY_ALIGNMENT, KeysValues, attend, attend_shared
 from models.hardware import Hardware
+from models.layout import Layout
 
 BLOCK = 128  # queries and keys are padded to a multiple of this
+QUERY_BLOCK = 128  # queries that gather their keys together, without a fused kernel
+
+Masked = Callable[[Array, KeysValues], Array]
+"""(queries [T, H, d], keys and values [K, S, d]) -> mixed values [T, H, d]."""
 
 
 class Kernel(NamedTuple):
@@ -44,11 +53,28 @@ def offered(hardware: Hardware) -> str:
     return hardware.platform if hardware.platform in KERNELS and hardware.bfloat16 else ""
 
 
-def attention(kernel: str, mesh: Mesh, visible: Bool[Array, "T S"]) -> Callable[[Array, KeysValues], Array]:
-    """(queries, keys and values) -> mixed values, for all the layers that share a mask."""
-    if not kernel and mesh.size == 1 and jax.default_backend() == "cpu" and visible.shape[1] > tiles.WORTHWHILE:
+def attention(kernel: str, layout: Layout, mesh: Mesh, visible: Bool[Array, "T S"], context: int) -> Masked:
+    """For all the layers that share a mask. Beside each other, queries in a row see at most `context` keys in all."""
+    length, keys = visible.shape
+    if not kernel and layout.tiled and keys > tiles.WORTHWHILE:
         return tiles.attention(visible)
+    if not kernel and layout.accelerated and length > QUERY_BLOCK and length % QUERY_BLOCK == 0:
+        return _in_blocks(visible, context + QUERY_BLOCK)
     return lambda queries, run: checkpoint_name(_whole(kernel, mesh, queries, run, visible), KEPT)
+
+
+def _in_blocks(visible: Bool[Array, "T S"], most_seen: int) -> Masked:
+    """Each block of queries gathers the keys that it sees, so the scores grow with T, and not with its square."""
+    by_block = visible.reshape(-1, QUERY_BLOCK, visible.shape[1])
+    room, nowhere = most_seen + -most_seen % KEY_ALIGNMENT, visible.shape[1]
+    seen = jax.vmap(partial(jnp.flatnonzero, size=room, fill_value=nowhere))(by_block.any(1))
+    within = jnp.take_along_axis(by_block, seen[:, None], 2, mode="fill", fill_value=False).reshape(-1, room)
+
+    def mix(queries: Array, run: KeysValues) -> Array:
+        gathered = jax.tree.map(lambda x: x.at[:, seen].get(mode="fill", fill_value=0), run)
+        return checkpoint_name(attend_shared(queries, [gathered], within), KEPT)
+
+    return mix
 
 
 def _whole(
@@ -57,7 +83,7 @@ def _whole(
     """Through the named kernel, in bfloat16, if it takes heads of this size; and else plainly."""
     length, _, size = queries.shape
     if not kernel or size not in KERNELS[kernel].head_sizes:
-        return merge([attend(queries, run, visible)])
+        return attend(queries, run, visible)
 
     def padded(x: Array, *axes: int) -> Array:
         return jnp.pad(x, [(0, -count % BLOCK * (axis in axes)) for axis, count in enumerate(x.shape)])
@@ -66,7 +92,7 @@ def _whole(
     mask = mask.at[:, 0].set(mask[:, 0] | ~mask.any(1))  # a query that saw nothing would come out as NaN
     inputs = (padded(x.astype(jnp.bfloat16), 1) for x in (queries.swapaxes(0, 1), *run))
     mixed = _by_head(KERNELS[kernel].call, mesh, len(run.keys))(*inputs, mask)
-    return mixed.swapaxes(0, 1)[:length].astype(jnp.float32)
+    return mixed.swapaxes(0, 1)[:length].astype(queries.dtype)
 
 
 def _by_head(call: Callable[..., Array], mesh: Mesh, kv_heads: int) -> Callable[..., Array]:

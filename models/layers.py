@@ -1,7 +1,8 @@
-"""The decoder's layers. Attribute names and weight layouts are those of Hugging Face files."""
+"""The decoder's layers. Attribute names and weight layouts are those of Hugging Face files, unless they are joined."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from itertools import accumulate
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,57 +12,72 @@ from jaxtyping import Array
 
 from models.attention import KEPT, KeysValues, rotate
 from models.config import DecoderConfig, LayerConfig, LoraConfig
-from models.packing import unpack
-
-Attend = Callable[[Array, KeysValues, Any, int | None], Array]
-"""(queries [T, H, d], these tokens' keys and values [T, K, d], one layer's past, window) -> [T, H, d]."""
+from models.layout import JOINED, STACKED, Layout, outputs
+from models.packing import factored
 
 FEW_ROWS = 32
+OUTPUT_AXES = {"q_proj": "heads", "k_proj": "kv_heads", "v_proj": "kv_heads", "gate_proj": "mlp", "up_proj": "mlp"}
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"silu": jax.nn.silu, "gelu_pytorch_tanh": jax.nn.gelu}
 
 
 class Plan(NamedTuple):
     config: DecoderConfig
     lora: LoraConfig | None
-    compute: str  # the type in which inputs meet weights
-    remat: bool
+    compute: str = "float32"  # the type of keys, values and activations, and in which they meet weights
+    remat: bool = False
+    layout: Layout = STACKED
 
 
-def zeros(kind: type[nnx.Variable] = nnx.Param, /, **axes: int) -> Any:
+def zeros(kind: type[nnx.Variable] = nnx.Param, /, **axes: int) -> nnx.Variable:
     """A parameter that knows its logical axes; `models.sharding` maps them to a mesh."""
     return kind(jnp.zeros(tuple(axes.values())), axes=tuple(axes))
 
 
-def project(x: Array, weight: Array, compute: str = "float32", result: str | None = None) -> Array:
-    """x @ weight.T, in float32. An explicit transpose would be saved, layer by layer, for the backward pass."""
-    if x.ndim == 2 and len(x) <= FEW_ROWS < min(weight.shape) and jax.default_backend() == "cpu":
+def project(x: Array, weight: Array, compute: str, layout: Layout, result: str | None = None) -> Array:
+    """x @ weight.T. An explicit transpose would be saved, layer by layer, for the backward pass."""
+    x, weight = x.astype(compute), weight.astype(compute)
+    if x.ndim == 2 and len(x) <= FEW_ROWS < min(weight.shape) and not layout.accelerated:
         # A CPU's kernel repacks its right operand, so that should be the small one. XLA would turn it back if it could.
-        columns = jax.lax.optimization_barrier(x.astype(compute).T)
-        product = jnp.dot(weight.astype(compute), columns, preferred_element_type=result)
-        return jax.lax.optimization_barrier(product).T.astype(jnp.float32)
+        product = jnp.dot(weight, jax.lax.optimization_barrier(x.T), preferred_element_type=result)
+        return jax.lax.optimization_barrier(product).T
     axes = ((x.ndim - 1,), (1,)), ((), ())
-    product = jax.lax.dot_general(x.astype(compute), weight.astype(compute), axes, preferred_element_type=result)
-    return product.astype(jnp.float32)
+    return jax.lax.dot_general(x, weight, axes, preferred_element_type=result)
 
 
 def normalise(x: Array, eps: float) -> Array:
+    x = x.astype(jnp.float32)
     return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + eps)
 
 
 class Linear(nnx.Module):
-    def __init__(self, plan: Plan, adapted: bool = True, **axes: int) -> None:
+    def __init__(self, plan: Plan, adapters: int = 1, **axes: int) -> None:
+        """`adapters` counts the adapted projections that are joined in it."""
         self.weight = zeros(**axes)
-        self.compute, self.lora = plan.compute, plan.lora if adapted else None
+        self.compute, self.layout = plan.compute, plan.layout
+        self.lora = plan.lora if adapters else None
         if self.lora:
-            (_, depth), (outputs, rows), (inputs, columns) = axes.items()
-            self.lora_A = zeros(nnx.LoRAParam, layers=depth, rank=self.lora.rank, **{inputs: columns})
-            self.lora_B = zeros(nnx.LoRAParam, layers=depth, **{outputs: rows}, rank=self.lora.rank)
+            (_, depth), (row_axis, rows), (column_axis, columns) = axes.items()
+            rank = adapters * self.lora.rank
+            self.lora_A = zeros(nnx.LoRAParam, layers=depth, rank=rank, **{column_axis: columns})
+            self.lora_B = zeros(nnx.LoRAParam, layers=depth, **{row_axis: rows}, rank=rank)
 
     def __call__(self, x: Array) -> Array:
-        y = project(x, unpack(self.weight.get_value()), self.compute)
+        x = x.astype(self.compute)
+        matrix, scales = factored(self.weight.get_value())
+        y = self._project(x, matrix)
+        if scales is not None:
+            y = (y * scales).astype(self.compute)
         if self.lora:
-            y += project(checkpoint_name(project(x, self.lora_A[...]) * self.lora.scale, KEPT), self.lora_B[...])
+            ranks = checkpoint_name(self._project(self._apart(x), self.lora_A[...]), KEPT)
+            y += self._apart(self._project(ranks * self.lora.scale, self.lora_B[...]))
         return checkpoint_name(y, KEPT)
+
+    def _project(self, x: Array, weight: Array) -> Array:
+        return project(x, weight, self.compute, self.layout)
+
+    def _apart(self, x: Array) -> Array:
+        """On a GPU, XLA merges products that share an operand by copying their weights together, at every call."""
+        return jax.lax.optimization_barrier(x) if self.layout.unrolled else x
 
 
 class Norm(nnx.Module):
@@ -70,53 +86,72 @@ class Norm(nnx.Module):
         self.eps, self.offset = plan.config.norm_eps, plan.config.family.norm_offset
 
     def __call__(self, x: Array) -> Array:
+        """In float32."""
         return normalise(x, self.eps) * (self.weight[...] + self.offset if self.offset else self.weight[...])
 
 
-class Attention(nnx.Module):
+class Branching(nnx.Module):
+    """A module with several projections of one input, which the layout may join."""
+
+    def branch(self, plan: Plan, depth: int, layer: LayerConfig, joined: str) -> None:
+        sizes, width = outputs(layer, joined), plan.config.width
+        self.joined = joined if plan.layout.joined else None
+        self.names = JOINED[joined][: len(sizes)]
+        self.ends = tuple(accumulate(sizes))
+        if self.joined:
+            setattr(self, joined, Linear(plan, len(sizes), layers=depth, small=sum(sizes), embed=width))
+            return
+        for name, size in zip(self.names, sizes, strict=True):
+            setattr(self, name, Linear(plan, 1, layers=depth, **{OUTPUT_AXES[name]: size}, embed=width))
+
+    def branches(self, x: Array) -> list[Array]:
+        if self.joined:
+            return jnp.split(getattr(self, self.joined)(x), self.ends[:-1], axis=-1)
+        return [getattr(self, name)(x) for name in self.names]
+
+
+class Attention(Branching):
     def __init__(self, plan: Plan, depth: int, layer: LayerConfig) -> None:
-        self.config, self.layer = plan.config, layer
-        width, size, normed = plan.config.width, layer.head_size, plan.config.family.head_norms
-        self.q_proj = Linear(plan, layers=depth, heads=layer.heads * size, embed=width)
-        self.o_proj = Linear(plan, layers=depth, embed=width, heads=layer.heads * size)
+        self.config, self.layer, self.compute = plan.config, layer, plan.compute
+        size, normed = layer.head_size, plan.config.family.head_norms
         if normed:
             self.q_norm = Norm(plan, layers=depth, small=size)
-        if layer.kv_source is None:
-            self.k_proj = Linear(plan, layers=depth, kv_heads=layer.kv_heads * size, embed=width)
-            self.v_proj = Linear(plan, layers=depth, kv_heads=layer.kv_heads * size, embed=width)
-            if normed:
-                self.k_norm = Norm(plan, layers=depth, small=size)
+        if normed and layer.kv_source is None:
+            self.k_norm = Norm(plan, layers=depth, small=size)
+        self.branch(plan, depth, layer, "qkv_proj")
+        self.o_proj = Linear(plan, layers=depth, embed=plan.config.width, heads=layer.heads * size)
 
-    def __call__(
-        self, x: Array, positions: Array, attend: Attend, past: Any, new: KeysValues | None
-    ) -> tuple[Array, KeysValues]:
-        layer, family, by_head = self.layer, self.config.family, (len(x), -1, self.layer.head_size)
-        queries = self.q_proj(x).reshape(by_head)
+    def __call__(self, x: Array, positions: Array) -> tuple[Array, KeysValues | None]:
+        """Scaled queries [T, H, d], and keys and values [T, K, d] unless the layer borrows them."""
+        layer, family = self.layer, self.config.family
+        queries, *others = (y.reshape(len(x), -1, layer.head_size) for y in self.branches(x))
         queries = rotate(self.q_norm(queries) if family.head_norms else queries, positions, layer.frequencies)
-        if new is None:
-            keys = self.k_proj(x).reshape(by_head)
-            keys = rotate(self.k_norm(keys) if family.head_norms else keys, positions, layer.frequencies)
-            values = self.v_proj(x).reshape(by_head)
-            new = KeysValues(keys, normalise(values, self.config.norm_eps) if family.value_norm else values)
-        with jax.named_scope("attention"):
-            mixed = attend(queries * layer.query_scale, new, past, layer.window)
-        return self.o_proj(mixed.reshape(len(x), -1)), new
+        queries = (queries * layer.query_scale).astype(self.compute)
+        if not others:
+            return queries, None
+        keys, values = others
+        keys = rotate(self.k_norm(keys) if family.head_norms else keys, positions, layer.frequencies)
+        values = normalise(values, self.config.norm_eps) if family.value_norm else values
+        return queries, KeysValues(keys.astype(self.compute), values.astype(self.compute))
 
 
-class Mlp(nnx.Module):
+class Mlp(Branching):
     def __init__(self, plan: Plan, depth: int, layer: LayerConfig) -> None:
-        self.activation, width = plan.config.family.activation, plan.config.width
-        self.gate_proj = Linear(plan, layers=depth, mlp=layer.mlp_width, embed=width)
-        self.up_proj = Linear(plan, layers=depth, mlp=layer.mlp_width, embed=width)
-        self.down_proj = Linear(plan, layers=depth, embed=width, mlp=layer.mlp_width)
+        self.activation = plan.config.family.activation
+        self.branch(plan, depth, layer, "gate_up_proj")
+        self.down_proj = Linear(plan, layers=depth, embed=plan.config.width, mlp=layer.mlp_width)
 
     def __call__(self, x: Array) -> Array:
         with jax.named_scope("mlp"):
-            return self.down_proj(ACTIVATIONS[self.activation](self.gate_proj(x)) * self.up_proj(x))
+            gate, up = self.branches(x)
+            return self.down_proj(ACTIVATIONS[self.activation](gate.astype(jnp.float32)) * up)
 
 
 class Stack(nnx.Module):
-    """A run of equal layers, with a leading layer axis on every weight. Call it one slice at a time."""
+    """A run of equal layers, with a leading layer axis on every weight. Use it one slice at a time.
+
+    A layer comes in two halves, around the attention that its caller supplies. The residual stream is float32.
+    """
 
     def __init__(self, plan: Plan, layers: range) -> None:
         config, depth = plan.config, len(layers)
@@ -129,16 +164,17 @@ class Stack(nnx.Module):
             self.pre_feedforward_layernorm = Norm(plan, layers=depth, embed=width)
             self.post_feedforward_layernorm = Norm(plan, layers=depth, embed=width)
         if extra:
-            self.per_layer_input_gate = Linear(plan, adapted=False, layers=depth, small=extra, embed=width)
-            self.per_layer_projection = Linear(plan, adapted=False, layers=depth, embed=width, small=extra)
+            self.per_layer_input_gate = Linear(plan, adapters=0, layers=depth, small=extra, embed=width)
+            self.per_layer_projection = Linear(plan, adapters=0, layers=depth, embed=width, small=extra)
             self.post_per_layer_input_norm = Norm(plan, layers=depth, embed=width)
         if self.family.layer_scalar:
             self.layer_scalar = zeros(layers=depth, small=1)
 
-    def __call__(
-        self, x: Array, extra: Array | None, positions: Array, attend: Attend, past: Any, new: KeysValues | None
-    ) -> tuple[Array, KeysValues]:
-        mixed, new = self.self_attn(self.input_layernorm(x), positions, attend, past, new)
+    def before_attention(self, x: Array, positions: Array) -> tuple[Array, KeysValues | None]:
+        return self.self_attn(self.input_layernorm(x), positions)
+
+    def after_attention(self, x: Array, mixed: Array, extra: Array | None) -> Array:
+        mixed = self.self_attn.o_proj(mixed.reshape(len(x), -1))
         if self.family.output_norms:
             x += self.post_attention_layernorm(mixed)
             x += self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
@@ -146,6 +182,6 @@ class Stack(nnx.Module):
             x += mixed
             x += self.mlp(self.post_attention_layernorm(x))
         if extra is not None:
-            gate = ACTIVATIONS[self.family.activation](self.per_layer_input_gate(x))
+            gate = ACTIVATIONS[self.family.activation](self.per_layer_input_gate(x).astype(jnp.float32))
             x += self.post_per_layer_input_norm(self.per_layer_projection(gate * extra))
-        return x * self.layer_scalar[...] if self.family.layer_scalar else x, new
+        return x * self.layer_scalar[...] if self.family.layer_scalar else x

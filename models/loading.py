@@ -3,24 +3,27 @@
 import hashlib
 import math
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Array
 
 from models import ModelError, hardware, sharding
 from models.backbone import Backbone, Parameter, weights
 from models.config import DecoderConfig, LoraConfig, Numerics
 from models.hardware import GIB, Hardware
-from models.packing import pack
+from models.layout import STACKED, Layout, place
+from models.packing import NATIVE_BFLOAT16, Packed, pack
 from models.sharding import Shape
 from models.sources import Source
 
 LARGE = 10**9  # parameters above which even a CPU holds the weights in bfloat16
 TRAINED_COPIES = 4  # of weights that are trained in full: themselves, the reference and the optimiser's two
+UNPACKED_SHARE = 0.6  # of a device's memory, that nf4 weights and their unpacked copy may take together
+HASHED = 2**16  # values that are widened at a time for the fingerprint, which is a hash of float32 values
 
 
 def load(
@@ -28,33 +31,49 @@ def load(
 ) -> tuple[Backbone, str]:
     """The weights, and their fingerprint. That depends on the stored values alone: not on the files' type or
     sharding, nor on `numerics`."""
-    devices, digest = hardware.present(), hashlib.sha256()
-    numerics = resolved(numerics or Numerics(), source.config, devices.platform)
-    mesh = mesh or sharding.mesh(mesh_shape(source.config, numerics, devices))
-    _check_room(source.config, numerics, Shape(**mesh.shape), devices)
-    frozen = {}
-    for parameter in weights(source.config):
-        kind, blanks = _kind(parameter, numerics), _stored(parameter, numerics)
-        whole = jax.tree.map(partial(_zeros, mesh, parameter.axes), blanks)
+    devices, config = hardware.present(), source.config
+    numerics = resolved(numerics or Numerics(), config, devices.platform)
+    mesh = mesh or sharding.mesh(mesh_shape(config, numerics, devices))
+    _check_room(config, numerics, Shape(**mesh.shape), devices)
+    layout = layout_for(config, numerics, Shape(**mesh.shape), devices)
+    targets = {each.path: each for each in weights(config, layout)}
+    blanks = outline(config, lora, numerics, mesh, layout).frozen
+    frozen = jax.tree.map(lambda blank: jnp.zeros(blank.shape, blank.dtype, device=blank.sharding), blanks)
+    digest = hashlib.sha256()
+    for parameter in weights(config):
         for layer, name in enumerate(source.names(parameter.path)):
-            for start, stored in source.slices(name):
-                rows = stored.astype(np.float32)
-                part, corner = (rows[None], (layer, start)) if parameter.stacked else (rows, (start,))
-                whole = _write(whole, part, corner, kind)
-                digest.update(rows.data)  # while the device writes
-                jax.block_until_ready(whole)  # or slices would queue up
-        frozen[parameter.path] = jax.device_put(whole, jax.tree.map(partial(_home, mesh, parameter.axes), blanks))
-    return Backbone(frozen, source.config, lora, mesh, numerics), digest.hexdigest()[:16]
+            target = place(config, layout, parameter.path, layer)
+            kind = _kind(targets[target.path], numerics, layout)
+            for start, rows in source.slices(name):
+                corner = (target.layer, target.row + start) if parameter.stacked else (start,)
+                frozen[target.path] = _write(frozen[target.path], rows, corner, kind)
+                for values in np.array_split(rows.ravel(), -(-rows.size // HASHED)):  # while the device writes
+                    digest.update(values.astype(np.float32).data)
+                jax.block_until_ready(frozen[target.path])  # or slices would queue up
+    frozen = jax.device_put(frozen, jax.tree.map(lambda blank: blank.sharding, blanks))
+    return Backbone(frozen, config, lora, mesh, numerics, layout), digest.hexdigest()[:16]
 
 
-def outline(config: DecoderConfig, lora: LoraConfig, numerics: Numerics, mesh: Mesh) -> Backbone:
+def outline(config: DecoderConfig, lora: LoraConfig | None, numerics: Numerics, mesh: Mesh, layout: Layout) -> Backbone:
     """What `load` returns, with shapes in place of arrays."""
 
-    def placed(parameter: Parameter, blank: Any) -> Any:
-        return blank.update(sharding=_home(mesh, parameter.axes, blank))
+    def placed(parameter: Parameter, blank: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+        return blank.update(sharding=sharding.sharding(mesh, parameter.axes, blank.shape))
 
-    frozen = {each.path: jax.tree.map(partial(placed, each), _stored(each, numerics)) for each in weights(config)}
-    return Backbone(frozen, config, lora, mesh, numerics)
+    frozen = {
+        each.path: jax.tree.map(partial(placed, each), _stored(each.shape, _kind(each, numerics, layout)))
+        for each in weights(config, layout)
+    }
+    return Backbone(frozen, config, lora, mesh, numerics, layout)
+
+
+def layout_for(config: DecoderConfig, numerics: Numerics, shape: Shape, devices: Hardware) -> Layout:
+    platform = devices.platform if numerics.layout == "auto" else numerics.layout
+    layout = Layout(platform, math.prod(shape) == 1, platform == "gpu" and shape.tensor == 1, devices.bfloat16)
+    if numerics.quantize != "nf4" or not layout.unrolled:
+        return layout
+    both = weight_bytes(config, numerics, shape) + unpacked_bytes(config, layout.compute_type(numerics.dtype), shape)
+    return replace(layout, unpacks_once=both <= UNPACKED_SHARE * devices.memory)
 
 
 def mesh_shape(config: DecoderConfig, numerics: Numerics, devices: Hardware) -> Shape:
@@ -66,8 +85,17 @@ def mesh_shape(config: DecoderConfig, numerics: Numerics, devices: Hardware) -> 
 
 def weight_bytes(config: DecoderConfig, numerics: Numerics, shape: Shape) -> int:
     """On one device."""
-    stored = ((each, blank) for each in weights(config) for blank in jax.tree.leaves(_stored(each, numerics)))
-    return sum(share(shape, each.axes, blank.shape) * blank.dtype.itemsize for each, blank in stored)
+    return sum(
+        share(shape, each.axes, blank.shape) * blank.dtype.itemsize
+        for each in weights(config)
+        for blank in jax.tree.leaves(_stored(each.shape, _kind(each, numerics, STACKED)))
+    )
+
+
+def unpacked_bytes(config: DecoderConfig, compute: str, shape: Shape) -> int:
+    """Of the layers' projections in the compute type, on one device."""
+    values = sum(share(shape, each.axes, each.shape) for each in weights(config) if len(each.shape) == 3)
+    return values * jnp.dtype(compute).itemsize
 
 
 def share(shape: Shape, axes: tuple[str, ...], sizes: tuple[int, ...]) -> int:
@@ -92,27 +120,23 @@ def _check_room(config: DecoderConfig, numerics: Numerics, shape: Shape, devices
         )
 
 
-def _kind(parameter: Parameter, numerics: Numerics) -> str:
+def _kind(parameter: Parameter, numerics: Numerics, layout: Layout) -> str:
     """How a parameter is stored. Only the layers' projections are quantised: not the embeddings or the head."""
     if numerics.masters or len(parameter.shape) - parameter.stacked == 1:
         return "float32"
-    return numerics.quantize if parameter.stacked and numerics.quantize != "none" else numerics.dtype
+    if parameter.stacked and numerics.quantize != "none":
+        return numerics.quantize
+    return NATIVE_BFLOAT16 if numerics.dtype == "bfloat16" and layout.unrolled else numerics.dtype
 
 
-def _stored(parameter: Parameter, numerics: Numerics) -> Any:
-    blank = jax.ShapeDtypeStruct(parameter.shape, jnp.float32)
-    return jax.eval_shape(partial(pack, kind=_kind(parameter, numerics)), blank)
-
-
-def _home(mesh: Mesh, axes: tuple[str, ...], blank: Any) -> Any:
-    return sharding.sharding(mesh, axes, blank.shape)
-
-
-def _zeros(mesh: Mesh, axes: tuple[str, ...], blank: Any) -> Any:
-    return jnp.zeros(blank.shape, blank.dtype, device=_home(mesh, axes, blank))
+@cache
+def _stored(shape: tuple[int, ...], kind: str) -> jax.ShapeDtypeStruct | Packed:
+    return jax.eval_shape(partial(pack, kind=kind), jax.ShapeDtypeStruct(shape, jnp.float32))
 
 
 @partial(jax.jit, donate_argnums=0, static_argnums=3)
-def _write(whole: Any, part: Any, corner: tuple[int, ...], kind: str) -> Any:
+def _write(whole: Array | Packed, rows: Array, corner: tuple[int, ...], kind: str) -> Array | Packed:
+    """The rows arrive in the type of their file, and are converted here, on the device."""
+    part = jnp.expand_dims(rows.astype(jnp.float32), range(len(corner) - 1))
     index = (*corner, *[0] * (part.ndim - len(corner)))
     return jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice(old, new, index), whole, pack(part, kind))

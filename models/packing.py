@@ -1,7 +1,7 @@
 """How frozen matrices are stored: in bfloat16, int8 or nf4, and unpacked a layer or a few rows at a time.
 
-All three are kept as plain integers. Inside a loop, XLA's CPU compiler widens a whole array of bfloat16 or 4-bit
-values before it takes a part out: 9 GB for Gemma 4's per-layer embeddings.
+All three are kept as plain integers, except for bfloat16 on a GPU. Inside a loop, XLA's CPU compiler widens a whole
+array of bfloat16 or 4-bit values before it takes a part out: 9 GB for Gemma 4's per-layer embeddings.
 """
 
 import math
@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from models import ModelError
 
 NF4_BLOCK = 64  # inputs that share a scale, as in QLoRA (Dettmers et al., 2023)
+NATIVE_BFLOAT16 = "native bfloat16"
 
 
 @jax.tree_util.register_dataclass
@@ -27,6 +28,8 @@ class Packed:
 def pack(weight: Float[Array, "... outputs inputs"], kind: str) -> Array | Packed:
     if kind == "float32":
         return weight
+    if kind == NATIVE_BFLOAT16:
+        return weight.astype(jnp.bfloat16)
     if kind == "bfloat16":
         return Packed(weight.astype(jnp.bfloat16).view(jnp.uint16), None, kind)
     import qwix
@@ -41,6 +44,14 @@ def pack(weight: Float[Array, "... outputs inputs"], kind: str) -> Array | Packe
     quantised = qwix.quantize(weight, "nf4", channelwise_axes=rows, tiled_axes=block)
     low, high = jnp.split(quantised.qvalue.astype(jnp.uint8), 2, axis=-1)
     return Packed(low | high << 4, quantised.scale, kind)
+
+
+def factored(weight: Array | Packed) -> tuple[Array, Array | None]:
+    """A matrix, and perhaps a scale for each of its outputs. A product can read int8 as it is, and be scaled after."""
+    if isinstance(weight, Packed) and weight.kind == "int8":
+        assert weight.scales is not None
+        return weight.codes, weight.scales[..., 0]
+    return unpack(weight), None
 
 
 def unpack(weight: Array | Packed) -> Array:

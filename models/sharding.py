@@ -49,8 +49,9 @@ def choose(config: DecoderConfig, weight_bytes: int, devices: int, memory: int, 
     return Shape(devices // parts, parts // tensor, tensor)
 
 
-def mesh(shape: Shape) -> Mesh:
-    devices: Any = jax.devices()[: math.prod(shape)]
+def mesh(shape: Shape, among: Sequence[jax.Device] = ()) -> Mesh:
+    """Over the devices that are present, unless others are given."""
+    devices: Any = list(among or jax.devices())[: math.prod(shape)]
     if devices[0].platform == "tpu":  # so that an axis follows the chips' links
         devices = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
     return Mesh(np.reshape(devices, shape), Shape._fields, axis_types=(jax.sharding.AxisType.Auto,) * len(shape))

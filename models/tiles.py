@@ -28,7 +28,7 @@ class _Sight(NamedTuple):
 
 
 def attention(visible: Bool[Array, "T S"]) -> Callable[[Float[Array, "T H d"], KeysValues], Float[Array, "T H d"]]:
-    """As `merge([attend(queries, run, visible)])`, but a query that sees nothing gets any finite value."""
+    """As `attend(queries, run, visible)`, but a query that sees nothing gets any finite value."""
     blocks = -(-len(visible) // QUERIES)
 
     def split(x: Array) -> Array:
@@ -37,7 +37,8 @@ def attention(visible: Bool[Array, "T S"]) -> Callable[[Float[Array, "T H d"], K
     def mix(queries: Array, run: KeysValues) -> Array:
         length, heads, size = queries.shape
         grouped = split(queries.reshape(length, len(run.keys), -1, size)).transpose(0, 2, 3, 1, 4)
-        return _tiled(grouped, run, sights).transpose(0, 3, 1, 2, 4).reshape(-1, heads, size)[:length]
+        mixed = _tiled(*jax.tree.map(jnp.float32, (grouped, run)), sights)
+        return mixed.transpose(0, 3, 1, 2, 4).reshape(-1, heads, size)[:length].astype(queries.dtype)
 
     sights = jax.vmap(_sight)(split(visible))
     return mix

@@ -5,12 +5,11 @@ import jax.numpy as jnp
 
 
 def hidden(backbone, adapter, tokens):
-    def attention(queries, new, past, window):
+    def attention(queries, new, window):
         local = None if window is None else (window - 1, 0)
         return jax.nn.dot_product_attention(queries, *new, scale=1.0, is_causal=True, local_window_size=local)
 
-    past = [None] * len(backbone.config.stacks)
-    return backbone.bind(adapter)(jnp.asarray(tokens), jnp.arange(len(tokens)), attention, past)[0]
+    return backbone.bind(adapter)(jnp.asarray(tokens), attention)
 
 
 def logits(backbone, adapter, tokens):

@@ -4,10 +4,12 @@ import argparse
 import dataclasses
 import shlex
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from jaxrl_games import cli, hosts, mirrors, own, platforms
+from jaxrl_games import cli, files, hosts, mirrors, own, platforms
 from jaxrl_games.errors import UsageError
 from train import folder, launch, monitors, pauses
 from train import recipe as recipes
@@ -30,6 +32,7 @@ def _parser() -> cli.Parser:
     )
     add("--hub-model-id", metavar="OWNER/NAME", help="upload each best checkpoint; a new repository is private")
     add("--hardware", metavar="NAME", help="plan a --dry-run for t4, l40s, a100x8, h100, v5e-16, v6e-64 and the like")
+    add("--compile", type=Path, metavar="DIR", help="with --dry-run, compile each stage's programs and save their HLO")
     add(
         "--report-to",
         nargs="*",
@@ -67,18 +70,20 @@ def _train() -> None:
     recipe, name = launch.chosen(args.recipe, flags)
     if args.hardware and not args.dry_run:
         raise UsageError("--hardware plans for a machine that need not be this one, so it goes with --dry-run.")
+    if args.compile and not args.dry_run:
+        raise UsageError("--compile makes the programs without running them, so it goes with --dry-run.")
     monitors.check(args.report_to)
     place = args.out or str(Path("runs") / name)
     if args.dry_run:  # by itself, and without asking any bucket
         platforms.start("cpu" if args.hardware else args.platform, args.mesh)
-        _rehearse(recipe, args.hardware, Path(place), checks_out=bool(args.out) and not mirrors.is_remote(place))
+        checks_out = bool(args.out) and not mirrors.is_remote(place)
+        _rehearse(recipe, args.hardware, args.compile, Path(place), checks_out)
         return
     device = platforms.start_from(flags)
     recipe = recipes.settled(recipe, device.platform)
     with mirrors.opened(place) as out:
         with hosts.together():
-            folder.check(out, recipe)
-            launch.check(recipe, out)
+            recipe = launch.checked(recipe, out)
         from train import loop
 
         conduct = loop.Conduct(args.stop_after, args.hub_model_id, args.save_minutes, args.report_to, args.profile)
@@ -88,17 +93,29 @@ def _train() -> None:
             cli.log("Stopped early. Run the command again, without --stop-after, to go on.")
 
 
-def _rehearse(recipe: Recipe, named: str | None, out: Path, checks_out: bool) -> None:
-    from models import hardware
-    from train import planning
+def _rehearse(recipe: Recipe, named: str | None, hlo: Path | None, out: Path, checks_out: bool) -> None:
+    from models import hardware, hub
+    from train import compiling, planning
+
+    def comment(lines: Iterable[str]) -> None:
+        for line in lines:
+            print(f"# {cli.printable(line)}", flush=True)
 
     devices = hardware.named(named) if named else hardware.present()
+    if hlo:
+        files.check_new(hlo, "--compile")
+    target = compiling.target(devices, present=not named) if hlo else ()
     recipe = recipes.settled(recipe, devices.platform)
+    launch.check(recipe, out)
+    with suppress(hub.Unreachable):  # the plan says so
+        recipe = planning.with_batches(recipe, devices, folder.stored_recipe(out) if checks_out else None)
     if checks_out:
         folder.check(out, recipe)
-    launch.check(recipe, out)
     plan = "\n".join(planning.describe(recipe, devices))
-    print(recipe.to_toml(), *(f"# {line}" for line in cli.printable(plan).splitlines()), sep="\n")
+    print(recipe.to_toml())
+    comment(plan.splitlines())
+    if hlo:
+        comment(compiling.describe(recipe, devices, target, hlo))
 
 
 def _conclude(recipe: Recipe, out: Path) -> None:

@@ -14,7 +14,7 @@ from eval.report import page
 from jaxrl_games import cli, files, hosts, mirrors, nano, own, platforms
 from jaxrl_games.errors import UsageError
 from jaxrl_games.platforms import Platform
-from train import exporting, folder, launch, loop
+from train import exporting, launch, loop
 from train import recipe as recipes
 
 __all__ = ["compare", "evaluate", "export", "train"]
@@ -32,8 +32,7 @@ def train(recipe: Place | None = None, *, out: Place, platform: Platform = "auto
     chosen = recipes.settled(launch.chosen(os.fspath(recipe) if recipe else None, keys)[0], device.platform)
     with mirrors.opened(os.fspath(out)) as run:
         with hosts.together():
-            folder.check(run, chosen)
-            launch.check(chosen, run)
+            chosen = launch.checked(chosen, run)
         loop.train(chosen, run, device.device_kind, loop.Conduct(report_to=("tensorboard",)))
     return os.fspath(out)
 

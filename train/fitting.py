@@ -15,7 +15,9 @@ from train.memory import Footprint, Load, Parts
 from train.recipe import Stage
 
 USABLE = 0.8  # of the memory, by the estimate, for as long as there is a choice
-MICRO_BATCHES = {"cpu": (512, 256, 128), "gpu": (1024, 512, 256, 128), "tpu": (1024, 512, 256, 128)}
+MICRO_BATCHES = {"cpu": (512, 256, 128), "gpu": (4096, 2048, 1024, 512, 256, 128), "tpu": (1024, 512, 256, 128)}
+BUSY_ROWS = 256  # with about so many replies at once, sampling is bound by arithmetic, and more gain nothing
+BUSY_MICRO_BATCH = 1024
 
 
 class Fit(NamedTuple):
@@ -55,6 +57,20 @@ def best(stage: Stage, load: Load, footprint: Footprint) -> Fit:
             if fit.total <= USABLE * footprint.hardware.memory:
                 return fit
     return fit
+
+
+def groups(stage: Stage, one_group: Load, footprint: Footprint) -> int:
+    """For an accelerator: doubled for as long as a device takes its share in one wave, with a micro-batch that keeps
+    it busy, and has no more replies than `BUSY_ROWS`."""
+    shards = footprint.shape.data
+    count = shards * -(-stage.fewest_groups // shards)
+    while (rows := 2 * count * stage.group_size // shards) <= BUSY_ROWS:
+        load = one_group._replace(groups=2 * count * one_group.groups)
+        parts = footprint.peak(load, stage.micro_batch_tokens or BUSY_MICRO_BATCH, UPDATE_SHARE * rows)
+        if sum(parts.values()) > USABLE * footprint.hardware.memory:
+            break
+        count *= 2
+    return count
 
 
 def fitted(stage: Stage, load: Load, footprint: Footprint) -> Stage:

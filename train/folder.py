@@ -23,12 +23,18 @@ DETAILS, PAGE = "games.json", "report.html"
 PACKAGES = ("jaxrl-games", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers")
 
 
+def stored_recipe(out: Path) -> Recipe | None:
+    """That of the run in `out`, if there is one."""
+    begun = os.path.isfile(out / RECIPE) and os.path.isfile(out / VERSIONS)
+    return recipes.load(str(out / RECIPE), {}) if begun else None
+
+
 def check(out: Path, recipe: Recipe) -> None:
     """Refuse `out` unless it is free, or holds a run of this very recipe."""
-    if not (os.path.isfile(out / RECIPE) and os.path.isfile(out / VERSIONS)):
+    if (stored := stored_recipe(out)) is None:
         if not _only_begun(out):
             files.check_new(out, "--out")
-    elif differing := list(recipes.differences(recipes.load(str(out / RECIPE), {}), recipe)):
+    elif differing := list(recipes.differences(stored, recipe)):
         raise UsageError(
             f"{out} holds a run whose recipe differs in {', '.join(differing)}.\n"
             f"Give another --out, or resume it with --recipe {out / RECIPE} --out {out}."

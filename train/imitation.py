@@ -12,8 +12,9 @@ from jaxrl_games import logprobs, prefix_tree, spreading
 from jaxrl_games.data.lessons import Lessons
 from jaxrl_games.data.reading import Split
 from jaxrl_games.matchplay import unstack
-from jaxrl_games.prefix_tree import Store, Tree
+from jaxrl_games.prefix_tree import Store
 from jaxrl_games.spreading import DATA, Spread
+from jaxrl_games.streams import Tree
 from models.backbone import Adapter, Backbone
 from train.descent import Descended, Descent
 from train.recipe import Stage
@@ -35,8 +36,11 @@ class Imitator:
         self.update, self._measure = jax.jit(self._update), jax.jit(self._measured)
 
     def begin(self) -> tuple[Adapter, Progress]:
-        progress = jax.jit(lambda adapter: Progress(jnp.int32(0), self.descent.begin(adapter)))(self.reference)
+        progress = jax.jit(self.beginning)(self.reference)
         return self.reference, jax.device_put(progress, self.backbone.homes(progress))
+
+    def beginning(self, adapter: Adapter) -> Progress:
+        return Progress(jnp.int32(0), self.descent.begin(adapter))
 
     def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Tree]:
         tree = self.lessons.batch("train", int(progress.step))
@@ -65,9 +69,9 @@ class Imitator:
         def of_a_wave(backbone: Backbone, adapter: Adapter, tokens: Array, tree: Tree) -> Any:
             store, size = self._forward(backbone, adapter, tree), self.stage.micro_batch_tokens
             pull = jax.grad(_loss, (1, 2), True)
-            (to_head, to_hidden), metrics = pull(backbone, adapter, store.hidden, tree, tokens)
-            cotangents = Store(to_hidden, jax.tree.map(jnp.zeros_like, store.kv))
-            gradient, _ = prefix_tree.backward(backbone, adapter, tree, store, cotangents, size)
+            (to_head, to_hidden), metrics = pull(backbone, adapter, store.hidden, tree, tokens, size)
+            to_kv = prefix_tree.no_cotangents(backbone, tree.slots)
+            gradient, _ = prefix_tree.backward(backbone, adapter, tree, store, to_hidden, to_kv, size)
             return jax.tree.map(jnp.add, gradient, to_head), metrics
 
         return self._summed(of_a_wave, backbone, adapter, tree)
@@ -83,12 +87,13 @@ class Imitator:
         return backbone.settled((adapter, Progress(progress.step + 1, descended), metrics | described))
 
     def _forward(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> Store:
-        empty = prefix_tree.empty_store(backbone.config, tree.slots)
+        empty = prefix_tree.empty_store(backbone, tree.slots)
         return prefix_tree.forward(backbone, adapter, tree, empty, self.stage.micro_batch_tokens)
 
     def _measured(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> Array:
         def of_a_wave(backbone: Backbone, adapter: Adapter, tokens: Array, tree: Tree) -> Array:
-            return _loss(backbone, adapter, self._forward(backbone, adapter, tree).hidden, tree, tokens)[0]
+            hidden = self._forward(backbone, adapter, tree).hidden
+            return _loss(backbone, adapter, hidden, tree, tokens, self.stage.micro_batch_tokens)[0]
 
         return self._summed(of_a_wave, backbone, adapter, tree)
 
@@ -105,10 +110,12 @@ class Imitator:
         return spreading.on_shards(backbone.mesh, on_a_shard, common, spread.trees(tree))[0]
 
 
-def _loss(backbone: Backbone, adapter: Adapter, hidden: Array, tree: Tree, count: Array) -> tuple[Array, Any]:
+def _loss(
+    backbone: Backbone, adapter: Adapter, hidden: Array, tree: Tree, count: Array, micro_batch: int
+) -> tuple[Array, Any]:
     """This tree's share of the mean over the batch's `count` reply tokens, the stop tokens among them."""
     tokens = tree.replies[:, 0]
     live = jnp.arange(tokens.shape[-1]) < tree.reply_lengths
-    each = logprobs.likelihoods(backbone.bind(adapter), tree.predictors(hidden), tokens, live)
+    each = logprobs.likelihoods(backbone.bind(adapter), tree.predictors(hidden), tokens, live, micro_batch)
     likelihood, accuracy = each.sum((1, 2)) / count
     return -likelihood, {"loss": -likelihood, "mean_token_accuracy": accuracy}

@@ -35,6 +35,18 @@ def chosen(name: str | None, flags: Mapping[str, Any]) -> tuple[Recipe, str]:
     return recipe, title
 
 
+def checked(recipe: Recipe, out: Path) -> Recipe:
+    """The recipe with its batches chosen, once `out` is known to be free or to hold a run of it."""
+    from models import hardware
+    from train import planning
+
+    if stored := folder.stored_recipe(out):
+        recipe = planning.with_batches(recipe, hardware.present(), stored)
+    folder.check(out, recipe)
+    check(recipe, out)
+    return planning.with_batches(recipe, hardware.present())
+
+
 def check(recipe: Recipe, out: Path) -> None:
     """All that needs no weights."""
     from train import setup, supplies

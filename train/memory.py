@@ -11,6 +11,7 @@ from models import loading, tiles
 from models.backbone import factors, weights
 from models.config import DecoderConfig, LayerConfig, LoraConfig, Numerics
 from models.hardware import Hardware
+from models.layout import Layout
 from models.sharding import Shape
 
 WORD = 4  # bytes in a float32 or an int32
@@ -39,6 +40,10 @@ class Footprint:
     numerics: Numerics
     shape: Shape
     hardware: Hardware
+
+    @cached_property
+    def layout(self) -> Layout:
+        return loading.layout_for(self.config, self.numerics, self.shape, self.hardware)
 
     def peak(self, load: Load, micro_batch: int, wave_rows: int) -> Parts:
         """That of the sampler or of the update, whichever is higher."""
@@ -97,11 +102,11 @@ class Footprint:
         return 2 * self.config.layers[0].heads * pairs * WORD // self.shape.tensor
 
     def _context(self, load: Load) -> int:
-        return (load.rules + load.prompt + load.reply) * cache_bytes(self.config, self.shape.tensor)
+        return (load.rules + load.prompt + load.reply) * cache_bytes(self.config, "float32", self.shape.tensor)
 
     @cached_property
     def _slot(self) -> int:
-        return cache_bytes(self.config, self.shape.tensor) + self.config.width * WORD
+        return cache_bytes(self.config, "float32", self.shape.tensor) + self.config.width * WORD
 
     @cached_property
     def _frozen(self) -> int:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Int
 from jaxrl_games.rollouts import Batch
 from models.backbone import Adapter, Backbone
 from train.descent import Descended
+from train.objective import Reference
 from train.updater import Progress, Updater
 
 SHARED = ("loss", "reward", "kl", "entropy", "completion_length", "frac_reward_zero_std")  # also logged as means
@@ -44,7 +45,8 @@ class Mixture:
         gathered = (part.gather(adapter, own) for part, own in zip(self.parts, mixed.parts, strict=True))
         progresses, batches, sampled = zip(*gathered, strict=True)
         mixed = mixed._replace(parts=list(progresses))
-        return *self.update(self.backbone, adapter, self.reference, mixed, batches, sampled), batches
+        references = [part.fixed for part in self.parts]
+        return *self.update(self.backbone, adapter, references, mixed, batches, sampled), batches
 
     def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
         rewards = [part.validate(adapter, in_a_mix=True)[1] for part in self.parts]
@@ -59,10 +61,20 @@ class Mixture:
             yield from ({"part": number} | sample for sample in part.samples(batch))
 
     def _update(
-        self, backbone: Backbone, adapter: Adapter, reference: Adapter, mixed: Mixed, batches: Any, sampled: Any
+        self,
+        backbone: Backbone,
+        adapter: Adapter,
+        references: Sequence[Reference],
+        mixed: Mixed,
+        batches: Any,
+        sampled: Any,
     ) -> tuple[Adapter, Mixed, dict[str, Array]]:
         each = list(zip(self.parts, mixed.parts, batches, strict=True))
-        slopes, flats = zip(*(part.compare(backbone, reference, own, batch) for part, own, batch in each), strict=True)
+        compared = (
+            part.compare(backbone, fixed, own, batch)
+            for (part, own, batch), fixed in zip(each, references, strict=True)
+        )
+        slopes, flats = zip(*compared, strict=True)
 
         def slope(adapter: Adapter, stores: Any) -> tuple[Adapter, dict[str, Array]]:
             found = [one(adapter, store) for one, store in zip(slopes, stores or [None] * len(slopes), strict=True)]

@@ -11,15 +11,24 @@ from jaxtyping import Array, Bool, Float
 from jaxrl_games import lockstep, logprobs, prefix_tree, spreading
 from jaxrl_games.logprobs import Scores
 from jaxrl_games.matchplay import unstack
-from jaxrl_games.prefix_tree import Store, Tree
+from jaxrl_games.prefix_tree import Store
 from jaxrl_games.rollouts import Batch
 from jaxrl_games.sampler import Samples
 from jaxrl_games.spreading import DATA, Spread
+from jaxrl_games.streams import Tree
+from models.attention import KeysValues
 from models.backbone import Adapter, Backbone
 from train import losses
 from train.recipe import Stage
 
 METRICS = ("loss", "form_loss", "kl", "entropy", "clip_ratio")
+
+
+class Reference(NamedTuple):
+    """The policy that the KL is measured from. It is fixed for a stage, and so is what it makes of the rules."""
+
+    adapter: Adapter
+    rules: Store | None  # None if the KL has no weight
 
 
 class Targets(NamedTuple):
@@ -46,7 +55,7 @@ class Objective:
     stage: Stage
     writable: np.ndarray
 
-    def targets(self, backbone: Backbone, reference: Adapter, batch: Batch, advantages: Array) -> Targets:
+    def targets(self, backbone: Backbone, reference: Reference, batch: Batch, advantages: Array) -> Targets:
         stage, samples = self.stage, batch.samples
         waves, rows, length = samples.tokens.shape
         weights = losses.token_weights(samples.chosen.reshape(-1, length), batch.live.ravel(), stage.loss)
@@ -59,20 +68,24 @@ class Objective:
             taught=taught.reshape(waves, rows),
         )
 
-    def logprobs(self, backbone: Backbone, adapter: Adapter, batch: Batch) -> Float[Array, "W R L"]:
-        def on_a_shard(weights: tuple[Backbone, Adapter], waves: tuple[Tree, Samples]) -> tuple[None, Array]:
-            def wave(index: Array, carry: tuple[Store, Array]) -> tuple[Store, Array]:
-                tree, samples = unstack(waves, index)
-                skip = len(tree.rules) * (index > 0)
-                store = prefix_tree.forward(*weights, tree, carry[0], self.stage.micro_batch_tokens, skip)
-                scores = self._score(*weights, tree, store.hidden, samples, jnp.zeros(len(samples.lengths), bool))
-                return store, carry[1].at[index].set(scores.logprob)
+    def logprobs(self, backbone: Backbone, reference: Reference, batch: Batch) -> Float[Array, "W R L"]:
+        def on_a_shard(common: tuple[Backbone, Reference], waves: tuple[Tree, Samples]) -> tuple[None, Array]:
+            backbone, (adapter, rules) = common
+            assert rules is not None
 
-            start = _empty_store(backbone, waves[0]), jnp.zeros_like(waves[1].logprobs)
-            return None, jax.lax.fori_loop(0, _waves(waves[1]), wave, start)[1]
+            def wave(index: Array, found: Array) -> Array:
+                tree, samples = unstack(waves, index)
+                store, size = prefix_tree.padded(rules, tree.slots), self.stage.micro_batch_tokens
+                store = prefix_tree.forward(backbone, adapter, tree, store, size, len(tree.rules))
+                untaught = jnp.zeros(len(samples.lengths), bool)
+                return found.at[index].set(
+                    self._score(backbone, adapter, tree, store.hidden, samples, untaught).logprob
+                )
+
+            return None, jax.lax.fori_loop(0, _waves(waves[1]), wave, jnp.zeros_like(waves[1].logprobs))
 
         spread = self._spread(backbone, batch)
-        _, found = spreading.on_shards(backbone.mesh, on_a_shard, (backbone, adapter), _dealt(spread, batch))
+        _, found = spreading.on_shards(backbone.mesh, on_a_shard, (backbone, reference), _dealt(spread, batch))
         by_wave = found.reshape(spread.shards, len(batch.live), spread.waves, *found.shape[1:]).swapaxes(0, 1)
         return jax.vmap(lambda x: spread.joined(x.reshape(-1, *x.shape[2:])))(by_wave)
 
@@ -109,8 +122,8 @@ class Objective:
             means = {name: (value * samples.chosen).sum() / tokens for name, value in means.items()}
             return total, {"loss": total, "form_loss": form, **means}
 
-        def wave(index: Array, carry: tuple[Adapter, dict[str, Array], Store, Store]) -> Any:
-            total, sums, store, cotangents = carry
+        def wave(index: Array, carry: tuple[Adapter, dict[str, Array], Store, list[KeysValues]]) -> Any:
+            total, sums, store, to_kv = carry
             tree, samples, own = unstack(waves, index)
             rules, size = len(tree.rules), stage.micro_batch_tokens
             if sampled is None:
@@ -118,14 +131,15 @@ class Objective:
             (to_head, to_hidden), metrics = jax.grad(loss, (0, 1), True)(adapter, store.hidden, tree, samples, own)
             # The rules' cotangents build up over the waves, and only the last wave pulls them back.
             in_rules = jnp.arange(tree.slots)[:, None, None, None] < rules * (index > 0)
-            cotangents = Store(to_hidden, jax.tree.map(lambda x: jnp.where(in_rules, x, 0), cotangents.kv))
+            to_kv = jax.tree.map(lambda x: jnp.where(in_rules, x, 0), to_kv)
             skip = rules * (index < count - 1)
-            gradient, cotangents = prefix_tree.backward(backbone, adapter, tree, store, cotangents, size, skip)
+            gradient, to_kv = prefix_tree.backward(backbone, adapter, tree, store, to_hidden, to_kv, size, skip)
             total = jax.tree.map(lambda a, b, c: a + b + c, total, gradient, to_head)
-            return total, jax.tree.map(jnp.add, sums, metrics), store, cotangents
+            return total, jax.tree.map(jnp.add, sums, metrics), store, to_kv
 
-        empty, zeros = _empty_store(backbone, waves[0]), dict.fromkeys(METRICS, jnp.float32(0))
-        start = jax.tree.map(jnp.zeros_like, adapter), zeros, empty if sampled is None else sampled, empty
+        slots, zeros = waves[0].slots // len(waves[0].prompts), dict.fromkeys(METRICS, jnp.float32(0))
+        store = prefix_tree.empty_store(backbone, slots) if sampled is None else sampled
+        start = jax.tree.map(jnp.zeros_like, adapter), zeros, store, prefix_tree.no_cotangents(backbone, slots)
         return spreading.summed(backbone.mesh, jax.lax.fori_loop(0, count, wave, start)[:2]), None
 
     def _spread(self, backbone: Backbone, batch: Batch) -> Spread:
@@ -135,8 +149,11 @@ class Objective:
     def _score(
         self, backbone: Backbone, adapter: Adapter, tree: Tree, hidden: Array, samples: Samples, taught: Array
     ) -> Scores:
-        decoder = backbone.bind(adapter)
-        return logprobs.score(decoder, tree.predictors(hidden), samples, self.writable, self.stage.temperature, taught)
+        decoder, stage = backbone.bind(adapter), self.stage
+        states = tree.predictors(hidden)
+        return logprobs.score(
+            decoder, states, samples, self.writable, stage.temperature, taught, stage.micro_batch_tokens
+        )
 
 
 def _dealt(spread: Spread, batch: Batch, *by_row: Any) -> Any:
@@ -148,10 +165,6 @@ def _dealt(spread: Spread, batch: Batch, *by_row: Any) -> Any:
 
     parts = jax.vmap(spread.trees)(batch.trees), *jax.vmap(spread.by_row)((batch.samples, *by_row))
     return jax.tree.map(listed, parts)
-
-
-def _empty_store(backbone: Backbone, trees: Tree) -> Store:
-    return prefix_tree.empty_store(backbone.config, trees.slots // len(trees.prompts))
 
 
 def _waves(samples: Samples) -> Array | int:

@@ -13,9 +13,9 @@ from jaxrl_games.environments import Outside
 from jaxrl_games.environments.driver import Driver, Episode, Question
 from jaxrl_games.environments.writing import ChatWriter
 from jaxrl_games.errors import UsageError
-from jaxrl_games.prefix_tree import Tree
 from jaxrl_games.rollouts import Batch
 from jaxrl_games.sampler import Samples
+from jaxrl_games.streams import Tree
 from jaxrl_games.vocabulary import Vocabulary
 from models.backbone import Adapter, Backbone
 from train.memory import Load
@@ -61,7 +61,7 @@ class OutsideLearner(Updater):
         start: Adapter,
         stream: Callable[[seeds.Purpose], Array],
     ) -> None:
-        super().__init__(stage, backbone, start, writer.automaton.tables.writable, outside.players, TERMS)
+        super().__init__(stage, backbone, start, writer, outside.players, TERMS)
         self.driver, self.writer, self.stream, self.own = Driver(outside), writer, stream, rewards.among(stage.rewards)
         self._episodes: list[Episode] = []
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
+from itertools import starmap
+from operator import or_
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,13 +16,14 @@ from models.hardware import GIB, Hardware
 from models.sources import Seeded
 from train import fitting, setup, start, supplies
 from train.memory import Footprint
-from train.recipe import Recipe
+from train.recipe import Recipe, Stage
 
 
 class Outline(NamedTuple):
     footprint: Footprint
     vocabulary: Vocabulary
     own_tokenizer: bool
+    source: Seeded
 
 
 def outline(recipe: Recipe, hardware: Hardware) -> Outline:
@@ -44,16 +48,43 @@ def outline(recipe: Recipe, hardware: Hardware) -> Outline:
     numerics = replace(numerics, masters=whole, **start.methods(recipe, hardware), **start.number_types(recipe, whole))
     numerics = loading.resolved(numerics, source.config, hardware.platform)
     shape = loading.mesh_shape(source.config, numerics, hardware)
-    footprint = Footprint(source.config, None if whole else LoraConfig(rank), numerics, shape, hardware)
-    return Outline(
-        footprint, Vocabulary(tokenizer, source.config.vocab_size), bool(home) or base not in presets.CONFIGS
+    footprint = Footprint(
+        source.config,
+        None if whole else LoraConfig(rank, recipe.lora_alpha * rank / recipe.lora_rank),
+        numerics,
+        shape,
+        hardware,
     )
+    return Outline(
+        footprint, Vocabulary(tokenizer, source.config.vocab_size), bool(home) or base not in presets.CONFIGS, source
+    )
+
+
+def with_batches(recipe: Recipe, hardware: Hardware, stored: Recipe | None = None) -> Recipe:
+    """The recipe with a number wherever it says `groups = 0`. A `stored` run keeps its own, on any hardware."""
+    model = cache(partial(outline, recipe, hardware))
+
+    def groups(part: Stage, number: int, index: int) -> int:
+        if stored and number < len(stored.stages) and index < len(stored.stages[number].parts):
+            return stored.stages[number].parts[index].groups
+        if hardware.platform == "cpu" or part.kind == "sft":
+            return part.fewest_groups
+        _, load = setup.writer_of(replace(part, groups=1), model().vocabulary)
+        return fitting.groups(part, load, model().footprint)
+
+    def chosen(number: int, stage: Stage) -> Stage:
+        own, *others = (
+            {} if part.groups else {"groups": groups(part, number, index)} for index, part in enumerate(stage.parts)
+        )
+        return replace(stage, **own, mix=tuple(map(or_, stage.mix, others)))  # type: ignore[arg-type]
+
+    return replace(recipe, stages=tuple(starmap(chosen, enumerate(recipe.stages))))
 
 
 def describe(recipe: Recipe, hardware: Hardware) -> Iterator[str]:
     yield f"Hardware: {hardware.devices} x {hardware.name}, {hardware.memory / GIB:.1f} GiB each."
     try:
-        footprint, vocabulary, own_tokenizer = outline(recipe, hardware)
+        footprint, vocabulary, own_tokenizer, _ = outline(recipe, hardware)
     except hub.Unreachable:
         yield f"No estimate of memory: the config of {recipe.model} could not be fetched."
         return

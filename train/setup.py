@@ -1,7 +1,7 @@
 """From a stage of a recipe to its learner, with every check that needs no weights made first."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -28,6 +28,8 @@ from jaxrl_games.speaker import Speaker
 from jaxrl_games.venues import Venue
 from jaxrl_games.vocabulary import Vocabulary
 from models import adapters, hardware
+from models.backbone import Adapter
+from models.hardware import Hardware
 from models.sharding import Shape
 from train import fitting, outside
 from train.imitation import Imitator
@@ -97,6 +99,11 @@ def arena(stage: Stage) -> Arena:
     return Arena(game, odds, model_seats, playout_bot, guest)
 
 
+def is_hosted(stage: Stage) -> bool:
+    """Whether the host plays the stage's games, since they or an opponent cannot be part of a compiled program."""
+    return environments.is_one(stage.game) or (stage.kind == "grpo" and bool(arena(stage).guest))
+
+
 def check_probe(probe: Probe) -> None:
     game = games.configure(probe.game, probe.game_options, None)
     if probe.positions:
@@ -116,12 +123,29 @@ def course(
     steps_before: int = 0,
 ) -> Course:
     """`data` has an entry for each of the stage's parts."""
-    first, *others = (
-        _part(labelled(part), base, seed, fed, number + PART_STRIDE * index)
-        for index, (part, fed) in enumerate(zip_longest(stage.parts, data))
+    start = adapters.revive(base.backbone, base.adapter, seeds.stream(seed, "adapter", stage=number))
+    learner, validator = prepared(stage, base, start, hardware.present(), seed, data, number)
+    return Course(learner, validator(), number, steps_before)
+
+
+def prepared(
+    stage: Stage,
+    base: ModelPolicy,
+    start: Adapter,
+    devices: Hardware,
+    seed: int,
+    data: Sequence[DataSet | None] = (),
+    number: int = 0,
+) -> tuple[Updater | Mixture | Imitator, Callable[[], Any]]:
+    """A stage's learner, and what makes its validator. The weights may be shapes alone, until that is called."""
+    learners, validators = zip(
+        *(
+            _part(labelled(part), base, start, devices, seed, fed, number + PART_STRIDE * index)
+            for index, (part, fed) in enumerate(zip_longest(stage.parts, data))
+        ),
+        strict=True,
     )
-    learner = Mixture([each.learner for each in (first, *others)]) if others else first.learner  # type: ignore[misc]
-    return Course(learner, first.validator, number, steps_before)
+    return Mixture(learners) if stage.mix else learners[0], validators[0]
 
 
 def writer_of(stage: Stage, vocabulary: Vocabulary) -> tuple[Speaker | ChatWriter, Load]:
@@ -134,19 +158,18 @@ def writer_of(stage: Stage, vocabulary: Vocabulary) -> tuple[Speaker | ChatWrite
     return speaker, fitting.load_of(stage, speaker, where.model_seats)
 
 
-def _part(stage: Stage, base: ModelPolicy, seed: int, data: DataSet | None, number: int) -> Course:
+def _part(
+    stage: Stage, base: ModelPolicy, start: Adapter, devices: Hardware, seed: int, data: DataSet | None, number: int
+) -> tuple[Updater | Imitator, Callable[[], Any]]:
     (speaker, load), backbone = writer_of(stage, base.vocabulary), base.backbone
     speaker.check_fits(backbone.config)
-    footprint = Footprint(
-        backbone.config, backbone.lora, backbone.numerics, Shape(**backbone.mesh.shape), hardware.present()
-    )
+    footprint = Footprint(backbone.config, backbone.lora, backbone.numerics, Shape(**backbone.mesh.shape), devices)
     stage = fitting.fitted(stage, load, footprint)
     speaker = speaker.sized(stage.micro_batch_tokens, stage.wave_rows)
     stream = partial(seeds.stream, seed, stage=number)
-    start = adapters.revive(base.backbone, base.adapter, stream("adapter"))
     if not isinstance(speaker, Speaker):
         hosted = outside.OutsideLearner(stage, outside.checked(stage), speaker, backbone, start, stream)
-        return Course(hosted, lambda adapter, merit: ({}, merit))
+        return hosted, lambda: lambda adapter, merit: ({}, merit)
     game, (_, odds, model_seats, playout_bot, guest) = speaker.game, arena(stage)
     chats = data if data and data.summary.game is None and stage.kind == "sft" else None
     feed: feeds.Feed
@@ -182,7 +205,7 @@ def _part(stage: Stage, base: ModelPolicy, seed: int, data: DataSet | None, numb
     else:
         _check_no_thinking(stage)
         learner = Imitator(stage, lessons.Moves(speaker, feed, stage.batch_size, stage.playouts), base.backbone, start)
-    return Course(learner, Validator(stage, speaker, base, feed, seed))
+    return learner, partial(Validator, stage, speaker, base, feed, seed)
 
 
 def _guest(name: str, stage: Stage, game: TextGame, base: ModelPolicy) -> Guest:

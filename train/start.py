@@ -63,7 +63,8 @@ def number_types(recipe: Recipe, whole: bool) -> dict[str, Any]:
 
 def methods(recipe: Recipe, devices: hardware.Hardware) -> dict[str, Any]:
     """The fields of `Numerics` that the weights do not carry with them."""
-    return {"remat": recipe.remat == "layers", "kernel": kernels.offered(devices) * (recipe.attention == "fused")}
+    kernel = kernels.offered(devices) * (recipe.attention == "fused")
+    return {"remat": recipe.remat == "layers", "kernel": kernel, "layout": recipe.layout}
 
 
 def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -43,19 +44,23 @@ class Learner(Updater):
         feed: Feed | None = None,
         guest: Guest | None = None,
     ) -> None:
-        writable, players = rollouts.speaker.automaton.tables.writable, rollouts.speaker.game.rules.num_players
-        super().__init__(stage, backbone, start, writable, players, rollouts.lasting)
+        players = rollouts.speaker.game.rules.num_players
+        super().__init__(stage, backbone, start, rollouts.speaker, players, rollouts.lasting)
         self.rollouts, self.stream, self.feed = rollouts, stream, feed
-        self.odds = jax.device_put(rollouts.odds, backbone.replicated)
         self._pooled, self._host = rollouts.odds[:, RIVAL].any() and not guest, guest and Host(rollouts, guest)
         self.collect: Any = self._collect if guest else jax.jit(self._collect)
-        if stage.grouping == "fork" and stage.decoding == "free":
+        self.parses_on_the_host = stage.grouping == "fork" and stage.decoding == "free"
+        if self.parses_on_the_host:
             self.collect, self.branch, self.value = (
                 self._collect_free_forks,
                 jax.jit(self._branch),
                 jax.jit(self._value),
             )
-        self._begin, self._seat = jax.jit(self._beginning), jax.jit(self._seated)
+        self._begin, self._seat = jax.jit(self.beginning), jax.jit(self._seated)
+
+    @cached_property
+    def odds(self) -> Odds:
+        return jax.device_put(self.rollouts.odds, self.backbone.replicated)
 
     def begin(self) -> tuple[Adapter, Progress]:
         return self.reference, self._start(self.stream("games"), self.stream("training"), 0)
@@ -100,7 +105,7 @@ class Learner(Updater):
         progress = self._begin(self.reference, self.odds, *map(jax.random.key_data, (for_games, for_steps)), delay)
         return jax.device_put(progress, self.backbone.homes(progress))
 
-    def _beginning(self, adapter: Adapter, odds: Odds, for_games: Array, for_steps: Array, delay: Array) -> Progress:
+    def beginning(self, adapter: Adapter, odds: Odds, for_games: Array, for_steps: Array, delay: Array) -> Progress:
         games, zero = None, jnp.int32(0)
         if self.stage.grouping == "fork" and not self.feed:
             games = replace(self.rollouts, odds=odds).first_games(jax.random.wrap_key_data(for_games), delay)

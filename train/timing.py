@@ -53,7 +53,7 @@ def _run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
         collected = time.perf_counter()
         found = {"collect_seconds": collected - started}
         if not job["hollow"]:
-            inputs = learner.backbone, adapter, learner.reference, progress, batch, sampled
+            inputs = learner.backbone, adapter, learner.fixed, progress, batch, sampled
             adapter, progress, _ = jax.block_until_ready(learner.update(*inputs))
             found["update_seconds"] = time.perf_counter() - collected
             del inputs
@@ -68,11 +68,14 @@ def _run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
 
 def _chosen(job: dict[str, Any], platform: str) -> tuple[Recipe, Stage]:
     from jaxrl_games import games
+    from models import hardware
+    from train import planning
 
     for key in job["flags"].keys() - (known := recipes.keys(Recipe) | recipes.keys(Stage)).keys():
         raise UsageError(f"There is no recipe key {key!r}{cli.suggest(key, known)}.")
     recipe = recipes.settled(launch.chosen(None, job["flags"] | {"game": job["game"]})[0], platform)
     games.text_of(recipe.stages[0].game)  # it must be in JAX
+    recipe = planning.with_batches(recipe, hardware.present())
     stage = replace(next((each for each in recipe.stages if each.kind == "grpo"), recipe.stages[0]), mix=())
     return recipe, replace(stage, kind="grpo")
 

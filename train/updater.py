@@ -2,20 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, Int
 
+from jaxrl_games import prefix_tree
 from jaxrl_games.prefix_tree import Store
 from jaxrl_games.rollouts import Batch
+from jaxrl_games.writer import Writer
 from models.backbone import Adapter, Backbone
 from train import advantages, pool
 from train.descent import Descended, Descent
-from train.objective import Objective
+from train.objective import Objective, Reference
 from train.recipe import Stage
 
 
@@ -47,12 +49,16 @@ class Updater(ABC):
         stage: Stage,
         backbone: Backbone,
         start: Adapter,
-        writable: np.ndarray,
+        writer: Writer,
         players: int,
         lasting: tuple[str, ...],
     ) -> None:
         self.stage, self.backbone, self.reference, self.players, self.lasting = stage, backbone, start, players, lasting
-        self.objective, self.descent = Objective(stage, writable), Descent(stage, stage.updates)
+        self.objective, self.descent = Objective(stage, writer.automaton.tables.writable), Descent(stage, stage.updates)
+        self.read_rules = jax.jit(
+            partial(prefix_tree.of_rules, rules=writer.rules, micro_batch=stage.micro_batch_tokens)
+        )
+        self._fixed: Reference | None = None
         self.update = jax.jit(self._update)
 
     @abstractmethod
@@ -69,12 +75,20 @@ class Updater(ABC):
     @abstractmethod
     def samples(self, batch: Batch) -> Iterator[dict[str, Any]]: ...
 
+    @property
+    def fixed(self) -> Reference:
+        """`reference`, with its keys and values for the rules. Those are computed once for each reference."""
+        if self._fixed is None or self._fixed.adapter is not self.reference:
+            rules = self.read_rules(self.backbone, self.reference) if self.stage.beta else None
+            self._fixed = Reference(self.reference, rules)
+        return self._fixed
+
     def release(self) -> None:  # noqa: B027 (most hold nothing)
         """Let go of connections and the like, until the next batch."""
 
     def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Batch]:
         progress, batch, sampled = self.gather(adapter, progress)
-        adapter, progress, metrics = self.update(self.backbone, adapter, self.reference, progress, batch, sampled)
+        adapter, progress, metrics = self.update(self.backbone, adapter, self.fixed, progress, batch, sampled)
         return adapter, progress, metrics, batch
 
     def note(self, metrics: dict[str, float]) -> str:
@@ -82,14 +96,16 @@ class Updater(ABC):
         return f"reward {metrics['reward']:.2f}  {kl}{metrics['decisions'] / metrics['seconds']:.1f} decisions/s"
 
     def _update(
-        self, backbone: Backbone, adapter: Adapter, reference: Adapter, progress: Progress, batch: Batch, sampled: Any
+        self, backbone: Backbone, adapter: Adapter, reference: Reference, progress: Progress, batch: Batch, sampled: Any
     ) -> tuple[Adapter, Progress, dict[str, Array]]:
         slope, flat = self.compare(backbone, reference, progress, batch)
         adapter, descended, metrics = self.descend(adapter, progress.step, progress.descent, slope, sampled)
         progress, described = self.close(adapter, progress._replace(descent=descended), batch, flat)
         return backbone.settled((adapter, progress, metrics | described))
 
-    def compare(self, backbone: Backbone, reference: Adapter, progress: Progress, batch: Batch) -> tuple[Slope, Array]:
+    def compare(
+        self, backbone: Backbone, reference: Reference, progress: Progress, batch: Batch
+    ) -> tuple[Slope, Array]:
         """The batch's gradient as a function of the weights, and the share of groups with nothing to compare."""
         stage = self.stage
         automatic = "stakes" if stage.loss == "stakes" else "group"

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from jaxrl_games.errors import UsageError
 from jaxrl_games.policies import ModelPolicy, load_model_policy
-from models.attention import KeysValues, attend, causal, merge
+from models.attention import KeysValues, attend, causal
 from models.backbone import Adapter, Backbone
 from models.config import Numerics
 
@@ -85,9 +85,8 @@ class Probe(NamedTuple):
 def _logits(backbone: Backbone, adapter: Adapter, ids: Array) -> Array:
     decoder, positions = backbone.bind(adapter), jnp.arange(len(ids))
 
-    def attention(queries: Array, new: KeysValues, past: None, window: int | None) -> Array:
+    def attention(queries: Array, new: KeysValues, window: int | None) -> Array:
         run = jax.tree.map(lambda x: x.swapaxes(0, 1), new)
-        return merge([attend(queries, run, causal(positions, positions, window))])
+        return attend(queries, run, causal(positions, positions, window))
 
-    hidden, _ = decoder(ids, positions, attention, [None] * len(backbone.config.stacks))
-    return decoder.logits(hidden[-POSITIONS:])
+    return decoder.logits(decoder(ids, attention)[-POSITIONS:])

@@ -15,9 +15,9 @@ from jaxrl_games import matchplay, positions, seeds
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import DataSet, Split
 from jaxrl_games.errors import UsageError
-from jaxrl_games.prefix_tree import Tree
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.speaker import Speaker
+from jaxrl_games.streams import Tree
 from jaxrl_games.vocabulary import Vocabulary
 
 

@@ -13,8 +13,9 @@ from jaxrl_games.automaton import Automaton
 from jaxrl_games.environments import Outside
 from jaxrl_games.environments.driver import Question
 from jaxrl_games.errors import UsageError
-from jaxrl_games.prefix_tree import Store, Tree
+from jaxrl_games.prefix_tree import Store
 from jaxrl_games.sampler import Samples
+from jaxrl_games.streams import Tree
 from jaxrl_games.vocabulary import Chat, Vocabulary
 from jaxrl_games.writer import Writer
 from models.backbone import Adapter, Backbone

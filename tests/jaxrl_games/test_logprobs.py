@@ -11,6 +11,7 @@ from jaxrl_games.grammar import NONE
 from jaxrl_games.sampler import Samples
 from models.backbone import Backbone, weights
 from models.families import from_hugging_face
+from models.layout import STACKED
 from models.sharding import Shape, mesh
 
 ROWS, LENGTH, TEMPERATURE = 3, 100, 0.7
@@ -18,7 +19,7 @@ ROWS, LENGTH, TEMPERATURE = 3, 100, 0.7
 
 @pytest.mark.parametrize(("size", "tiles"), [(9216, 9), (9010, 10), (9001, 1)])
 def test_scores_and_gradients_are_those_of_the_whole_softmax(size, tiles):
-    assert logprobs._tiles(size) == tiles
+    assert logprobs.tile(STACKED, size, ROWS * LENGTH, 512)[1] == tiles
     config = from_hugging_face(nano.CONFIG | {"vocab_size": size, "vocab_size_per_layer_input": size})
     random, backbone = np.random.default_rng(0), Backbone({}, config, None, mesh(Shape()))
     adapter = {each.path: 0.2 * random.standard_normal(each.shape, np.float32) for each in weights(config)}

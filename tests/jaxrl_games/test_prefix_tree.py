@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from jaxrl_games import prefix_tree
-from jaxrl_games.prefix_tree import Tree
+from jaxrl_games.streams import Tree
+from models import kernels
 from models.backbone import Backbone, weights
+from models.layout import STACKED, Layout, arranged
 from tests import plain, tiny
 
 
@@ -18,7 +20,7 @@ def random_tree(seed):
     return Tree(rules, prompts, rng.integers(1, 10, 3), replies, rng.integers(0, 8, (3, 4)))
 
 
-def unlike_layers(base):
+def unlike_layers(base, layout):
     """Layers of three shapes: sliding, global, and two that read the first one's keys and values."""
     layer = base.backbone.config.layers[0]
     sliding = replace(layer, window=5)
@@ -30,12 +32,15 @@ def unlike_layers(base):
     )
     config, rng = replace(base.backbone.config, layers=layers), np.random.default_rng(0)
     frozen = {each.path: jnp.float32(rng.normal(0, 0.3, each.shape)) for each in weights(config)}
-    return Backbone(frozen, config, base.backbone.lora, base.backbone.mesh)
+    return Backbone(arranged(config, layout, frozen), config, base.backbone.lora, base.backbone.mesh, layout=layout)
 
 
-@pytest.mark.parametrize(("micro_batch", "unlike"), [(1, False), (8, False), (256, False), (8, True)])
-def test_shared_prefixes_give_the_plain_states_and_gradients(base, micro_batch, unlike):
-    backbone = unlike_layers(base) if unlike else base.backbone
+@pytest.mark.parametrize(
+    ("micro_batch", "unlike"), [(1, None), (8, None), (256, None), (8, STACKED), (48, Layout("gpu", joined=True))]
+)
+def test_shared_prefixes_give_the_plain_states_and_gradients(base, micro_batch, unlike, monkeypatch):
+    monkeypatch.setattr(kernels, "QUERY_BLOCK", 8)  # so that a micro-batch has several
+    backbone, stacked = (unlike_layers(base, layout) if unlike else base.backbone for layout in (unlike, STACKED))
     adapter = tiny.trained(backbone.new_adapter(jax.random.key(0)))
 
     def loss(hidden, tree):
@@ -44,16 +49,13 @@ def test_shared_prefixes_give_the_plain_states_and_gradients(base, micro_batch, 
 
     @jax.jit
     def shared(tree):
-        empty = prefix_tree.empty_store(backbone.config, tree.slots)
+        empty = prefix_tree.empty_store(backbone, tree.slots)
         store = prefix_tree.forward(backbone, adapter, tree, empty, micro_batch)
         value, to_hidden = jax.value_and_grad(lambda hidden: loss(tree.predictors(hidden), tree))(store.hidden)
-        return value, prefix_tree.backward(
-            backbone, adapter, tree, store, empty._replace(hidden=to_hidden), micro_batch
-        )[0]
+        to_kv = prefix_tree.no_cotangents(backbone, tree.slots)
+        return value, prefix_tree.backward(backbone, adapter, tree, store, to_hidden, to_kv, micro_batch)[0]
 
-    unshared = jax.jit(
-        jax.value_and_grad(lambda adapter, tree: loss(plain.reply_hidden(backbone, adapter, tree), tree))
-    )
+    unshared = jax.jit(jax.value_and_grad(lambda adapter, tree: loss(plain.reply_hidden(stacked, adapter, tree), tree)))
     for tree in map(random_tree, range(10)):
         expected = unshared(adapter, tree)
         assert all(np.abs(factor).max() > 1e-3 for factor in expected[1].values())
@@ -68,7 +70,7 @@ def test_padding_changes_nothing(base):
 
     @jax.jit
     def states(tree):
-        empty = prefix_tree.empty_store(base.backbone.config, tree.slots)
+        empty = prefix_tree.empty_store(base.backbone, tree.slots)
         return tree.predictors(prefix_tree.forward(base.backbone, adapter, tree, empty, 16).hidden)[:, :7]
 
     np.testing.assert_allclose(states(replace(tight, prompts=prompts, replies=replies)), states(tight), atol=1e-5)

@@ -94,7 +94,7 @@ def test_the_ids_trained_on_are_the_ids_sampled(form):
     """Pitfall 7. A random model splits its words in ways that the tokenizer would not."""
     spoken = jax.device_get(form.speak())
     afresh = jax.jit(partial(prefix_tree.forward, micro_batch=64))(
-        form.backbone, form.adapter, spoken.tree, prefix_tree.empty_store(form.backbone.config, spoken.tree.slots)
+        form.backbone, form.adapter, spoken.tree, prefix_tree.empty_store(form.backbone, spoken.tree.slots)
     )
     np.testing.assert_allclose(
         form.score(spoken._replace(store=afresh), 1.0).logprob, spoken.samples.logprobs, atol=2e-4

@@ -7,6 +7,7 @@ from jax.experimental.pallas.ops.tpu import splash_attention
 
 from models import hardware, kernels, sharding, tiles
 from models.attention import KeysValues
+from models.layout import STACKED
 
 MESH = sharding.mesh(sharding.Shape())
 
@@ -37,7 +38,9 @@ def test_a_kernel_gives_the_textbooks_values_and_gradients(kernel, size, error):
         mixed, pull = jax.vjp(lambda *inputs: attention(*inputs, visible), queries, run)
         return jax.tree.leaves((mixed[:-1], pull(weights)))
 
-    found = jax.jit(lambda: pulled(lambda *inputs: kernels.attention(kernel, MESH, inputs[2])(*inputs[:2])))()
+    found = jax.jit(
+        lambda: pulled(lambda *inputs: kernels.attention(kernel, STACKED, MESH, inputs[2], 150)(*inputs[:2]))
+    )()
     expected = jax.jit(lambda: pulled(by_the_book))()
     errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, expected, strict=True)]
     assert all(error / 100 * (size != 24) <= each < error for each in errors), errors

@@ -12,9 +12,11 @@ from jaxrl_games import load_policy, logprobs, nano
 from jaxrl_games.automaton import Options
 from jaxrl_games.sampler import Samples
 from models import ModelError, loading, sources
-from models.backbone import Backbone, compute_type, weights
+from models.backbone import Backbone, weights
 from models.config import LoraConfig, Numerics
 from models.families import from_hugging_face
+from models.hardware import has_bfloat16
+from models.layout import Layout
 from models.packing import pack, unpack
 from models.sharding import Shape, mesh
 from tests import plain, tiny
@@ -61,7 +63,8 @@ def test_loading_in_slices_gives_the_packed_tensors_and_the_same_fingerprint(bas
 
 @pytest.mark.parametrize(("capability", "expected"), [("7.5", "float32"), ("8.0", "bfloat16"), ("10.0", "bfloat16")])
 def test_a_gpu_without_bfloat16_computes_in_float32(capability, expected):
-    assert compute_type("bfloat16", SimpleNamespace(platform="gpu", compute_capability=capability)) == expected
+    card = SimpleNamespace(platform="gpu", compute_capability=capability)
+    assert Layout("gpu", bfloat16=has_bfloat16(card)).compute_type("bfloat16") == expected
 
 
 def test_made_up_weights_do_not_depend_on_slicing_and_never_change(tmp_path, monkeypatch):

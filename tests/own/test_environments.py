@@ -62,7 +62,7 @@ def test_waves_credit_each_seat_with_what_follows_whatever_the_concurrency(made,
         by_hand = [sum(paid[at::2]) - len(paid[at + 1 :: 2]) - (at == 1) for at in range(count)]
         assert batch.terms["game"].reshape(4, -1)[:, row].tolist() == by_hand + [0] * (4 - count)
         assert batch.turns.reshape(4, -1)[:count, row].tolist() == [0, 0, 1, 1][:count]
-    again = jax.jit(learner.objective.logprobs)(learner.backbone, learner.reference, batch)
+    again = jax.jit(learner.objective.logprobs)(learner.backbone, learner.fixed, batch)
     np.testing.assert_allclose(again, batch.samples.logprobs, atol=1e-4)
     learner.driver = Driver(replace(learner.driver.outside, concurrent=2))
     narrow = learner.gather(*learner.begin())[1]

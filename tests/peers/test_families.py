@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from jaxrl_games import decoding, prefix_tree
 from jaxrl_games.policies import load_model, load_policy
-from jaxrl_games.prefix_tree import Tree
+from jaxrl_games.streams import Tree
 from models import ModelError, config, peft
 from tests import plain, tiny
 from tests.peers import families
@@ -34,9 +34,9 @@ def folders(tmp_path_factory):
     return {family: families.write(tmp_path_factory.mktemp(family), family) for family in families.CONFIGS}
 
 
-def adapted(folder, scratch):
+def adapted(folder, scratch, layout="cpu"):
     """Our policy with a random adapter, and the same in PEFT."""
-    policy = load_model(str(folder), LORA)
+    policy = load_model(str(folder), LORA, config.Numerics(layout=layout))
     policy = replace(policy, adapter=tiny.trained(policy.adapter, scale=0.05))
     peft.write(scratch, policy.backbone, policy.adapter, str(folder))
     return policy, AutoPeftModelForCausalLM.from_pretrained(scratch, is_trainable=True, dtype=torch.float32)
@@ -45,32 +45,39 @@ def adapted(folder, scratch):
 @jax.jit
 def shared(backbone, adapter):
     """The reply logits, and the loss's gradient, with shared prefixes."""
-    empty = prefix_tree.empty_store(backbone.config, TREE.slots)
+    empty = prefix_tree.empty_store(backbone, TREE.slots)
     store = prefix_tree.forward(backbone, adapter, TREE, empty, 8)
     logits, pull = jax.vjp(lambda hidden: backbone.bind(adapter).logits(TREE.predictors(hidden)), store.hidden)
-    return logits, prefix_tree.backward(backbone, adapter, TREE, store, empty._replace(hidden=pull(WEIGHTS)[0]), 8)[0]
+    to_kv = prefix_tree.no_cotangents(backbone, TREE.slots)
+    return logits, prefix_tree.backward(backbone, adapter, TREE, store, pull(WEIGHTS)[0], to_kv, 8)[0]
 
 
 @jax.jit
 def cached(backbone, adapter):
-    """The logits after each reply token, fed one at a time; and those of a few options."""
+    """The logits after each reply token, fed in passes that have fewer slots than the rows would fill; and those of a few options."""
     prompts = replace(TREE, replies=TREE.replies[..., :0], reply_lengths=0 * TREE.reply_lengths)
-    store = prefix_tree.forward(backbone, adapter, prompts, prefix_tree.empty_store(backbone.config, prompts.slots), 8)
+    store = prefix_tree.forward(backbone, adapter, prompts, prefix_tree.empty_store(backbone, prompts.slots), 8)
     prefixes, decoder = decoding.Prefixes(prompts, store, 2), backbone.bind(adapter)
 
-    def feed(cache, place):
-        fed = jnp.full(4, place)
-        new = prefixes.feed(decoder, cache, jnp.asarray(TREE.replies).reshape(4, 7, 1)[:, place], fed)
-        return decoding.write(cache, new, fed[:, None]), None
+    def feed(carry):
+        cache, fed = carry
+        tokens = jnp.take_along_axis(TREE.replies.reshape(4, 7), fed[:, None] + np.arange(3), 1, mode="clip")
+        cache, counts, _ = prefixes.feed(decoder, cache, tokens, fed, 7 - fed, slots=6)
+        return cache, fed + counts
 
-    hidden = jax.lax.scan(feed, prefixes.empty_cache(7), jnp.arange(7))[0].hidden
+    start = prefixes.empty_cache(7), jnp.zeros(4, int)
+    hidden = jax.lax.while_loop(lambda carry: (carry[1] < 7).any(), feed, start)[0].hidden
     return decoder.logits(hidden), decoder.option_logits(hidden, np.array([5, 77]))
 
 
-@pytest.mark.parametrize("family", families.CONFIGS)
-def test_logits_and_lora_gradients_match(folders, tmp_path, family):
+@pytest.mark.parametrize(
+    ("family", "layout"),
+    [(family, "cpu") for family in families.CONFIGS]
+    + [(family, "gpu") for family in ("llama", "qwen3", "gemma3", "gemma4")],
+)
+def test_logits_and_lora_gradients_match(folders, tmp_path, family, layout):
     """Pitfall 18 too. Rows have up to 27 tokens, and the window is 5."""
-    policy, model = adapted(folders[family], tmp_path)
+    policy, model = adapted(folders[family], tmp_path, layout)
     theirs = [model(torch.tensor([row]), use_cache=False).logits[0] for row in ROWS]
     predicting = torch.stack([logits[-8:-1] for logits in theirs])
     (predicting * torch.tensor(WEIGHTS)).sum().backward()
@@ -168,12 +175,13 @@ def test_an_adapter_that_we_cannot_apply_whole_is_refused_by_name(folders, tmp_p
         load_policy(str(tmp_path))
 
 
-def test_bfloat16_is_as_close_to_float32_as_in_transformers(tmp_path):
+@pytest.mark.parametrize("layout", ["cpu", "gpu"])
+def test_bfloat16_is_as_close_to_float32_as_in_transformers(tmp_path, layout):
     folder = families.write(tmp_path, "gemma4", torch.bfloat16)
     exact, rough = (
         their_logits(AutoModelForCausalLM.from_pretrained(folder, dtype=dtype), ROWS[0])
         for dtype in (torch.float32, torch.bfloat16)
     )
-    policy = load_model(str(folder), LORA, config.Numerics("bfloat16"))
+    policy = load_model(str(folder), LORA, config.Numerics("bfloat16", layout=layout))
     ours = jax.jit(plain.logits)(policy.backbone, policy.adapter, np.array(ROWS[0]))
     assert ours.dtype == np.float32 and 1e-4 < np.abs(ours - exact).mean() < 1.5 * np.abs(rough - exact).mean()

@@ -13,7 +13,7 @@ from envs_jax.boardroom.state import opening
 from jaxrl_games import matchplay, prefix_tree
 from jaxrl_games.games.boardroom import ACTIONS, COMPANIES
 from jaxrl_games.policies import read_card
-from jaxrl_games.prefix_tree import Tree
+from jaxrl_games.streams import Tree
 from tests.commands import succeed
 from tests.jaxrl_games.test_forms import Driver, check_replies_are_canonical
 from tests.jaxrl_games.test_prompts import check_prompts_equal_the_tokenizers
@@ -31,7 +31,7 @@ def our_logits(policy, ids):
 
     @jax.jit
     def logits(backbone, adapter):
-        store = prefix_tree.forward(backbone, adapter, tree, prefix_tree.empty_store(backbone.config, tree.slots), 128)
+        store = prefix_tree.forward(backbone, adapter, tree, prefix_tree.empty_store(backbone, tree.slots), 128)
         return backbone.bind(adapter).logits(store.hidden[: len(ids)])
 
     return np.asarray(logits(policy.backbone, policy.adapter))

@@ -12,9 +12,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
 from jaxrl_games.automaton import Options
-from jaxrl_games.prefix_tree import Tree
 from jaxrl_games.rollouts import Batch
 from jaxrl_games.sampler import Samples
+from jaxrl_games.streams import Tree
 from models import peft
 from tests import tiny
 from train.advantages import advantages

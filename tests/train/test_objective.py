@@ -31,9 +31,10 @@ def collected(request, base):
 
 def ours(learner, adapter, batch, advantages, sampled=None, **changes):
     objective = Objective(replace(learner.stage, **changes), learner.objective.writable)
+    reference = learner.fixed
 
     def gradient(adapter, batch, advantages, sampled):
-        targets = objective.targets(learner.backbone, learner.reference, batch, advantages)
+        targets = objective.targets(learner.backbone, reference, batch, advantages)
         gradient, metrics = objective.gradient(learner.backbone, adapter, batch, targets, EXPLORATION, sampled)
         return metrics["loss"], gradient
 

@@ -2,8 +2,6 @@
 
 import json
 from dataclasses import replace
-from functools import partial
-from itertools import product
 
 import chex
 import jax
@@ -13,9 +11,10 @@ import pytest
 
 from jaxrl_games import UsageError, casting
 from jaxrl_games.runs import Checkpoints
-from train import loop, setup
+from models import hardware
+from train import compiling, loop, planning, setup
 from train.descent import learning_rates
-from train.recipe import Stage
+from train.recipe import Recipe, Stage
 
 STAGE = Stage(game_options={"message_tokens": 4}, steps=6, group_size=4, playouts=8, save_every=2, validation_batches=1,
               learning_rate=1e-2, updates=2, schedule="cosine", validation_games=0,
@@ -101,7 +100,7 @@ def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(learner):
             learner.step(adapter, progress._replace(step=np.int32(1)))
     inputs = learner.backbone, adapter, progress, learner.odds
     batch, _, sampled, _ = learner.collect(*inputs)
-    update = learner.update.lower(learner.backbone, adapter, learner.reference, progress, batch, sampled)
+    update = learner.update.lower(learner.backbone, adapter, learner.fixed, progress, batch, sampled)
     for program in (learner.collect.lower(*inputs).as_text(), update.as_text()):
         assert "stablehlo.while" in program
         assert not any(
@@ -109,16 +108,18 @@ def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(learner):
         )
 
 
-def test_the_same_programs_lower_for_a_gpu_and_a_tpu(learner, monkeypatch):
-    adapter, progress = learner.begin()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # a CPU has kernels of its own
-    inputs = learner.backbone, adapter, progress, learner.odds
-    collect = jax.jit(partial(learner._collect)).trace(*inputs)  # a new function, so that it is traced afresh
-    batch, _, sampled, _ = collect.out_info
-    update = jax.jit(partial(learner._update)).trace(*inputs[:2], adapter, progress, batch, sampled)
-    for program, platform in product([collect, update], ["cuda", "tpu"]):
-        text = program.lower(lowering_platforms=(platform,)).as_text()
-        assert "stablehlo.while" in text
+@pytest.mark.parametrize(("layout", "platform"), [("gpu", "cuda"), ("tpu", "tpu")])
+def test_the_same_programs_lower_for_a_gpu_and_a_tpu(model_folder, layout, platform):
+    recipe = Recipe(model=str(model_folder), layout=layout, stages=(STAGE,))
+    texts = {}
+
+    def lower(name, traced):
+        texts[name] = traced.lower(lowering_platforms=(platform,)).as_text()
+        return traced.out_info
+
+    compiling.trace(STAGE, planning.outline(recipe, hardware.present()), jax.devices(), lower)
+    assert list(texts) == ["collect", "rules", "update"]
+    assert all("stablehlo.while" in text for text in texts.values())
 
 
 def test_free_decoding_is_parsed_between_two_programs_and_fined(base):
@@ -181,7 +182,7 @@ def test_a_reward_teaches_what_it_pays_for(base):
             batch, games, sampled, _ = learner.collect(base.backbone, adapter, progress, learner.odds)
             batch = batch._replace(terms=batch.terms | {"length": sign * batch.terms["length"]})
             adapter, progress, row = learner.update(
-                base.backbone, adapter, learner.reference, progress._replace(games=games), batch, sampled
+                base.backbone, adapter, learner.fixed, progress._replace(games=games), batch, sampled
             )
         lengths.append(row["completion_length"])
     assert lengths[1] > 2 * lengths[0]

@@ -35,7 +35,7 @@ def differences(old: Recipe, new: Recipe) -> Iterator[str]:
         where = f"stage {index}'s " if index >= 0 and len(new.stages) > 1 else ""
         for key in [*keys(type(before)), "mix" if index >= 0 else "probes"]:
             was, now = getattr(before, key), getattr(after, key)
-            if was != now and key not in OF_THE_HARDWARE:
+            if was != now and key not in (*OF_THE_HARDWARE, "fewest_groups"):
                 yield where + (
                     key if key in ("system_prompt", "mix", "probes") else f"{key} ({was!r} there, {now!r} here)"
                 )

@@ -24,9 +24,18 @@ OF_THE_GAME = (
     *("game", "game_options", "system_prompt", "opponents", "lineup", "seat", "grouping", "playout_bot", "rewards"),
     *("data", "data_positions", "slips", "weight"),
 )
-OF_THE_BATCH = ("groups", "group_size", "playouts", "temperature", "exploration", "form_weight", "form_rows")
+OF_THE_BATCH = (
+    "groups",
+    "fewest_groups",
+    "group_size",
+    "playouts",
+    "temperature",
+    "exploration",
+    "form_weight",
+    "form_rows",
+)
 # These change results by rounding only, so a resumed run may change them.
-OF_THE_HARDWARE = ("micro_batch_tokens", "wave_rows", "remat", "attention")
+OF_THE_HARDWARE = ("micro_batch_tokens", "wave_rows", "remat", "attention", "layout")
 
 
 def _key(default: Any, about: str, low: float = 0, high: float = math.inf) -> Any:
@@ -70,7 +79,8 @@ class Stage:
     thinking_tokens: int = _key(0, "the most tokens of the model's own thinking before each reply")
     temperature: float = _key(1.0, "sampling temperature", 0.01)
     grouping: Literal["fork", "episode"] = _key("fork", "compare replies to one state, or whole games")
-    groups: int = _key(2, "groups per step", 1)
+    groups: int = _key(2, "groups per step; 0 chooses from the memory of a GPU or TPU when the run starts")
+    fewest_groups: int = _key(1, "with groups = 0, the number on a CPU and the least elsewhere", 1)
     group_size: int = _key(8, "replies or games per group", 2)
     playouts: int = _key(128, "scripted playouts that value each forked reply, or rate each move", 1)
     playout_bot: str = _key("", "the bot in the learner's seat during playouts; empty for the game's default")
@@ -155,6 +165,9 @@ class Recipe:
     )
     remat: Literal["attention", "layers"] = _key("attention", "what the backward pass redoes, to save memory")
     attention: Literal["plain", "fused"] = _key("plain", "fused uses the GPU's or TPU's kernel where the heads suit it")
+    layout: Literal["auto", "cpu", "gpu", "tpu"] = _key(
+        "auto", "hold and run the weights as on that platform; auto is the one in use, and any runs on a CPU"
+    )
     eval_episodes: int = _key(16, "games in the closing evaluation of each stage")
     eval_positions: int = _key(0, "single positions that it scores as well")
     own_metric_cases: int = _key(64, "with probes, the cases that show whether a stage improved its own metric", 2)
