@@ -1,7 +1,7 @@
 PYTHON ?= python3
 ARGS ?=
 
-.PHONY: train test test-long test-peers lint check-accelerator
+.PHONY: train test test-long test-peers test-compile lint check-accelerator
 
 train: .venv/ready
 	.venv/bin/python -m train $(ARGS)
@@ -15,13 +15,21 @@ test: .venv/dev-ready
 test-long: .venv/dev-ready
 	.venv/bin/python -m pytest -m long -rP $(ARGS)
 
-# On the GPU or TPU that is present, once its extra is installed.
+# On the GPU or TPU that is present. For an NVIDIA card this installs what it needs, TRL too; a TPU needs its extra.
 check-accelerator: .venv/ready
-	HF_HUB_OFFLINE=1 .venv/bin/python -m train.check $(ARGS)
+ifneq ($(shell command -v nvidia-smi),)
+	.venv/bin/pip install --quiet -c constraints.txt -e '.[gpu]'
+	-$(MAKE) .venv-trl/ready
+endif
+	HF_HUB_OFFLINE=1 .venv/bin/python -m train.check --peer-python .venv-trl/bin/python $(ARGS)
 
 # Against torch, TRL, PEFT and the real SmolLM2 weights.
 test-peers: .venv-peers/ready
 	JAXRL_TEST_PEERS=1 .venv-peers/bin/python -m pytest tests/peers -n 2 --dist loadfile $(ARGS)
+
+# A small Gemma, compiled for an H100 and held to budgets. It needs no card.
+test-compile: .venv/dev-ready .venv-compile/ready
+	PYTHONPATH=$(CURDIR)/.venv-compile .venv/bin/python -m pytest -n 2 tests/platforms/test_budgets.py $(ARGS)
 
 lint: .venv/dev-ready
 	.venv/bin/ruff check .
@@ -29,7 +37,7 @@ lint: .venv/dev-ready
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-.venv/bin/pip .venv-peers/bin/pip .venv-jaxmarl/bin/pip .venv-tunix/bin/pip:
+.venv/bin/pip .venv-peers/bin/pip .venv-jaxmarl/bin/pip .venv-tunix/bin/pip .venv-trl/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
@@ -44,6 +52,16 @@ lint: .venv/dev-ready
 # The peers of `python -m eval.bench` that bring a JAX of their own.
 .venv-jaxmarl/ready: | .venv-jaxmarl/bin/pip
 	.venv-jaxmarl/bin/pip install --quiet jaxmarl==0.2.0
+	touch $@
+
+# The packages of the compile extra. They are kept apart, since they write to every command's standard error.
+.venv-compile/ready: constraints.txt | .venv/bin/pip
+	.venv/bin/pip install --quiet -c constraints.txt --upgrade --target .venv-compile jax-cuda12-plugin nvidia-cuda-nvcc-cu12
+	touch $@
+
+# PyTorch brings CUDA libraries of its own.
+.venv-trl/ready: constraints.txt | .venv-trl/bin/pip
+	.venv-trl/bin/pip install --quiet -c constraints.txt torch trl peft
 	touch $@
 
 # pip's search for versions that suit Tunix does not end.

@@ -1,9 +1,10 @@
 """The decoder's cache while replies are sampled: the rules once, each observation once, then each reply.
 
 A pass through the model has a fixed number of slots, which the rows share. Each row that has a token waiting gets
-one, and the slots that are left go to rows with forced text. So a long run of it in one row widens nothing for the rest.
+one, and the slots that are left go to rows with forced text. So a long run of it in one row widens no other.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -15,21 +16,23 @@ from jaxrl_games.prefix_tree import Store
 from jaxrl_games.streams import Tree
 from models.attention import KEY_ALIGNMENT, KeysValues, attend_shared, causal
 from models.decoder import Decoder
+from models.layout import Layout
+
+CHEAP_COPY = 2**24  # bytes for one layer: reading so many more takes an accelerator as long as a few more kernels
 
 
 class ReplyCache(NamedTuple):
     """As a `Store`, for R rows with room for L tokens each."""
 
     hidden: Float[Array, "R L D"]
-    kv: list[KeysValues]  # per lower stack, [layers, K, R, L, d]
+    kv: list[KeysValues]  # per lower stack, [layers, K, R, keys, d]; the last of those keys are the reply's
     midway: Float[Array, "R L D"] | None
 
 
 class _Past(NamedTuple):
     """Of one stack, with a leading layer axis, or of one layer."""
 
-    rules: KeysValues  # [K, 1, P, d]
-    observations: KeysValues  # [K, G, O, d]
+    shared: list[KeysValues]  # the runs of keys that several rows share, each [K, parts, keys, d]
     layer: Int[Array, "..."]  # its place in the stack
 
 
@@ -64,36 +67,48 @@ class Fed(NamedTuple):
 
 
 class Prefixes:
-    """The prompts' keys and values, laid out for R rows that each feed a few tokens at a time."""
+    """The prompts' keys and values, laid out for R rows that each feed a few tokens at a time.
 
-    def __init__(self, tree: Tree, store: Store, group_size: int) -> None:
+    A row's keys are those of the rules, of its observation, and of its reply. Each run takes kernels of its own, so
+    on an accelerator a small one is copied to the start of the next instead.
+    """
+
+    def __init__(self, tree: Tree, store: Store, group_size: int, layout: Layout) -> None:
         self.store, self.rules_length = store, len(tree.rules)
         groups, room = tree.prompts.shape
         self.rows = groups * group_size
         self.starts = self.rules_length + jnp.repeat(tree.prompt_lengths, group_size)
+        self._in_rules, self._in_prompt = (np.arange(_aligned(count)) for count in (self.rules_length, room))
+        key_bytes = max(2 * math.prod(kv.keys.shape[2:]) * kv.keys.dtype.itemsize for kv in store.kv)
+        cheap_keys = CHEAP_COPY // key_bytes * layout.accelerated
+        self._copied = len(self._in_rules) + len(self._in_prompt)  # keys that come before each row's own
+        if self.rows * self._copied > cheap_keys:
+            self._copied = 0
 
         def by_layer(x: Array, parts: int) -> Array:
             in_parts = x.reshape(parts, len(x) // parts, *x.shape[1:]).transpose(2, 3, 0, 1, 4)
             return jnp.pad(in_parts, [(0, 0)] * 3 + [(0, -in_parts.shape[3] % KEY_ALIGNMENT), (0, 0)])
 
-        def past(kv: KeysValues) -> _Past:
+        def runs(kv: KeysValues) -> list[KeysValues]:
             rules = jax.tree.map(lambda x: by_layer(x[: self.rules_length], 1), kv)
             observations = jax.tree.map(lambda x: by_layer(x[self.rules_length :], groups), kv)
-            return _Past(rules, observations, jnp.arange(kv.keys.shape[1]))
+            cheap = groups * len(self._in_rules) <= cheap_keys
+            return [_joined(rules, observations)] if cheap else [rules, observations]
 
-        self._pasts = [past(kv) for kv in store.kv]
-        self._in_rules, self._in_prompt = (np.arange(_aligned(count)) for count in (self.rules_length, room))
+        self._runs = [runs(kv) for kv in store.kv]
+        self._pasts = [_Past([] if self._copied else runs, jnp.arange(len(runs[0].keys))) for runs in self._runs]
 
     def empty_cache(self, length: int) -> ReplyCache:
-        def blank(x: Array) -> Array:
-            _, layers, heads, size = x.shape
-            return jnp.zeros((layers, heads, self.rows, _aligned(length), size), x.dtype)
+        def keys_values(runs: list[KeysValues]) -> KeysValues:
+            layers, heads, _, _, size = runs[0].keys.shape
+            blank = jnp.zeros((layers, heads, self.rows, _aligned(length), size), runs[0].keys.dtype)
+            return _joined(runs[0], KeysValues(blank, blank)) if self._copied else KeysValues(blank, blank)
 
         def states(x: Array) -> Array:
             return jnp.zeros((self.rows, length, x.shape[-1]), x.dtype)
 
-        hidden, kv, midway = self.store
-        return ReplyCache(states(hidden), jax.tree.map(blank, kv), jax.tree.map(states, midway))
+        kv = [keys_values(runs) for runs in self._runs]
+        return ReplyCache(states(self.store.hidden), kv, jax.tree.map(states, self.store.midway))
 
     def feed(
         self,
@@ -104,10 +119,10 @@ class Prefixes:
         waiting: Int[Array, "R"],
         slots: int,
     ) -> Fed:
-        """One pass of so many slots. Each row has been `fed` some tokens, and the first `waiting` of `tokens` follow."""
+        """One pass of so many slots. Each row has been `fed` some tokens, and has more `waiting` in `tokens`."""
         rows, width = tokens.shape
         packing = _Packing(waiting, width, slots)
-        room = cache.kv[0].keys.shape[3]
+        room = cache.kv[0].keys.shape[3] - self._copied
         offsets = fed[:, None] + np.arange(width)
         places = jnp.where(packing.taken, offsets, room)  # those beyond the cache's end are dropped
         positions = self.starts[:, None] + offsets
@@ -118,14 +133,14 @@ class Prefixes:
         def mix(queries: Array, past: _Past, replies: KeysValues, window: int | None) -> Array:
             own = jax.tree.map(lambda x: x[past.layer], replies)
             by_row = packing.by_row(queries)
-            mixed = attend_shared(jax.lax.collapse(by_row, 0, 2), [past.rules, past.observations, own], visible[window])
+            mixed = attend_shared(jax.lax.collapse(by_row, 0, 2), [*past.shared, own], visible[window])
             return packing.packed(mixed.reshape(by_row.shape))
 
         def attention(
             queries: Array, new: KeysValues, past: _Past, replies: KeysValues, window: int | None
         ) -> tuple[Array, KeysValues]:
             # Indexing every leading axis keeps the scatter in place; a sliced axis makes XLA transpose the cache.
-            at = past.layer, np.arange(new.keys.shape[1]), every_row[..., None], places[..., None]
+            at = past.layer, np.arange(new.keys.shape[1]), every_row[..., None], self._copied + places[..., None]
             replies = jax.tree.map(lambda whole, x: whole.at[at].set(packing.by_row(x), mode="drop"), replies, new)
             return mix(queries, past, replies, window), replies
 
@@ -145,8 +160,8 @@ class Prefixes:
 
     def whole_store(self, cache: ReplyCache) -> Store:
         """The store of the tree of prompts and replies, as `prefix_tree.forward` would fill it."""
-        length = cache.hidden.shape[1]
-        kv = jax.tree.map(lambda x: x[:, :, :, :length].transpose(2, 3, 0, 1, 4), cache.kv)
+        own = slice(self._copied, self._copied + cache.hidden.shape[1])
+        kv = jax.tree.map(lambda x: x[:, :, :, own].transpose(2, 3, 0, 1, 4), cache.kv)
         by_row = Store(cache.hidden, kv, cache.midway)
         return jax.tree.map(lambda a, b: jnp.concatenate([a, jax.lax.collapse(b, 0, 2)]), self.store, by_row)
 
@@ -159,6 +174,15 @@ class Prefixes:
             causal(positions, starts + np.arange(room), window),
         ]
         return jnp.concatenate(parts, -1).reshape(positions.size, -1)
+
+
+def _joined(first: KeysValues, second: KeysValues) -> KeysValues:
+    """One run, with a copy of its part of `first` before each part of `second`."""
+
+    def join(shared: Array, own: Array) -> Array:
+        return jnp.concatenate([jnp.repeat(shared, own.shape[2] // shared.shape[2], axis=2), own], axis=3)
+
+    return jax.tree.map(join, first, second)
 
 
 def _aligned(keys: int) -> int:

@@ -1,6 +1,7 @@
 """Scoring sampled replies under the masks that they were drawn with."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import chex
@@ -38,15 +39,19 @@ def score(
     samples: Samples,
     writable: np.ndarray,
     temperature: float,
-    taught: Bool[Array, "R"],
+    taught: Bool[Array, "R"] | None,
     micro_batch: int = 0,
 ) -> Scores:
+    """`taught` is the rows on which the form is taught. None spares the sums over the vocabulary that this takes."""
     chex.assert_equal_shape_prefix([hidden, samples.tokens, samples.options.tokens, samples.options.open], 2)
     listed, in_text = samples.options.tokens != NONE, samples.options.open & samples.live
-    teach = samples.live & taught[:, None]
-    text_mass, text_mean, cold_text_mass, all_mass = _over_vocabulary(
-        decoder, hidden, in_text | teach, samples.options.mask, writable, temperature, micro_batch
+    teach = samples.live & (False if taught is None else taught[:, None])
+    summarise = partial(_summary, writable, temperature, taught is not None)
+    masses, means, *unmasked = _in_chunks(
+        decoder, summarise, hidden, in_text | teach, samples.options.mask, micro_batch
     )
+    text_mass = jax.nn.logsumexp(masses, -1)
+    text_mean = jax.lax.stop_gradient((jax.nn.softmax(masses) * means).sum(-1))
 
     def with_text(logits: Array, mass: Array) -> Array:
         return jnp.concatenate([jnp.where(listed, logits, MASKED), jnp.where(in_text, mass, MASKED)[..., None]], -1)
@@ -61,7 +66,10 @@ def score(
     candidates = jnp.concatenate([logits, _option_logits(decoder, hidden, hints) / temperature], -1)
     count = jnp.maximum(spread.sum(-1), 1)
     from_uniform = total - (candidates * spread).sum(-1) / count - jnp.log(count)
-    legal = jax.nn.logsumexp(with_text(raw[..., :-1], cold_text_mass), -1) - all_mass
+    legal = jnp.zeros_like(total)
+    if unmasked:
+        cold_text_mass, all_mass = (jax.nn.logsumexp(each, -1) for each in unmasked)
+        legal = jax.nn.logsumexp(with_text(raw[..., :-1], cold_text_mass), -1) - all_mass
     return Scores(
         logprob=jnp.where(samples.chosen, own - total, 0),
         entropy=jax.lax.stop_gradient(jnp.where(samples.chosen, total - mean, 0)),
@@ -83,7 +91,7 @@ def likelihoods(
         own = jnp.where(first + np.arange(logits.shape[-1]) == wanted[:, None], logits, 0).sum(-1)
         return jnp.stack([own, jax.nn.logsumexp(logits, -1), jax.lax.stop_gradient(logits).max(-1)], -1)
 
-    own, masses, peaks = _in_chunks(decoder, summarise, 3, hidden, live, tokens, micro_batch)
+    own, masses, peaks = _in_chunks(decoder, summarise, hidden, live, tokens, micro_batch)
     return jnp.where(live, jnp.stack([own.sum(-1) - jax.nn.logsumexp(masses, -1), own.sum(-1) >= peaks.max(-1)]), 0)
 
 
@@ -96,47 +104,43 @@ def _option_logits(decoder: Decoder, hidden: Float[Array, "R L D"], options: Int
     return jax.lax.map(one, flat, batch_size=max(MOST_GATHERED // per_position, 1)).reshape(options.shape)
 
 
-def _over_vocabulary(
-    decoder: Decoder,
-    hidden: Array,
-    needed: Bool[Array, "R L"],
-    masks: Array,
-    writable: np.ndarray,
-    temperature: float,
-    micro_batch: int,
-) -> Float[Array, "4 R L"]:
-    """Where `needed`: the writable tokens' log-sum and mean logit at the temperature, their log-sum at
+def _summary(
+    writable: np.ndarray, temperature: float, teaches: bool, logits: Float[Array, "N tile"], first: Array, mask: Array
+) -> Float[Array, "N figures"]:
+    """The writable tokens' log-sum and mean logit at the temperature. To teach the form, also their log-sum at
     temperature 1, and every token's."""
-
-    def summarise(logits: Array, first: Array, mask: Array) -> Array:
-        allowed = jax.lax.dynamic_slice_in_dim(writable, first, logits.shape[-1], 1)
-        allowed = allowed[mask] if len(writable) > 1 else allowed
-        text = jnp.where(allowed, logits / temperature, MASKED)
-        mass = jax.nn.logsumexp(text, -1)
-        mean = jax.lax.stop_gradient((jnp.exp(text - mass[:, None]) * logits).sum(-1) / temperature)
-        plain = mass if temperature == 1 else jax.nn.logsumexp(jnp.where(allowed, logits, MASKED), -1)
-        return jnp.stack([mass, mean, plain, jax.nn.logsumexp(logits, -1)], -1)
-
-    masses, means, *others = _in_chunks(decoder, summarise, 4, hidden, needed, masks, micro_batch)
-    mean = jax.lax.stop_gradient((jax.nn.softmax(masses) * means).sum(-1))
-    return jnp.stack([jax.nn.logsumexp(masses, -1), mean, *(jax.nn.logsumexp(each, -1) for each in others)])
+    allowed = jax.lax.dynamic_slice_in_dim(writable, first, logits.shape[-1], 1)
+    allowed = allowed[mask] if len(writable) > 1 else allowed
+    text = jnp.where(allowed, logits / temperature, MASKED)
+    peak = jax.lax.stop_gradient(text.max(-1))
+    weights = jnp.exp(text - peak[:, None])
+    total = weights.sum(-1)
+    mass = peak + jnp.log(total)
+    figures = [mass, jax.lax.stop_gradient((weights * logits).sum(-1) / (total * temperature))]
+    if teaches:
+        figures.append(mass if temperature == 1 else jax.nn.logsumexp(jnp.where(allowed, logits, MASKED), -1))
+        figures.append(jax.nn.logsumexp(logits, -1))
+    return jnp.stack(figures, -1)
 
 
 def _in_chunks(
     decoder: Decoder,
-    summarise: Callable[..., Array],
-    count: int,
+    summarise: Callable[[Array, Array, Array], Array],
     hidden: Array,
     needed: Array,
     labels: Array,
     micro_batch: int,
 ) -> Float[Array, "count R L tiles"]:
-    """`count` figures for each needed position and each tile of the vocabulary, and 0 elsewhere. Those positions are
-    packed into chunks, each with its label, and empty chunks are skipped."""
+    """The figures of `summarise` for each needed position and each tile of the vocabulary, and 0 elsewhere.
+
+    Those positions are packed into chunks, each with its label, and empty chunks are skipped.
+    """
     size, tiles = tile(decoder.layout, decoder.config.vocab_size, needed.size, micro_batch)
 
     def figures(states: Array, labels: Array) -> Array:
         return decoder.map_logits(lambda logits, first: summarise(logits, first, labels), states, tiles).swapaxes(0, 1)
+
+    count = jax.eval_shape(summarise, jnp.zeros((1, 1)), 0, labels.ravel()[:1]).shape[-1]
 
     @jax.checkpoint
     def chunk(inputs: tuple[Array, Array, Array]) -> Array:

@@ -3,13 +3,13 @@
 import os
 import shlex
 import sys
-from importlib import metadata, util
+from importlib import util
 from pathlib import Path
 from typing import Any, Literal
 
 from jaxrl_games import hosts
 from jaxrl_games.errors import UsageError
-from models import GPU_SHARE
+from models import GPU_SHARE, has_cuda_plugin
 
 Platform = Literal["auto", "cpu", "gpu", "tpu"]
 FLAGS = ("platform", "mesh", "cluster", "processes", "process_id", "cache")
@@ -30,7 +30,7 @@ def start(
         raise UsageError("--processes and --process-id need --cluster HOST:PORT.")
     if platform == "tpu" and util.find_spec("libtpu") is None:
         raise UsageError("--platform tpu needs libtpu, which is not installed. On a TPU VM: pip install '.[tpu]'.")
-    if platform == "gpu" and not _has_cuda_plugin():
+    if platform == "gpu" and not has_cuda_plugin():
         raise UsageError(
             "--platform gpu needs JAX's CUDA plugin, which is not installed. In the checkout, run:\n"
             f"{shlex.quote(sys.executable)} -m pip install -c constraints.txt -e '.[gpu]'"
@@ -44,6 +44,8 @@ def start(
     if platform != "auto":
         # The CPU stays available beside an accelerator, for the host callback of free decoding.
         jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}[platform])
+    elif not jax.config.jax_platforms and has_cuda_plugin() and not _may_have_an_accelerator():  # type: ignore[attr-defined]
+        jax.config.update("jax_platforms", "cpu")  # or the plugin of the compile extra would print a traceback
     if cache:
         jax.config.update("jax_compilation_cache_dir", cache)
     elif jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
@@ -60,7 +62,8 @@ def start(
         device = None
     if device is None or platform not in ("auto", device.platform):
         raise UsageError(
-            f"JAX found no usable device for --platform {platform}. Check the driver, or use --platform cpu."
+            f"JAX found no usable device for --platform {platform}. "
+            f"Check the driver and the {platform} extra, or use --platform cpu."
         )
     if not hosts.is_first():
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (for the rest of the process)
@@ -72,5 +75,6 @@ def start_from(flags: dict[str, Any]) -> Any:
     return start(**{name: flags.pop(name) for name in FLAGS if name in flags})
 
 
-def _has_cuda_plugin() -> bool:
-    return any("cuda" in plugin.name for plugin in metadata.entry_points(group="jax_plugins"))
+def _may_have_an_accelerator() -> bool:
+    drivers = Path("/dev/nvidiactl"), Path("/dev/dxg")  # the second is that of WSL
+    return any(path.exists() for path in drivers) or util.find_spec("libtpu") is not None

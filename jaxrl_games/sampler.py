@@ -20,8 +20,9 @@ from models.layout import Layout
 
 BLOCK = 4  # the most tokens of one row in a pass
 SPARE = 1.5  # slots for each row, in a form
-FREE_SLOTS = 32  # on an accelerator, a pass of so many takes no longer than a pass of one
-NARROWING, FEWEST_SLOTS = 2, 8
+FREE_SLOTS = 16  # on an accelerator, a pass of so many takes no longer than a pass of one
+NARROWING = 2  # the narrower pass has a slot for one in so many rows
+FEWEST_SLOTS = 8  # a pass that is narrower still is not worth compiling
 VOCABULARY_BIN = 256
 COLDEST = 1e-4  # the temperature that stands for 0
 

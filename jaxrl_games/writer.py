@@ -107,7 +107,7 @@ class Writer:
         store = prefix_tree.forward(backbone, adapter, tree, store, self.micro_batch, rules_ready * start)
         last = store.hidden[tree.prompt_ends]
         last, active = (jnp.repeat(x, size, axis=0) for x in (last, tree.prompt_lengths > 0))
-        prefixes, keys = Prefixes(tree, store, size), jax.random.wrap_key_data(keys)
+        prefixes, keys = Prefixes(tree, store, size, backbone.layout), jax.random.wrap_key_data(keys)
         samples, cursors, cache = sampler.sample(
             backbone.bind(adapter), self.automaton, prefixes, last, allowed, active, keys, temperature, keep_store
         )

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 MASKED = -1e30  # finite, so that a query that sees nothing yields no NaN
-KEY_ALIGNMENT = 8  # a GPU multiplies a multiple of this many keys, and would otherwise pad them at every product
+KEY_ALIGNMENT = 16  # runs of keys are padded to a multiple of this once, or a GPU would pad them at every product
 KEPT = "kept"  # the name of what a layer keeps for its backward pass: the results of products, which are dear to redo
 
 
@@ -46,7 +46,7 @@ def attend_shared(
     """
     length, heads, size = queries.shape
     kv_heads = len(runs[0].keys)
-    by_head = kv_heads, length, heads // kv_heads
+    by_head = kv_heads * length, heads // kv_heads  # with one axis more, a GPU masks the scores in a pass of its own
     grouped = queries.reshape(length, kv_heads, -1, size).swapaxes(0, 1)
 
     def in_parts(x: Array, run: KeysValues) -> Array:
@@ -60,8 +60,10 @@ def attend_shared(
         found = jnp.einsum("kpqs,kpsd->kpqd", in_parts(weights, run), run.values)
         return found.reshape(*by_head, size).astype(jnp.float32)
 
-    masked = jnp.where(visible[:, None], jnp.concatenate([scores(run) for run in runs], -1), MASKED)
+    masked = jnp.where(
+        jnp.tile(visible, (kv_heads, 1))[:, None], jnp.concatenate([scores(run) for run in runs], -1), MASKED
+    )
     weights = jax.nn.softmax(masked).astype(queries.dtype)
     ends = np.cumsum([run.keys.shape[2] for run in runs])
     total = reduce(jnp.add, map(mixed, jnp.split(weights, ends[:-1], -1), runs))
-    return total.swapaxes(0, 1).reshape(queries.shape).astype(queries.dtype)
+    return total.reshape(grouped.shape).swapaxes(0, 1).reshape(queries.shape).astype(queries.dtype)

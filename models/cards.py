@@ -3,12 +3,11 @@
 import shlex
 import sys
 from collections.abc import Mapping
-from importlib import metadata
 from typing import NamedTuple
 
 import jax
 
-from models import ModelError
+from models import ModelError, has_cuda_plugin
 from models.hardware import GIB, GPUS, Hardware
 
 KIB, MIB = 2**10, 2**20
@@ -31,13 +30,9 @@ MULTIPROCESSORS = {
 }
 
 
-def has_compiler() -> bool:
-    return any("cuda" in plugin.name for plugin in metadata.entry_points(group="jax_plugins"))
-
-
 def absent(hardware: Hardware) -> list[jax.Device]:
     """The devices of a named machine with such cards."""
-    if not has_compiler():
+    if not has_cuda_plugin():
         raise ModelError(
             "Compiling for a card needs XLA's CUDA compiler, which runs on Linux and needs no card. In the checkout, "
             f"run:\n{shlex.quote(sys.executable)} -m pip install -c constraints.txt -e '.[compile]'"

@@ -155,7 +155,9 @@ class Decoder(nnx.Module):
         projected = self.per_layer_model_projection(embedded).astype(jnp.float32) * config.width**-0.5
         own = self.embed_tokens_per_layer.rows(tokens).reshape(by_layer) * self._root(width)
         both = (self.per_layer_projection_norm(projected.reshape(by_layer)) + own) * 2**-0.5
-        return jnp.split(both.astype(self.compute).swapaxes(0, 1), [layers.start for layers in stacks[1:]])
+        # Without the barrier, each layer would work out its own part from the whole of both inputs.
+        both = jax.lax.optimization_barrier(both.astype(self.compute).swapaxes(0, 1))
+        return jnp.split(both, [layers.start for layers in stacks[1:]])
 
     def logits(self, hidden: Float[Array, "... D"]) -> Float[Array, "... V"]:
         return self._logits(hidden, self._head().weight.get_value())

@@ -83,7 +83,7 @@ def place(config: DecoderConfig, layout: Layout, path: str, layer: int) -> Place
 
 
 def outputs(layer: LayerConfig, joined: str) -> list[int]:
-    """The sizes of the projections that go into a joined one. A layer that borrows keys and values has queries alone."""
+    """The sizes of the parts of a joined projection. A layer that borrows keys and values has queries alone."""
     if joined == "gate_up_proj":
         return [layer.mlp_width] * 2
     own = [layer.kv_heads * layer.head_size] * 2 if layer.kv_source is None else []

@@ -30,6 +30,18 @@ CONFIG = {
     "tie_word_embeddings": True,
     "eos_token_id": [2, 0],
 }
+_GEMMA = {key: value for key, value in CONFIG.items() if key not in ("architectures", "rope_theta")}
+_GEMMA |= {"head_dim": 8, "sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+FAMILIES = {
+    "llama": CONFIG,
+    "qwen3": CONFIG | {"model_type": "qwen3", "head_dim": 8, "tie_word_embeddings": False},
+    "gemma3": _GEMMA | {"model_type": "gemma3_text"},
+    "gemma4": _GEMMA
+    | {"model_type": "gemma4_text", "global_head_dim": 16, "use_double_wide_mlp": True}
+    | {"num_hidden_layers": 4, "num_kv_shared_layers": 2, "layer_types": _GEMMA["layer_types"] * 2}
+    | {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 900, "final_logit_softcapping": 3.0},
+}
+"""Configs for made-up weights."""
 
 
 def tokenizer(template=CHATML, split_digits=True):

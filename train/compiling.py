@@ -1,4 +1,4 @@
-"""A stage's real programs, made from shapes alone. `--dry-run --compile` compiles them, for a card that may be absent."""
+"""A stage's real programs, made from shapes alone. `--dry-run --compile` compiles them, for any named card."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence

@@ -1,16 +1,21 @@
 """An estimate of a step's peak memory on one device, by part."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from jaxrl_games.logprobs import MOST_GATHERED, VOCABULARY_CHUNK
+import jax.numpy as jnp
+
+from jaxrl_games import logprobs
+from jaxrl_games.logprobs import MOST_GATHERED
 from jaxrl_games.spreading import Spread, cache_bytes
+from jaxrl_games.streams import micro_batch_size, upper_sizes
 from models import loading, tiles
 from models.backbone import factors, weights
 from models.config import DecoderConfig, LayerConfig, LoraConfig, Numerics
 from models.hardware import Hardware
+from models.kernels import QUERY_BLOCK
 from models.layout import Layout
 from models.sharding import Shape
 
@@ -53,13 +58,16 @@ class Footprint:
     def sampler(self, load: Load, micro_batch: int, wave_rows: int) -> Parts:
         spread = Spread.of(load.groups, load.size, self.shape.data, wave_rows)
         prompts, replies = load.rules + spread.units * load.prompt, spread.rows * load.reply
-        slots = 2 * (prompts + replies) + self._keeps(load, wave_rows) * (prompts + replies)
+        slots = (2 + self._keeps(load, wave_rows)) * (prompts + replies)
+        tokens = micro_batch_size(self.layout, prompts, micro_batch)
+        in_a_layer = IN_FLIGHT * tokens * max(map(self._saved, self.config.layers))
+        unpacked = loading.unpacked_bytes(self.config, self._compute, self.shape) * self.layout.unpacks_once
         return {
-            "frozen weights": self._frozen,
-            "trained weights and optimiser": self._trained * (4 + load.pool),
+            "frozen weights": self._frozen + unpacked,
+            "trained weights and optimiser": self._trained * (4 + load.pool) + self._arranged,
             "sampled replies": 2 * self._records(load),
             "keys, values and states": slots * self._slot,
-            "activations": self._scores(load, micro_batch) + 2 * self._context(load) + self._unpacked,
+            "activations": in_a_layer + self._scores(load, tokens) + 2 * self._context(load) + self._unpacked,
             "logits": 3 * spread.rows * self._logits + self._head,
         }
 
@@ -68,20 +76,37 @@ class Footprint:
         gradients are added up. Stores: the wave's own and its cotangents, beside the sampler's if that was kept."""
         spread = Spread.of_update(load.groups, load.size, self.shape.data, wave_rows)
         replies = spread.rows * load.reply
-        slots = (load.rules + spread.units * load.prompt + replies) * (2 + self._keeps(load, wave_rows))
-        per_token = [self._saved(layer) for layer in self.config.layers]
-        saved = len(per_token) * self.config.width if self.numerics.remat else sum(per_token)
-        saved += IN_FLIGHT * max(per_token)
+        slots = load.rules + spread.units * load.prompt + replies
+        stores = slots * (self._slot * (1 + self._keeps(load, wave_rows)) + self._slot_in("float32"))
+
+        lower = [layer for layer in self.config.layers if layer.kv_source is None]
+        upper = [layer for layer in self.config.layers if layer.kv_source is not None]
+        activations = self._backward(load, lower, micro_batch_size(self.layout, slots, micro_batch))
+        if upper:
+            tokens = math.prod(upper_sizes(self.layout, spread.units, replies // spread.units, micro_batch))
+            activations = max(activations, self._backward(load, upper, tokens))
+
+        positions, _ = logprobs.tile(replace(self.layout, lone=False), self.config.vocab_size, replies, micro_batch)
         gathered = min(replies * load.options * self.config.width, MOST_GATHERED) * load.samples
-        passes = 2 * self._scores(load, micro_batch) + 3 * self._context(load) + self._unpacked
+        logits = 3 * positions * self._logits + self._head + gathered * WORD
+        if self.layout.unrolled:  # a GPU's compiler gives the one the other's memory
+            passing = {"activations or logits, whichever take more": max(activations, logits)}
+        else:
+            passing = {"activations": activations, "logits": logits}
         return {
             "frozen weights": self._frozen,
-            "trained weights and optimiser": self._trained * (10 + 2 * load.pool),
+            "trained weights and optimiser": self._trained * (10 + 2 * load.pool) + self._arranged,
             "sampled replies": 2 * self._records(load),
-            "keys, values and states": slots * self._slot + 2 * replies * self.config.width * WORD,
-            "activations": micro_batch * saved * WORD + passes,
-            "logits": 3 * VOCABULARY_CHUNK * self._logits + self._head + gathered * WORD,
+            "keys, values and states": stores + 2 * replies * self.config.width * WORD,
+            **passing,
         }
+
+    def _backward(self, load: Load, layers: list[LayerConfig], tokens: int) -> int:
+        """Pulling one micro-batch back through these layers."""
+        per_token = [self._saved(layer) for layer in layers]
+        inputs = len(layers) * self.config.width * WORD
+        saved = inputs + (0 if self.numerics.remat else sum(per_token)) + IN_FLIGHT * max(per_token)
+        return tokens * saved + 2 * self._scores(load, tokens) + 3 * self._context(load) + self._unpacked
 
     def _keeps(self, load: Load, wave_rows: int) -> bool:
         return load.size > 1 and Spread.shares_store(load.groups, load.size, self.shape.data, wave_rows)
@@ -91,22 +116,38 @@ class Footprint:
         return load.waves * rows * (load.reply * (load.options + 5) + load.prompt // load.size) * WORD
 
     def _saved(self, layer: LayerConfig) -> int:
-        """Values that one token leaves in one layer for the backward pass."""
+        """Bytes of products that one token leaves in one layer for the backward pass."""
         split = 2 * layer.mlp_width + 2 * (layer.heads + layer.kv_heads) * layer.head_size
-        return (2 + self.config.family.output_norms) * self.config.width + split // self.shape.tensor
+        values = (1 + self.config.family.output_norms) * self.config.width + split // self.shape.tensor
+        return values * (jnp.dtype(self._compute).itemsize if self.layout.accelerated else WORD)
 
-    def _scores(self, load: Load, micro_batch: int) -> int:
-        keys = load.rules + load.prompt + load.reply + micro_batch
-        tiled = self.hardware.platform == "cpu" and self.hardware.devices == 1
-        pairs = min(micro_batch * keys, tiles.QUERIES * tiles.WORTHWHILE if tiled else micro_batch * keys)
+    def _scores(self, load: Load, tokens: int) -> int:
+        path = load.rules + load.prompt + load.reply
+        pairs = tokens * (path + (min(tokens, QUERY_BLOCK) if self.layout.accelerated else tokens))
+        if self.layout.tiled:
+            pairs = min(pairs, tiles.QUERIES * tiles.WORTHWHILE)
         return 2 * self.config.layers[0].heads * pairs * WORD // self.shape.tensor
 
     def _context(self, load: Load) -> int:
-        return (load.rules + load.prompt + load.reply) * cache_bytes(self.config, "float32", self.shape.tensor)
+        return (load.rules + load.prompt + load.reply) * cache_bytes(self.config, self._compute, self.shape.tensor)
 
-    @cached_property
+    def _slot_in(self, dtype: str) -> int:
+        """One token's keys and values, its final state, and the one that enters the upper layers."""
+        states = self.config.width * (jnp.dtype(dtype).itemsize + WORD * bool(self.config.lenders))
+        return cache_bytes(self.config, dtype, self.shape.tensor) + states
+
+    @property
     def _slot(self) -> int:
-        return cache_bytes(self.config, "float32", self.shape.tensor) + self.config.width * WORD
+        return self._slot_in(self._compute)
+
+    @property
+    def _compute(self) -> str:
+        return self.layout.compute_type(self.numerics.dtype)
+
+    @property
+    def _arranged(self) -> int:
+        """The copy of the trained weights that a layout of single layers reads."""
+        return self._trained * self.layout.unrolled
 
     @cached_property
     def _frozen(self) -> int:

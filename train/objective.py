@@ -59,8 +59,7 @@ class Objective:
         stage, samples = self.stage, batch.samples
         waves, rows, length = samples.tokens.shape
         weights = losses.token_weights(samples.chosen.reshape(-1, length), batch.live.ravel(), stage.loss)
-        teaches = stage.decoding == "form" and stage.form_weight > 0
-        taught = batch.live & (jnp.arange(stage.group_size) < stage.form_rows) & teaches
+        taught = batch.live & (jnp.arange(stage.group_size) < stage.form_rows) & stage.teaches_form
         return Targets(
             advantages=advantages.reshape(waves, rows),
             reference=self.logprobs(backbone, reference, batch) if stage.beta else samples.logprobs,
@@ -77,10 +76,7 @@ class Objective:
                 tree, samples = unstack(waves, index)
                 store, size = prefix_tree.padded(rules, tree.slots), self.stage.micro_batch_tokens
                 store = prefix_tree.forward(backbone, adapter, tree, store, size, len(tree.rules))
-                untaught = jnp.zeros(len(samples.lengths), bool)
-                return found.at[index].set(
-                    self._score(backbone, adapter, tree, store.hidden, samples, untaught).logprob
-                )
+                return found.at[index].set(self._score(backbone, adapter, tree, store.hidden, samples, None).logprob)
 
             return None, jax.lax.fori_loop(0, _waves(waves[1]), wave, jnp.zeros_like(waves[1].logprobs))
 
@@ -110,7 +106,9 @@ class Objective:
         stage, count = self.stage, _waves(waves[1])
 
         def loss(adapter: Adapter, hidden: Array, tree: Tree, samples: Samples, targets: Targets) -> tuple[Array, Any]:
-            scores = self._score(backbone, adapter, tree, hidden, samples, targets.taught)
+            scores = self._score(
+                backbone, adapter, tree, hidden, samples, targets.taught if stage.teaches_form else None
+            )
             each = losses.token_losses(
                 scores.logprob, samples.logprobs, targets.reference, targets.advantages,
                 stage.beta, stage.clip_low, stage.clip_high,
@@ -147,7 +145,7 @@ class Objective:
         return Spread.of_update(groups, size, backbone.mesh.shape[DATA], self.stage.wave_rows)
 
     def _score(
-        self, backbone: Backbone, adapter: Adapter, tree: Tree, hidden: Array, samples: Samples, taught: Array
+        self, backbone: Backbone, adapter: Adapter, tree: Tree, hidden: Array, samples: Samples, taught: Array | None
     ) -> Scores:
         decoder, stage = backbone.bind(adapter), self.stage
         states = tree.predictors(hidden)

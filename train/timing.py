@@ -1,9 +1,9 @@
 """Our side of `python -m eval.bench train`: a recipe's GRPO step, timed in its two halves."""
 
 import json
-import math
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from itertools import count
@@ -16,7 +16,8 @@ from train import launch
 from train import recipe as recipes
 from train.recipe import Recipe, Stage
 
-MATMUL = 2048  # the side of the matrices whose product gives the machine's rate
+MATMUL = {"cpu": 2048, "gpu": 8192, "tpu": 8192}  # the side of the matrices whose product gives the machine's rate
+READ = {"cpu": 2**26, "gpu": 2**28, "tpu": 2**28}  # the float32 values whose sum gives its bandwidth
 HOLLOW = {"model_type": "llama", "num_hidden_layers": 1, "num_attention_heads": 1, "tie_word_embeddings": True}
 HOLLOW |= {"hidden_size": 8, "intermediate_size": 8}
 
@@ -46,7 +47,10 @@ def _run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
     settings = asdict(recipe) | asdict(stage) | {"dtype": policy.backbone.numerics.dtype, "platform": device.platform}
     settings["free_tokens"] = stage.free_tokens or learner.rollouts.speaker.game.free_tokens
     settings["chats"] = _chats(learner, job["steps"]) if job["peers"] else []
-    (adapter, progress), multiply = learner.begin(), _multiplier(policy.backbone.numerics.dtype)
+    if job["peers"]:
+        policy.vocabulary.tokenizer.save_pretrained(job["scratch"])
+        settings |= {"tokenizer": job["scratch"], "config": None if policy.source.folder else policy.source.raw}
+    adapter, progress = learner.begin()
     for step in count():
         started = time.perf_counter()
         progress, batch, sampled = jax.block_until_ready(learner.gather(adapter, progress))
@@ -60,8 +64,8 @@ def _run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
         else:
             progress = progress._replace(step=progress.step + 1)
         found |= workload.of(learner.stage, real, jax.device_get(batch), sampled is not None)
-        found["matmul_rate"] = multiply()
         live, sampled = int(batch.live.sum()), None
+        found |= _yardsticks(device.platform, policy.backbone.compute)
         found |= {"count": live, "seconds": found["collect_seconds"] + found.get("update_seconds", 0)}
         report(found | {"reply_tokens": int(batch.samples.lengths.sum()) / live} | ({} if step else {"job": settings}))
 
@@ -94,18 +98,17 @@ def _chats(learner: Any, steps: int) -> list[Any]:
     return [game.messages(position.state, int(position.seat)) for position in positions]
 
 
-def _multiplier(dtype: str) -> Callable[[], float]:
-    """Gives the best rate, in FLOP/s, of a few large matrix products."""
+def _yardsticks(platform: str, dtype: str) -> dict[str, float]:
+    """What the device can do at best: FLOP/s in a large matrix product, and bytes a second in a long sum."""
     import jax
+    import jax.numpy as jnp
 
-    matrix, product = jax.random.normal(jax.random.key(0), (MATMUL, MATMUL), dtype), jax.jit(lambda a, b: a @ b)
+    def fastest(work: Callable[[], jax.Array]) -> float:
+        return min(timeit.repeat(lambda: work().block_until_ready(), number=1, repeat=6))
 
-    def rate() -> float:
-        least = math.inf
-        for _ in range(6):
-            started = time.perf_counter()
-            product(matrix, matrix).block_until_ready()
-            least = min(least, time.perf_counter() - started)
-        return 2 * MATMUL**3 / least
-
-    return rate
+    side, values = MATMUL[platform], jnp.ones(READ[platform], jnp.float32)
+    matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
+    return {
+        "matmul_rate": 2 * side**3 / fastest(lambda: matrix @ matrix),
+        "read_rate": values.nbytes / fastest(values.sum),
+    }

@@ -28,7 +28,14 @@ def _bench() -> None:
     add("--same-step", action="store_true", help="2 groups of 8 free replies of exactly 122 tokens, with beta 0.1")
     add("--set", type=cli.pair, nargs="+", default=[], metavar="KEY=VALUE", help="recipe keys, such as groups=10")
     add("--trainer", choices=list(training.PEERS), help="the peer (default: trl)")
-    add("--peer-rows", type=whole, default=4, metavar="N", help="the most replies in TRL's micro-batch (default: 4)")
+    add(
+        "--peer-rows",
+        type=whole,
+        nargs="+",
+        default=[4],
+        metavar="N",
+        help="the most replies in TRL's micro-batch (default: 4); of several, the fastest is taken",
+    )
     add("--hollow", action="store_true", help="time the games, playouts and prompts, without the model")
     args = parser.parse_args()
     pythons = args.peer_python if args.peers else []
@@ -47,14 +54,14 @@ def _bench() -> None:
         rows = training.measure(training.Request(args.game[0], flags, *settings))
     found = []
     for row in rows:
-        print(json.dumps(row) if args.json else _text(row), flush=True)
+        print(json.dumps(row) if args.json else as_text(row), flush=True)
         found.append(row)
     if args.plot:
         args.plot.parent.mkdir(parents=True, exist_ok=True)
         files.write_whole(args.plot, plot.svg(found))
 
 
-def _text(row: dict[str, Any]) -> str:
+def as_text(row: dict[str, Any]) -> str:
     text = f"{row['name']}: {row['ours']:,.2f} {row['unit']} ({row['low']:,.2f} to {row['high']:,.2f})"
     if row.get("copies", 1) > 1:
         text += f" from {row['copies']} processes"

@@ -49,10 +49,15 @@ class Side(AbstractContextManager["Side"]):
         return [each[key] for each in self.rounds[1:]]
 
     def __exit__(self, *_: object) -> None:
-        for process in self.processes:
+        self.close()
+
+    def close(self) -> None:
+        while self.processes:
+            process = self.processes.pop()
             with suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=5)
             process.kill()
+            process.wait()
 
 
 def in_turn(sides: Sequence[Side], repeats: int) -> None:

@@ -1,12 +1,16 @@
 """A GRPO step, beside TRL on the same model, prompts and batch."""
 
 import statistics
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 from eval.bench import rounds
 from eval.bench.rounds import Side
+from jaxrl_games import cli
+from jaxrl_games.errors import UsageError
 
 SAME_STEP = {"decoding": "free", "free_tokens": 122, "groups": 2, "group_size": 8, "beta": 0.1, "lora_rank": 16}
 """A step that any trainer can take: every reply is freely sampled, and has exactly so many tokens."""
@@ -21,7 +25,7 @@ class Request(NamedTuple):
     repeats: int
     python: str | None  # the peer's
     peer: str
-    peer_rows: int
+    peer_rows: Sequence[int]
     hollow: bool  # leave out the model's own steps
 
 
@@ -35,12 +39,36 @@ def measure(request: Request) -> Iterator[dict[str, Any]]:
         yield from _overheads(job, request.repeats)
         return
     with ExitStack() as stack:
+        job["scratch"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxrl-bench-"))
         sides = [ours := stack.enter_context(Side("train.timing", job))]
+        theirs = ours.round()["job"] | {"exact": request.same_step}
+        if theirs["platform"] != "cpu":  # a card has no room for both, so ours goes first
+            rounds.in_turn(sides, request.repeats)
+            ours.close()
         if request.python:
-            theirs = ours.round()["job"] | {"exact": request.same_step, "peer_rows": request.peer_rows}
-            sides += [stack.enter_context(Side(request.peer + "_step", theirs, request.python))]
+            peer = partial(Side, request.peer + "_step", python=request.python)
+            sides += [stack.enter_context(peer(theirs | {"peer_rows": _best_rows(peer, theirs, request.peer_rows)}))]
         rounds.in_turn(sides, request.repeats)
     yield from _rows(request.game + " same step" * request.same_step, *sides)
+
+
+def _best_rows(peer: Callable[[dict[str, Any]], Side], job: dict[str, Any], sizes: Sequence[int]) -> int:
+    """The peer's fastest micro-batch. Sizes are tried from the smallest, until one fails, as for lack of memory."""
+    if len(sizes) == 1:
+        return sizes[0]
+    rates: dict[int, float] = {}
+    for size in sorted(sizes):
+        try:
+            with peer(job | {"peer_rows": size}) as side:
+                rounds.in_turn([side], 1 if job["platform"] == "cpu" else 2)  # a card's first step is slow
+        except (UsageError, SystemExit):
+            if not rates:
+                raise
+            cli.log(f"The peer failed with micro-batches of {size}.")
+            break
+        rates[size] = max(side.figures())
+        cli.log(f"With micro-batches of {size}, the peer makes {rates[size]:.3f} decisions a second.")
+    return max(rates, key=rates.__getitem__)
 
 
 def _overheads(job: dict[str, Any], repeats: int) -> Iterator[dict[str, Any]]:
@@ -57,6 +85,7 @@ def _overheads(job: dict[str, Any], repeats: int) -> Iterator[dict[str, Any]]:
 
 def _padding(title: str, side: Side) -> dict[str, Any]:
     found = rounds.row(f"{title}: padding", "% of tokens", [100 * share for share in side.figures("padding")])
+    found["of_decoding_alone"] = 100 * statistics.median(side.figures("padding_of_passes"))
     return found | {"in_decoding": 100 * statistics.median(side.figures("sampler_padding"))}
 
 
@@ -64,16 +93,21 @@ def _rows(title: str, ours: Side, peer: Side | None = None) -> Iterator[dict[str
     compiling = max(ours.rounds[0]["seconds"] - statistics.median(ours.figures("seconds")), 0)
     speed = rounds.row(f"{title}: decisions trained on", "decisions/s", ours.figures(), compiling)
     speed |= {key: statistics.median(ours.figures(key)) for key in ("collect_seconds", "update_seconds")}
+    speed["step_seconds"] = statistics.median(ours.figures("seconds"))
     speed["reply_tokens"] = statistics.mean(ours.figures("reply_tokens"))
     memory = rounds.row(f"{title}: the process's peak memory", "GB", [ours.rounds[-1]["peak_bytes"] / 1e9])
     if peer:
         speed = rounds.beside(speed, name := peer.rounds[0]["name"], peer.figures())
+        speed["peer_step_seconds"] = statistics.median(peer.figures("seconds"))
         speed["peer_reply_tokens"] = statistics.mean(peer.figures("reply_tokens"))
         memory = rounds.beside(memory, name, [peer.rounds[-1]["peak_bytes"] / 1e9], less_is_better=True)
     yield from (speed, memory)
     useful = [each["useful_flops"] / each["update_seconds"] / 1e9 for each in ours.rounds[1:]]
     arithmetic = rounds.row(f"{title}: the update's useful arithmetic", "GFLOP/s", useful)
     yield rounds.beside(arithmetic, "a large matrix product", [rate / 1e9 for rate in ours.figures("matmul_rate")])
+    read = [each["sampler_bytes"] / each["collect_seconds"] / 1e9 for each in ours.rounds[1:]]
+    bandwidth = rounds.row(f"{title}: the weights read in sampling", "GB/s", read)
+    yield rounds.beside(bandwidth, "reading a large array", [rate / 1e9 for rate in ours.figures("read_rate")])
     yield _padding(title, ours)
 
 

@@ -1,6 +1,6 @@
 """One step of the tiny model on each of several meshes. It needs a process of its own, with eight CPU devices.
 
-python -m tests.platforms.meshes MODEL_FOLDER KIND OUT.pickle data,fsdp,tensor,wave_rows ...
+python -m tests.platforms.meshes MODEL_FOLDER KIND OUT.pickle data,fsdp,tensor,wave_rows[:layout] ...
 """
 
 import pickle
@@ -12,7 +12,7 @@ import jax
 
 from jaxrl_games.policies import load_model
 from models import loading, sharding
-from models.config import LoraConfig
+from models.config import LoraConfig, Numerics
 from tests import tiny
 from train import setup
 from train.recipe import Stage
@@ -25,8 +25,8 @@ STAGES = {
 }
 
 
-def one_step(base, start, stage, shape):
-    backbone, _ = loading.load(base.source, base.backbone.lora, mesh=sharding.mesh(shape))
+def one_step(base, start, stage, shape, layout):
+    backbone, _ = loading.load(base.source, base.backbone.lora, Numerics(layout=layout), mesh=sharding.mesh(shape))
     adapter = backbone.place(lambda parameter: start[parameter.path])
     learner = setup.course(stage, replace(base, backbone=backbone, adapter=adapter), seed=0).learner
     adapter, progress, metrics, batch = learner.step(*learner.begin())
@@ -46,6 +46,9 @@ if __name__ == "__main__":
     model, found = load_model(folder, LoraConfig(rank=4, alpha=6.0)), {}
     trained = jax.device_get(tiny.trained(model.adapter))
     for case in cases:
-        *sizes, rows = map(int, case.split(","))
-        found[case] = one_step(model, trained, replace(STAGES[kind], wave_rows=rows), sharding.Shape(*sizes))
+        numbers, _, layout = case.partition(":")
+        *sizes, rows = map(int, numbers.split(","))
+        found[case] = one_step(
+            model, trained, replace(STAGES[kind], wave_rows=rows), sharding.Shape(*sizes), layout or "auto"
+        )
     Path(out).write_bytes(pickle.dumps(found))

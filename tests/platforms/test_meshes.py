@@ -1,4 +1,4 @@
-"""No result depends on the mesh or on the waves."""
+"""No result depends on the mesh, the waves or the layout."""
 
 import pickle
 
@@ -21,10 +21,10 @@ long = pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "cases"),
     [
-        ("fork", ["2,2,2,4"]),
-        pytest.param("fork", ["8,1,1,0", "1,8,1,0", "1,1,8,0", "4,1,2,0", "1,1,1,3"], marks=long),
+        ("fork", ["2,2,2,4", "2,2,1,0:gpu"]),
+        pytest.param("fork", ["8,1,1,0", "1,8,1,0", "1,1,8,0", "4,1,2,0", "1,1,1,3", "2,2,2,4:gpu"], marks=long),
         pytest.param("episode", ["8,1,1,0", "2,2,2,3"], marks=long),
-        pytest.param("sft", ["8,1,1,0", "2,2,2,8"], marks=long),
+        pytest.param("sft", ["8,1,1,0", "2,2,2,8", "4,2,1,0:gpu"], marks=long),
     ],
 )
 def test_every_mesh_gives_the_samples_and_the_gradient_of_one_device(model_folder, tmp_path, kind, cases):
@@ -39,7 +39,7 @@ def test_every_mesh_gives_the_samples_and_the_gradient_of_one_device(model_folde
         chex.assert_trees_all_close(spread["gradient"], alone["gradient"], atol=1e-4 * largest)
         chex.assert_trees_all_close(spread["metrics"], alone["metrics"], rtol=1e-3, atol=1e-5)
         assert spread["replies"] == alone["replies"] and spread["compilations"] == 1
-        _, fsdp, tensor, _ = map(int, case.split(","))
+        _, fsdp, tensor, _ = map(int, case.partition(":")[0].split(","))
         if tensor <= 4:  # the tiny vocabulary does not divide by 8
             assert spread["weights"] == pytest.approx(alone["weights"] / fsdp / tensor, rel=0.02)
 

@@ -14,9 +14,9 @@ from models.families import from_hugging_face
 from models.sharding import Shape
 from tests.commands import succeed
 from tests.platforms.processes import full_size
-from train import fitting
+from train import fitting, planning
 from train.memory import Footprint, Load
-from train.recipe import Stage
+from train.recipe import Recipe, Stage
 
 QWEN = from_hugging_face(presets.CONFIGS["Qwen/Qwen3-8B"])
 LOAD = Load(rules=600, prompt=200, reply=160, options=8, groups=2, size=8, waves=1, samples=True, pool=0)
@@ -47,6 +47,25 @@ def test_longer_replies_are_sampled_in_smaller_waves():
     footprint = Footprint(QWEN, LoraConfig(), Numerics("bfloat16"), Shape(), hardware.named("h100"))
     short, long = (fitting.fitted(Stage(), LOAD._replace(groups=64, reply=n), footprint) for n in (160, 4256))
     assert long.wave_rows < 64 < short.wave_rows
+
+
+def test_the_batch_grows_with_the_memory_and_the_number_of_devices():
+    gemma, stage = from_hugging_face(presets.CONFIGS[presets.GEMMA]), Stage(groups=0, group_size=16)
+
+    def groups(name, config=gemma, stage=stage):
+        devices = hardware.named(name)
+        footprint = Footprint(config, LoraConfig(), Numerics("bfloat16"), Shape(devices.devices), devices)
+        return fitting.groups(stage, LOAD._replace(groups=1, size=16), footprint)
+
+    assert groups("t4") < groups("h100") == 256 // 16 and groups("h100x8") == 8 * groups("h100")
+    assert groups("l4", QWEN) < groups("h100", QWEN) and groups("t4", QWEN, replace(stage, fewest_groups=3)) == 3
+
+
+def test_a_run_keeps_its_batch_on_other_hardware_and_a_given_one_is_left_alone():
+    recipe = Recipe(stages=(Stage(groups=0, fewest_groups=3, mix=({"groups": 5}, {"game": "kuhn"})),))
+    on_a_cpu = planning.with_batches(recipe, hardware.present())
+    assert [part.groups for part in on_a_cpu.stages[0].parts] == [3, 5, 3]
+    assert planning.with_batches(recipe, hardware.named("h100"), stored=on_a_cpu) == on_a_cpu
 
 
 def test_a_dry_run_plans_for_named_hardware_without_the_hub(tmp_path):

@@ -127,6 +127,10 @@ class Stage:
         return bool(self.data) and not self.data.startswith("bot:")
 
     @property
+    def teaches_form(self) -> bool:
+        return self.decoding == "form" and self.form_weight > 0
+
+    @property
     def parts(self) -> list["Stage"]:
         """Itself, and the parts of its mix."""
         fresh = {key: getattr(Stage(), key) for key in OF_THE_GAME}

@@ -7,24 +7,29 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+
 
 def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL reports each trainer that is made
+    import torch
     import trl
     from datasets import Dataset
     from peft import LoraConfig
-    from transformers import TrainerCallback
+    from transformers import AutoTokenizer, TrainerCallback
 
     rows = job["groups"] * job["group_size"]
     chats = job["chats"][job["groups"] :]  # those of our timed steps
     per_pass = max(count for count in range(1, job["peer_rows"] + 1) if rows % count == 0)
-    step: dict[str, Any] = {"name": f"TRL {trl.__version__}", "count": rows}
+    step: dict[str, Any] = {"name": f"TRL {trl.__version__} in micro-batches of {per_pass}", "count": rows}
 
     class Stopwatch(TrainerCallback):
         def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
             self.started = time.perf_counter()
 
         def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+            if job["platform"] == "gpu":
+                torch.cuda.synchronize()
             report(step | {"seconds": time.perf_counter() - self.started})
 
     def cheap(completion_ids: list[list[int]], **_: Any) -> list[float]:
@@ -45,7 +50,7 @@ def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
             temperature=job["temperature"],
             beta=job["beta"],
             learning_rate=job["learning_rate"],
-            model_init_kwargs={"dtype": job["dtype"]},
+            model_init_kwargs=None if job["config"] else {"dtype": job["dtype"]},
             use_cpu=job["platform"] == "cpu",
             bf16=job["dtype"] == "bfloat16",
             gradient_checkpointing=False,
@@ -55,10 +60,19 @@ def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
             disable_tqdm=True,
         )
         trl.GRPOTrainer(
-            model=job["model"],
+            model=_random_model(job) if job["config"] else job["model"],
+            processing_class=AutoTokenizer.from_pretrained(job["tokenizer"]),
             args=config,
             reward_funcs=cheap,
             train_dataset=Dataset.from_dict({"prompt": chats}),
-            peft_config=LoraConfig(r=job["lora_rank"], lora_alpha=job["lora_alpha"], target_modules="all-linear"),
+            peft_config=LoraConfig(r=job["lora_rank"], lora_alpha=job["lora_alpha"], target_modules=PROJECTIONS),
             callbacks=[Stopwatch()],
         ).train()
+
+
+def _random_model(job: dict[str, Any]) -> object:
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    with torch.device("cpu" if job["platform"] == "cpu" else "cuda"):
+        return AutoModelForCausalLM.from_config(AutoConfig.for_model(**job["config"]), dtype=job["dtype"])
