@@ -41,7 +41,7 @@ class _Packing:
 
     def __init__(self, waiting: Int[Array, "R"], width: int, slots: int) -> None:
         rows = len(waiting)
-        wanted = np.arange(width)[:, None] < waiting
+        wanted = jnp.arange(width)[:, None] < waiting
         self._whole = slots == rows * width  # then nothing need move
         self._shape = rows, width
         self._slot = (jnp.cumsum(wanted).reshape(width, rows) - 1).T  # every row's first token, then the second ones

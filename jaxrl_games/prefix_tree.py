@@ -121,6 +121,7 @@ def _fill_upper(backbone: Backbone, trainable: Arranged, tree: Tree, store: Stor
     stream = UpperStream(tree, backbone.layout, micro_batch)
 
     def run(index: Array, hidden: Array) -> Array:
+        assert store.midway is not None
         chunk = stream.chunk(index)
         new = _upper(backbone, chunk, trainable, _take(store.midway, chunk.slots), _lent(backbone, store.kv, chunk))
         return hidden.at[chunk.slots].set(new, mode="drop")

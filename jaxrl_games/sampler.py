@@ -1,6 +1,5 @@
 """Sampling replies through an automaton: a loop that feeds the model and draws, with a cursor per row."""
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,20 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxrl_games import lockstep
+from jaxrl_games import lockstep, passes
 from jaxrl_games.automaton import Automaton, Cursor, Options
 from jaxrl_games.decoding import Prefixes, ReplyCache
-from jaxrl_games.grammar import END, IN_REPLY, IN_THOUGHT, NONE, Tables
+from jaxrl_games.grammar import END, IN_REPLY, IN_THOUGHT, NONE
 from jaxrl_games.matchplay import select
+from jaxrl_games.passes import Backlog, Pass
 from models.attention import MASKED
 from models.decoder import Decoder
-from models.layout import Layout
 
-BLOCK = 4  # the most tokens of one row in a pass
-SPARE = 1.5  # slots for each row, in a form
-FREE_SLOTS = 16  # on an accelerator, a pass of so many takes no longer than a pass of one
-NARROWING = 2  # the narrower pass has a slot for one in so many rows
-FEWEST_SLOTS = 8  # a pass that is narrower still is not worth compiling
 VOCABULARY_BIN = 256
 COLDEST = 1e-4  # the temperature that stands for 0
 
@@ -62,22 +56,6 @@ class _Carry(NamedTuple):
     slots: Int[Array, ""]  # that all passes have had so far, padding included
 
 
-class Passes(NamedTuple):
-    """How wide the sampler's passes through the model are."""
-
-    width: int  # the most tokens of one row
-    slots: tuple[int, ...]  # of all rows together. Each size is used until the rows that are left fit the next.
-
-
-def passes(tables: Tables, layout: Layout, rows: int) -> Passes:
-    """Where forced text is common, a pass has spare slots for it. As rows end, a narrower pass takes over."""
-    width = BLOCK if tables.budget[tables.mask == IN_THOUGHT].sum() < tables.longest / 2 and not tables.free else 1
-    fewest = FREE_SLOTS if layout.accelerated else 1
-    wide = min(max(math.ceil(SPARE * rows), fewest), width * rows)
-    narrow = rows // NARROWING
-    return Passes(width, (wide, narrow) if narrow >= max(fewest, FEWEST_SLOTS) else (wide,))
-
-
 def sample(
     decoder: Decoder,
     automaton: Automaton,
@@ -95,7 +73,6 @@ def sample(
     tokens that end a reply are fed too, for a loss that teaches them.
     """
     count, tables, length = len(active), automaton.tables, automaton.tables.longest
-    width, sizes = passes(tables, decoder.layout, count)
     every_row = np.arange(count)
     options_at = partial(jax.vmap(automaton.options), allowed=allowed)
 
@@ -124,14 +101,14 @@ def sample(
         finished = lengths - 1 if complete_cache else 0
         return jnp.maximum(jnp.where(writing(carry.rows), lengths, finished) - carry.fed, 0)
 
-    def feed(carry: _Carry, slots: int) -> _Carry:
+    def feed(carry: _Carry, width: int, slots: int) -> _Carry:
         places = carry.fed[:, None] + np.arange(width)
         tokens = jnp.take_along_axis(carry.rows.samples.tokens, places, axis=1, mode="clip")
         cache, counts, last = prefixes.feed(decoder, carry.cache, tokens, carry.fed, unfed(carry), slots)
         last = jnp.where(counts[:, None] > 0, last, carry.last)
         return _Carry(carry.rows, cache, carry.fed + counts, last, carry.slots + slots)
 
-    def extend(carry: _Carry) -> _Carry:
+    def extend(carry: _Carry, width: int) -> _Carry:
         """Each row's next token, if that is forced or the model has read all before it, and forced text after."""
         rows = carry.rows
         ready = writing(rows) & (rows.options.forced | (carry.fed == rows.samples.lengths))
@@ -144,11 +121,11 @@ def sample(
         # The host waits for each test of a loop's condition, unless the loop's length is known.
         return carry._replace(rows=jax.lax.fori_loop(1, width, lambda _, rows: append_forced(rows), rows))
 
-    def rows_left(carry: _Carry) -> Array:
-        return (writing(carry.rows) | (unfed(carry) > 0)).sum()
+    def backlog(carry: _Carry) -> Backlog:
+        return Backlog(writing(carry.rows) | (unfed(carry) > 0), unfed(carry))
 
-    def run(carry: _Carry, slots: int, until: int) -> _Carry:
-        return jax.lax.while_loop(lambda c: _any(rows_left(c) > until), lambda c: extend(feed(c, slots)), carry)
+    def step(size: Pass, carry: _Carry) -> _Carry:
+        return extend(feed(carry, *size), size.width)
 
     cursor = jax.vmap(automaton.start)(active)
     options, none_yet = options_at(cursor), jnp.zeros(count, jnp.int32)
@@ -158,8 +135,7 @@ def sample(
     opening = append_all_forced(_Rows(blank, cursor, options))
     carry = _Carry(opening, prefixes.empty_cache(length), none_yet, hidden, jnp.int32(0))
     with jax.named_scope("sample"):
-        for slots, until in zip(sizes, [*sizes[1:], 0], strict=True):
-            carry = run(carry, slots, until)
+        carry = passes.run(decoder.layout, tables, backlog, step, carry)
     fed = jnp.stack([carry.fed, jnp.full(count, carry.slots / count)], -1)
     return carry.rows.samples._replace(fed=fed), carry.rows.cursor, carry.cache
 

@@ -87,7 +87,7 @@ class Backbone:
         """With nf4 weights unpacked, if there is room. Otherwise every token would unpack them again."""
         if not self.layout.unpacks_once:
             return self
-        frozen = {
+        frozen: dict[str, Array | Packed] = {
             path: unpack(weight).astype(self.compute) if isinstance(weight, Packed) else weight
             for path, weight in self.frozen.items()
         }

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 from jax.stages import Compiled, Traced
@@ -25,7 +25,7 @@ from train.recipe import Recipe, Stage
 from train.step import Learner
 from train.updater import Progress
 
-Shapes = PyTree[jax.ShapeDtypeStruct]
+Shapes: TypeAlias = PyTree[jax.ShapeDtypeStruct]
 Finish = Callable[[str, Traced], Shapes]
 """Lowers or compiles a named program, and returns the shapes of its results, which the next program takes."""
 

@@ -58,7 +58,8 @@ class Footprint:
     def sampler(self, load: Load, micro_batch: int, wave_rows: int) -> Parts:
         spread = Spread.of(load.groups, load.size, self.shape.data, wave_rows)
         prompts, replies = load.rules + spread.units * load.prompt, spread.rows * load.reply
-        slots = (2 + self._keeps(load, wave_rows)) * (prompts + replies)
+        caches = 1 if self.layout.unrolled else 2  # a scan works on a copy
+        slots = 2 * prompts + caches * replies + self._keeps(load, wave_rows) * (prompts + replies)
         tokens = micro_batch_size(self.layout, prompts, micro_batch)
         in_a_layer = IN_FLIGHT * tokens * max(map(self._saved, self.config.layers))
         unpacked = loading.unpacked_bytes(self.config, self._compute, self.shape) * self.layout.unpacks_once

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxrl_games
-from jaxrl_games import decoding, logprobs, matchplay, prefix_tree, sampler
+from jaxrl_games import decoding, logprobs, matchplay, passes, prefix_tree
 from jaxrl_games.policies import load_model
 from jaxrl_games.speaker import Speaker
 from models.config import LoraConfig, Numerics
@@ -51,7 +51,7 @@ def scored(policy, adapter, spoken, writable, store):
 def test_the_sampler_the_update_and_the_plain_model_agree(game, tmp_path, monkeypatch, family, cheap_copy):
     """The sizes of copy leave a row's keys in three runs, two or one. The rows end in a narrower pass."""
     monkeypatch.setattr(decoding, "CHEAP_COPY", cheap_copy)
-    monkeypatch.setattr(sampler, "FREE_SLOTS", 1)
+    monkeypatch.setattr(passes, "FEWEST_SLOTS", 1)
     policy, stacked = (loaded(tmp_path, tiny.FAMILIES[family], layout=layout) for layout in ("gpu", "cpu"))
     adapter = tiny.trained(policy.adapter)
     spoken, writable = sampled(game, policy, adapter, groups=2, size=8)
