@@ -115,7 +115,8 @@ def sample(
         draws = jax.vmap(jax.random.fold_in)(keys, rows.samples.lengths)
         options = rows.options._replace(open=rows.options.open & ready)
         token, logprob = _draw(decoder, carry.last, options, tables.writable, draws, temperature, tables.free)
-        rows = append(rows, ready, token, logprob)
+        token = jnp.where(rows.options.forced, rows.options.tokens.max(-1), token)
+        rows = append(rows, ready, token, jnp.where(rows.options.forced, 0, logprob))
         if not decoder.layout.accelerated:
             return carry._replace(rows=append_all_forced(rows))
         # The host waits for each test of a loop's condition, unless the loop's length is known.

@@ -20,7 +20,7 @@ from models.layout import Layout
 from models.sharding import Shape
 
 WORD = 4  # bytes in a float32 or an int32
-IN_FLIGHT = 4  # the layer that is being pulled back holds about this many times what it saved
+IN_FLIGHT = 4  # the layer that is being pulled back holds about this many times what it saved; forwards, half
 Parts = dict[str, int]
 
 
@@ -61,7 +61,7 @@ class Footprint:
         caches = 1 if self.layout.unrolled else 2  # a scan works on a copy
         slots = 2 * prompts + caches * replies + self._keeps(load, wave_rows) * (prompts + replies)
         tokens = micro_batch_size(self.layout, prompts, micro_batch)
-        in_a_layer = IN_FLIGHT * tokens * max(map(self._saved, self.config.layers))
+        in_a_layer = IN_FLIGHT // 2 * tokens * max(map(self._saved, self.config.layers))
         unpacked = loading.unpacked_bytes(self.config, self._compute, self.shape) * self.layout.unpacks_once
         return {
             "frozen weights": self._frozen + unpacked,
@@ -120,7 +120,7 @@ class Footprint:
         """Bytes of products that one token leaves in one layer for the backward pass."""
         split = 2 * layer.mlp_width + 2 * (layer.heads + layer.kv_heads) * layer.head_size
         values = (1 + self.config.family.output_norms) * self.config.width + split // self.shape.tensor
-        return values * (jnp.dtype(self._compute).itemsize if self.layout.accelerated else WORD)
+        return values * self._value
 
     def _scores(self, load: Load, tokens: int) -> int:
         path = load.rules + load.prompt + load.reply
@@ -140,6 +140,11 @@ class Footprint:
     @property
     def _slot(self) -> int:
         return self._slot_in(self._compute)
+
+    @property
+    def _value(self) -> int:
+        """The bytes of one that goes into a product. A CPU widens it first."""
+        return jnp.dtype(self._compute).itemsize if self.layout.accelerated else WORD
 
     @property
     def _compute(self) -> str:
@@ -174,5 +179,7 @@ class Footprint:
 
     @property
     def _unpacked(self) -> int:
+        if self.layout.unrolled and self.numerics.quantize == "none" and not self._widens:
+            return 0
         widest = max(layer.mlp_width for layer in self.config.layers)
-        return 3 * widest * self.config.width * WORD // self.shape.tensor
+        return 3 * widest * self.config.width * self._value // self.shape.tensor

@@ -61,7 +61,7 @@ def step(folder, quantize):
         return result
 
     threading.Thread(target=watch, daemon=True).start()
-    recipe = recipes.load("boardroom", {"model": folder, "quantize": quantize, "dtype": "bfloat16"})
+    recipe = recipes.load("boardroom", {"model": folder, "quantize": quantize, "dtype": "bfloat16", "groups": 1})
     policy = report("load", start.begin(recipe))
     backbone = policy.backbone
     print(f"weights: {sum(x.nbytes for x in jax.tree.leaves(backbone)) / 1e9:.2f} GB", flush=True)
