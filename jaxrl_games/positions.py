@@ -42,20 +42,21 @@ def played(rules: Game, bot: Bot, slips: float, key: PRNGKeyArray) -> tuple[Posi
     return position, History(opening, made, step)
 
 
-def appraisals(game: TextGame, observations: Any, keys: PRNGKeyArray, playouts: int) -> Any:
+def appraisals(game: TextGame, observations: Any, keys: PRNGKeyArray, playouts: int, platform: str = "") -> Any:
+    """`platform` is the one that is compiled for, if that may not be the one that is present."""
     # One position's playouts fill a CPU's cache; an accelerator wants many more.
-    together = None if jax.default_backend() == "cpu" else min(len(keys), 64)
+    together = None if (platform or jax.default_backend()) == "cpu" else min(len(keys), 64)
     with jax.named_scope("appraise"):
         return jax.lax.map(
             lambda each: game.appraise(each[0], each[1], playouts), (observations, keys), batch_size=together
         )
 
 
-def appraised(game: TextGame, positions: Position, keys: PRNGKeyArray, playouts: int) -> Position:
+def appraised(game: TextGame, positions: Position, keys: PRNGKeyArray, playouts: int, platform: str = "") -> Position:
     """The positions, with appraisals by playouts where their source supplied none."""
 
     def completed() -> Array:
-        made = appraisals(game, jax.vmap(game.rules.observe)(positions.state, positions.seat), keys, playouts)
+        made = appraisals(game, jax.vmap(game.rules.observe)(positions.state, positions.seat), keys, playouts, platform)
         if positions.appraisal is None:
             return made
         return jax.vmap(matchplay.select)(positions.appraised, positions.appraisal, made)

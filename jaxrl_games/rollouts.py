@@ -209,10 +209,11 @@ class Rollouts:
         terms |= jax.vmap(jax.vmap(own, (None, None, None, 0)))(games.match.state, games.seat, observations, actions)
         if set(game.move_terms).isdisjoint(self.terms):
             return terms
+        platform = self.mesh.devices.flat[0].platform if self.mesh else ""
         if given is None:
-            appraisals = positions.appraisals(game, observations, keys, self.playouts)
+            appraisals = positions.appraisals(game, observations, keys, self.playouts, platform)
         else:
-            appraisals = positions.appraised(game, given, keys, self.playouts).appraisal
+            appraisals = positions.appraised(game, given, keys, self.playouts, platform).appraisal
         return terms | jax.vmap(jax.vmap(game.judge_move, (None, 0)))(appraisals, actions)
 
     def wave(self, spoken: Spoken, earned: dict[str, Array], seats: Array, turns: Array, states: Any = None) -> Batch:

@@ -16,9 +16,10 @@ from jaxtyping import Array
 
 from jaxrl_games.lockstep import DATA
 from jaxrl_games.streams import Tree
-from models import hardware
+from models import hardware, loading
 from models.backbone import Backbone
 from models.config import DecoderConfig
+from models.sharding import Shape
 
 UPDATE_SHARE = 4  # a row takes about this many times the memory in the update that it takes in the sampler
 
@@ -118,6 +119,8 @@ def cache_bytes(config: DecoderConfig, compute: str, tensor: int) -> int:
 def rows_that_fit(backbone: Backbone, tokens: int) -> int:
     """Replies of so many tokens, prompts included, whose caches take a quarter of what the weights leave free."""
     held = sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(backbone))
+    if backbone.layout.unpacks_once:
+        held += loading.unpacked_bytes(backbone.config, backbone.compute, Shape(**backbone.mesh.shape))
     row = tokens * (
         cache_bytes(backbone.config, backbone.compute, backbone.mesh.shape["tensor"]) + 4 * backbone.config.width
     )

@@ -54,13 +54,27 @@ def offered(hardware: Hardware) -> str:
 
 
 def attention(kernel: str, layout: Layout, mesh: Mesh, visible: Bool[Array, "T S"], context: int) -> Masked:
-    """For all the layers that share a mask. Beside each other, queries in a row see at most `context` keys in all."""
+    """For all the layers that share a mask. A run of consecutive queries sees at most `context` keys outside itself."""
     length, keys = visible.shape
-    if not kernel and layout.tiled and keys > tiles.WORTHWHILE:
-        return tiles.attention(visible)
-    if not kernel and layout.accelerated and length > QUERY_BLOCK and length % QUERY_BLOCK == 0:
-        return _in_blocks(visible, context + QUERY_BLOCK)
-    return lambda queries, run: checkpoint_name(_whole(kernel, mesh, queries, run, visible), KEPT)
+
+    def whole(queries: Array, run: KeysValues) -> Array:
+        return checkpoint_name(attend(queries, run, visible), KEPT)
+
+    def mix(queries: Array, run: KeysValues) -> Array:
+        if kernel and queries.shape[-1] in KERNELS[kernel].head_sizes:
+            return checkpoint_name(_fused(kernel, mesh, queries, run, visible), KEPT)
+        return plain(queries, run)
+
+    plain: Masked = whole
+    if layout.tiled and keys > tiles.WORTHWHILE:
+        plain = tiles.attention(visible)
+    elif in_blocks(layout, length):
+        plain = _in_blocks(visible, context + QUERY_BLOCK)
+    return mix
+
+
+def in_blocks(layout: Layout, queries: int) -> bool:
+    return layout.accelerated and queries > QUERY_BLOCK and queries % QUERY_BLOCK == 0
 
 
 def _in_blocks(visible: Bool[Array, "T S"], most_seen: int) -> Masked:
@@ -77,13 +91,10 @@ def _in_blocks(visible: Bool[Array, "T S"], most_seen: int) -> Masked:
     return mix
 
 
-def _whole(
+def _fused(
     kernel: str, mesh: Mesh, queries: Float[Array, "T H d"], run: KeysValues, visible: Bool[Array, "T S"]
 ) -> Float[Array, "T H d"]:
-    """Through the named kernel, in bfloat16, if it takes heads of this size; and else plainly."""
-    length, _, size = queries.shape
-    if not kernel or size not in KERNELS[kernel].head_sizes:
-        return attend(queries, run, visible)
+    """Through the named kernel, in bfloat16."""
 
     def padded(x: Array, *axes: int) -> Array:
         return jnp.pad(x, [(0, -count % BLOCK * (axis in axes)) for axis, count in enumerate(x.shape)])
@@ -92,7 +103,7 @@ def _whole(
     mask = mask.at[:, 0].set(mask[:, 0] | ~mask.any(1))  # a query that saw nothing would come out as NaN
     inputs = (padded(x.astype(jnp.bfloat16), 1) for x in (queries.swapaxes(0, 1), *run))
     mixed = _by_head(KERNELS[kernel].call, mesh, len(run.keys))(*inputs, mask)
-    return mixed.swapaxes(0, 1)[:length].astype(queries.dtype)
+    return mixed.swapaxes(0, 1)[: len(queries)].astype(queries.dtype)
 
 
 def _by_head(call: Callable[..., Array], mesh: Mesh, kv_heads: int) -> Callable[..., Array]:

@@ -22,7 +22,7 @@ JOINED = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_pro
 @dataclass(frozen=True)
 class Layout:
     platform: str = "cpu"  # the one that it is made for; any layout runs on a CPU
-    lone: bool = True  # whether one device does all the work
+    single_device: bool = True
     joined: bool = False  # not under tensor sharding, which would cut a joined weight in the wrong places
     bfloat16: bool = True  # whether the device can multiply in that type
     unpacks_once: bool = False  # whether there is room to unpack nf4 weights for a whole sampling call
@@ -38,7 +38,7 @@ class Layout:
     @property
     def tiled(self) -> bool:
         """Whether attention and logits are made in tiles that stay in a CPU's cache."""
-        return self.lone and not self.accelerated
+        return self.single_device and not self.accelerated
 
     def stacks(self, config: DecoderConfig) -> list[range]:
         if self.unrolled:

@@ -1,10 +1,11 @@
 """Try out the accelerator that is present, with random weights and no download, and write what was found to a file.
 
-It compares a gradient with the CPU's, takes three steps of the default recipe, times one step beside TRL's and beside
-what the device can do at best, and times the games.
+It compares a gradient and the sampler with the CPU's, takes three steps of the default recipe, times the games, and
+times one step beside TRL's and beside what the device can do at best.
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -12,12 +13,10 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
 
-from eval.bench import rounds, training
+from eval.bench import training
 from eval.bench.__main__ import as_text
 from jaxrl_games import cli, files, platforms
 from jaxrl_games.errors import UsageError
@@ -25,39 +24,20 @@ from models import presets
 
 STEPS = 3
 TOLERANCE = 0.03  # of the gradient's length. Accelerators multiply float32 at lower precision.
+SAMPLER_TOLERANCE = 0.05  # of a log-probability, on average, for the rounding of bfloat16
 PEER_ROWS = (4, 8, 16)  # TRL's micro-batches, of which the fastest counts
 
 Findings = dict[str, object]
 
 
-def parity(attention: Literal["plain", "fused"], layout: Literal["auto", "gpu"]) -> float:
-    """How far nano's SFT gradient, on all the devices, is from that on one CPU, as a share of its length."""
-    import jax
-    import numpy as np
-    from jax.flatten_util import ravel_pytree
-    from jax.sharding import Mesh
-
-    from models.layout import STACKED
-    from models.sharding import Shape
-    from train import setup, start
-    from train.recipe import Recipe, Stage
-
-    stage = Stage(kind="sft", game="kuhn", data="bot:nash", validation_games=0)
-    policy = start.begin(Recipe(model="nano", dtype="float32", attention=attention, layout=layout, stages=(stage,)))
-    learner: Any = setup.course(stage, policy, seed=0).learner
-    given = policy.adapter, learner.lessons.batch("train", 0)
-    cpu = Mesh(np.reshape(jax.devices("cpu")[:1], Shape()), Shape._fields)
-    on_cpu = replace(policy.backbone, mesh=cpu, layout=STACKED, numerics=replace(policy.backbone.numerics, kernel=""))
-    found, expected = (
-        np.asarray(ravel_pytree(jax.device_get(jax.jit(learner.gradient)(*inputs)[0]))[0])
-        for inputs in [(policy.backbone, *given), (on_cpu, *jax.device_put(jax.device_get(given), on_cpu.replicated))]
-    )
-    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
-
-
 def _parity(args: Namespace) -> Findings:
     found = json.loads(_module("train.check", "--parity-only", *_keys(args)).splitlines()[-1])
-    print(f"Parity, with {args.attention} attention: {found['device']} is {found['distance']:.2%} from the CPU.")
+    print(
+        f"Parity on {found['device']}: the gradient is {found['distance']:.2%} from the CPU's, "
+        f"and the sampler's log-probabilities {found['sampler_gap']:.3f}."
+    )
+    if not (found["distance"] < TOLERANCE and found["sampler_gap"] < SAMPLER_TOLERANCE):
+        found["failed"] = f"They may be {TOLERANCE:.0%} and {SAMPLER_TOLERANCE} from the CPU's."
     return found
 
 
@@ -72,9 +52,12 @@ def _default_recipe(args: Namespace, model: str, scratch: Path) -> Findings:
     return {"replies": replies, "step_seconds": seconds, "first_step_seconds": first["seconds"]}
 
 
-def _same_step(args: Namespace, model: str, python: str | None) -> Findings:
+def _same_step(args: Namespace, model: str) -> Findings:
+    """On one card, which is what TRL takes. So it comes last."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     keys = {"model": model, "attention": args.attention, "layout": args.layout, "tuning": "lora"}
-    request = training.Request("boardroom", keys, True, args.platform, STEPS, python, "trl", args.peer_rows, False)
+    peer = args.peer_python, "trl", args.peer_rows
+    request = training.Request("boardroom", keys, True, args.platform, STEPS, *peer, hollow=False, needs_peer=False)
     speed, _, arithmetic, bandwidth, _ = rows = list(training.measure(request))
     print(*map(as_text, rows), sep="\n")
     return {
@@ -84,16 +67,6 @@ def _same_step(args: Namespace, model: str, python: str | None) -> Findings:
         "share_of_bandwidth": bandwidth["ratio"],
         "measurements": rows,
     }
-
-
-def _beside_trl(args: Namespace, model: str) -> Findings:
-    """Our own figures are worth having even where TRL is missing or fails."""
-    try:
-        rounds.check_python(args.peer_python, ("trl", "peft"), ".venv-trl")
-        return _same_step(args, model, args.peer_python)
-    except (UsageError, SystemExit) as error:
-        cli.log(f"warning: TRL was not timed. {error if isinstance(error, UsageError) else 'Its error is above.'}")
-        return _same_step(args, model, None)
 
 
 def _games(args: Namespace) -> Findings:
@@ -121,52 +94,67 @@ def _parser() -> cli.Parser:
     add("--out", type=Path, metavar="FILE.json", help="default: runs/check-DATE-TIME.json")
     add("--peer-python", default=sys.executable, metavar="PATH", help="a Python with trl and peft (default: this one)")
     add("--peer-rows", type=cli.ranged(int, 1), nargs="+", default=PEER_ROWS, metavar="N", help="TRL's micro-batches")
-    add("--parity-only", action="store_true", help="leave out the model and the benchmarks, and write no file")
+    add("--parity-only", action="store_true", help="print the two figures of parity as JSON, and do no more")
     add("--attention", default="plain", choices=["plain", "fused"])
     add("--layout", default="auto", choices=["auto", "gpu"], help="gpu tries a GPU's path on any platform")
     parser.add_platform()
     return parser
 
 
-def _check_parity(args: Namespace) -> None:
+def _measure_parity(args: Namespace) -> None:
     if (device := platforms.start(args.platform)).platform == "cpu" != args.platform:
         raise UsageError("JAX found no accelerator. Install the gpu or tpu extra, or give --platform cpu.")
-    distance = parity(args.attention, args.layout)
-    if not distance < TOLERANCE:
-        raise UsageError(
-            f"On {device.device_kind} the gradient is {distance:.2%} from the CPU's; {TOLERANCE:.0%} may be."
-        )
-    print(json.dumps({"device": device.device_kind, "distance": distance}))
+    from train import parity
+    from train.recipe import Recipe
+
+    recipe = Recipe(attention=args.attention, layout=args.layout)
+    gaps = {"distance": parity.gradient_distance(recipe), "sampler_gap": parity.sampler_gap(recipe)}
+    print(json.dumps({"device": device.device_kind} | gaps))
+
+
+def _tried(part: Callable[[], Findings]) -> Findings:
+    """A part that fails is written down as such, and the others still run."""
+    try:
+        return part()
+    except UsageError as error:
+        return {"failed": str(error)}
+    except SystemExit as error:
+        return {"failed": f"It ended with status {error.code}, and printed its error."}
 
 
 def _check() -> None:
     args, started = _parser().parse_args(), time.monotonic()
     if args.parity_only:
-        _check_parity(args)
+        _measure_parity(args)
         return
     out = args.out or Path("runs", time.strftime("check-%Y%m%d-%H%M%S.json"))
     files.check_new(out, "--out", folder=False)
     found: Findings = {name: metadata.version(name) for name in ("jax", "jaxlib", "flax")}
     found |= {"model": args.model, "attention": args.attention, "layout": args.layout, "passed": False}
+    parity = _parity(args)  # without an accelerator this ends the check, and there is nothing to send
     with tempfile.TemporaryDirectory(prefix="jaxrl-check-") as scratch:
         model = args.model
         if model in presets.CONFIGS:
             model = str(Path(scratch, "config.json"))
             Path(model).write_text(json.dumps(presets.CONFIGS[args.model]))
         parts: dict[str, Callable[[], Findings]] = {
-            "parity": lambda: _parity(args),
-            "same_step": lambda: _beside_trl(args, model),
+            "parity": lambda: parity,
             "default_recipe": lambda: _default_recipe(args, model, Path(scratch)),
             "games": lambda: _games(args),
+            "same_step": lambda: _same_step(args, model),
         }
+        failures = []
         for name, part in parts.items():
-            found[name] = part()
-            found["passed"] = parts.keys() <= found.keys()
+            found[name] = result = _tried(part)
+            if "failed" in result:
+                failures.append(f"{name}: {result['failed']}")
+            found["passed"] = parts.keys() <= found.keys() and not failures
             out.parent.mkdir(parents=True, exist_ok=True)
-            files.write_whole(out, json.dumps(found, indent=2) + "\n")  # after each part, in case the next one fails
+            files.write_whole(out, json.dumps(found, indent=2) + "\n")
             sys.stdout.flush()
-    minutes = (time.monotonic() - started) / 60
-    print(cli.printable(f"Passed in {minutes:.1f} minutes. Please send us {out}."))
+    if failures:
+        sys.exit(cli.printable("\n".join([f"The check failed. Please send us {out}.", *failures])))
+    print(cli.printable(f"Passed in {(time.monotonic() - started) / 60:.1f} minutes. Please send us {out}."))
 
 
 def main() -> None:

@@ -52,6 +52,9 @@ def describe(recipe: Recipe, hardware: Hardware, devices: Sequence[jax.Device], 
         if any(map(setup.is_hosted, stage.parts)):
             yield f"Stage {number} is not compiled, since the host plays its games one call at a time."
             continue
+        if stage.kind == "sft" and stage.reads_files:
+            yield f"Stage {number} is not compiled, since its shapes depend on its data."
+            continue
         prefix = f"stage{number}-" * (len(recipe.stages) > 1)
         found: list[_Found] = []
         trace(stage, model, devices, partial(_compile, folder, prefix, found))

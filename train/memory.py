@@ -15,7 +15,7 @@ from models import loading, tiles
 from models.backbone import factors, weights
 from models.config import DecoderConfig, LayerConfig, LoraConfig, Numerics
 from models.hardware import Hardware
-from models.kernels import QUERY_BLOCK
+from models.kernels import QUERY_BLOCK, in_blocks
 from models.layout import Layout
 from models.sharding import Shape
 
@@ -87,10 +87,12 @@ class Footprint:
             tokens = math.prod(upper_sizes(self.layout, spread.units, replies // spread.units, micro_batch))
             activations = max(activations, self._backward(load, upper, tokens))
 
-        positions, _ = logprobs.tile(replace(self.layout, lone=False), self.config.vocab_size, replies, micro_batch)
+        positions, _ = logprobs.tile(
+            replace(self.layout, single_device=False), self.config.vocab_size, replies, micro_batch
+        )
         gathered = min(replies * load.options * self.config.width, MOST_GATHERED) * load.samples
         logits = 3 * positions * self._logits + self._head + gathered * WORD
-        if self.layout.unrolled:  # a GPU's compiler gives the one the other's memory
+        if self.layout.unrolled:  # a GPU's compiler reuses the activations' memory for the logits
             passing = {"activations or logits, whichever take more": max(activations, logits)}
         else:
             passing = {"activations": activations, "logits": logits}
@@ -124,7 +126,7 @@ class Footprint:
 
     def _scores(self, load: Load, tokens: int) -> int:
         path = load.rules + load.prompt + load.reply
-        pairs = tokens * (path + (min(tokens, QUERY_BLOCK) if self.layout.accelerated else tokens))
+        pairs = tokens * (path + (QUERY_BLOCK if in_blocks(self.layout, tokens) else tokens))
         if self.layout.tiled:
             pairs = min(pairs, tiles.QUERIES * tiles.WORTHWHILE)
         return 2 * self.config.layers[0].heads * pairs * WORD // self.shape.tensor

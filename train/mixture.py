@@ -45,7 +45,7 @@ class Mixture:
         gathered = (part.gather(adapter, own) for part, own in zip(self.parts, mixed.parts, strict=True))
         progresses, batches, sampled = zip(*gathered, strict=True)
         mixed = mixed._replace(parts=list(progresses))
-        references = [part.fixed for part in self.parts]
+        references = [part.kl_reference for part in self.parts]
         return *self.update(self.backbone, adapter, references, mixed, batches, sampled), batches
 
     def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:

@@ -70,7 +70,7 @@ def with_batches(recipe: Recipe, hardware: Hardware, stored: Recipe | None = Non
         if hardware.platform == "cpu" or part.kind == "sft":
             return part.fewest_groups
         _, load = setup.writer_of(replace(part, groups=1), model().vocabulary)
-        return fitting.groups(part, load, model().footprint)
+        return fitting.groups(part, load, model().footprint, len(recipe.stages[number].parts))
 
     def chosen(number: int, stage: Stage) -> Stage:
         own, *others = (

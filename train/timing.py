@@ -57,7 +57,7 @@ def _run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
         collected = time.perf_counter()
         found = {"collect_seconds": collected - started}
         if not job["hollow"]:
-            inputs = learner.backbone, adapter, learner.fixed, progress, batch, sampled
+            inputs = learner.backbone, adapter, learner.kl_reference, progress, batch, sampled
             adapter, progress, _ = jax.block_until_ready(learner.update(*inputs))
             found["update_seconds"] = time.perf_counter() - collected
             del inputs
@@ -99,7 +99,7 @@ def _chats(learner: Any, steps: int) -> list[Any]:
 
 
 def _yardsticks(platform: str, dtype: str) -> dict[str, float]:
-    """What the device can do at best: FLOP/s in a large matrix product, and bytes a second in a long sum."""
+    """At best: the FLOP/s of all devices in a large matrix product, and the bytes a second of one in a long sum."""
     import jax
     import jax.numpy as jnp
 
@@ -109,6 +109,6 @@ def _yardsticks(platform: str, dtype: str) -> dict[str, float]:
     side, values = MATMUL[platform], jnp.ones(READ[platform], jnp.float32)
     matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
     return {
-        "matmul_rate": 2 * side**3 / fastest(lambda: matrix @ matrix),
+        "matmul_rate": jax.device_count() * 2 * side**3 / fastest(lambda: matrix @ matrix),
         "read_rate": values.nbytes / fastest(values.sum),
     }

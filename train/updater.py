@@ -58,7 +58,7 @@ class Updater(ABC):
         self.read_rules = jax.jit(
             partial(prefix_tree.of_rules, rules=writer.rules, micro_batch=stage.micro_batch_tokens)
         )
-        self._fixed: Reference | None = None
+        self._kl_reference: Reference | None = None
         self.update = jax.jit(self._update)
 
     @abstractmethod
@@ -76,19 +76,19 @@ class Updater(ABC):
     def samples(self, batch: Batch) -> Iterator[dict[str, Any]]: ...
 
     @property
-    def fixed(self) -> Reference:
+    def kl_reference(self) -> Reference:
         """`reference`, with its keys and values for the rules. Those are computed once for each reference."""
-        if self._fixed is None or self._fixed.adapter is not self.reference:
+        if self._kl_reference is None or self._kl_reference.adapter is not self.reference:
             rules = self.read_rules(self.backbone, self.reference) if self.stage.beta else None
-            self._fixed = Reference(self.reference, rules)
-        return self._fixed
+            self._kl_reference = Reference(self.reference, rules)
+        return self._kl_reference
 
     def release(self) -> None:  # noqa: B027 (most hold nothing)
         """Let go of connections and the like, until the next batch."""
 
     def step(self, adapter: Adapter, progress: Progress) -> tuple[Adapter, Progress, dict[str, Array], Batch]:
         progress, batch, sampled = self.gather(adapter, progress)
-        adapter, progress, metrics = self.update(self.backbone, adapter, self.fixed, progress, batch, sampled)
+        adapter, progress, metrics = self.update(self.backbone, adapter, self.kl_reference, progress, batch, sampled)
         return adapter, progress, metrics, batch
 
     def note(self, metrics: dict[str, float]) -> str:

@@ -14,7 +14,7 @@ from jaxrl_games.errors import UsageError
 
 SAME_STEP = {"decoding": "free", "free_tokens": 122, "groups": 2, "group_size": 8, "beta": 0.1, "lora_rank": 16}
 """A step that any trainer can take: every reply is freely sampled, and has exactly so many tokens."""
-PEERS = {"trl": (("trl", "peft"), ".venv-peers"), "tunix": (("tunix",), ".venv-tunix")}
+PEERS = {"trl": (("trl", "peft"), ".venv-trl"), "tunix": (("tunix",), ".venv-tunix")}
 
 
 class Request(NamedTuple):
@@ -27,10 +27,11 @@ class Request(NamedTuple):
     peer: str
     peer_rows: Sequence[int]
     hollow: bool  # leave out the model's own steps
+    needs_peer: bool = True  # or else our own figures are given even if the peer is missing or fails
 
 
 def measure(request: Request) -> Iterator[dict[str, Any]]:
-    if request.python:
+    if request.python and request.needs_peer:  # before anything is timed
         rounds.check_python(request.python, *PEERS[request.peer])
     flags = (SAME_STEP | {"data": _usual_bot(request.game)} if request.same_step else {}) | request.flags
     job = {"game": request.game, "flags": flags, "platform": request.platform, "steps": request.repeats + 1}
@@ -42,13 +43,21 @@ def measure(request: Request) -> Iterator[dict[str, Any]]:
         job["scratch"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxrl-bench-"))
         sides = [ours := stack.enter_context(Side("train.timing", job))]
         theirs = ours.round()["job"] | {"exact": request.same_step}
-        if theirs["platform"] != "cpu":  # a card has no room for both, so ours goes first
+        if theirs["platform"] != "cpu" or not request.needs_peer:  # a card has no room for both, so ours goes first
             rounds.in_turn(sides, request.repeats)
             ours.close()
-        if request.python:
-            peer = partial(Side, request.peer + "_step", python=request.python)
-            sides += [stack.enter_context(peer(theirs | {"peer_rows": _best_rows(peer, theirs, request.peer_rows)}))]
-        rounds.in_turn(sides, request.repeats)
+        try:
+            if request.python:
+                rounds.check_python(request.python, *PEERS[request.peer])
+                peer = partial(Side, request.peer + "_step", python=request.python)
+                size = _best_rows(peer, theirs, request.peer_rows)
+                sides += [stack.enter_context(peer(theirs | {"peer_rows": size}))]
+            rounds.in_turn(sides, request.repeats)
+        except (UsageError, SystemExit) as error:
+            if request.needs_peer:
+                raise
+            cli.log(f"warning: the peer was not timed. {error if isinstance(error, UsageError) else 'See its error.'}")
+            sides = [ours]
     yield from _rows(request.game + " same step" * request.same_step, *sides)
 
 

@@ -14,6 +14,7 @@ from jaxrl_games.environments.driver import Driver
 from jaxrl_games.environments.writing import ChatWriter
 from tests.platforms.processes import metrics
 from train import api, setup
+from train.objective import Reference
 from train.recipe import Stage
 
 GUESS = "own_environment.py:Guess"
@@ -62,7 +63,8 @@ def test_waves_credit_each_seat_with_what_follows_whatever_the_concurrency(made,
         by_hand = [sum(paid[at::2]) - len(paid[at + 1 :: 2]) - (at == 1) for at in range(count)]
         assert batch.terms["game"].reshape(4, -1)[:, row].tolist() == by_hand + [0] * (4 - count)
         assert batch.turns.reshape(4, -1)[:count, row].tolist() == [0, 0, 1, 1][:count]
-    again = jax.jit(learner.objective.logprobs)(learner.backbone, learner.fixed, batch)
+    reference = Reference(learner.reference, learner.read_rules(learner.backbone, learner.reference))
+    again = jax.jit(learner.objective.logprobs)(learner.backbone, reference, batch)
     np.testing.assert_allclose(again, batch.samples.logprobs, atol=1e-4)
     learner.driver = Driver(replace(learner.driver.outside, concurrent=2))
     narrow = learner.gather(*learner.begin())[1]

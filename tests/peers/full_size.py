@@ -69,7 +69,7 @@ def step(folder, quantize):
     adapter, progress = report("set up", learner.begin())
     collect = report("compile collect", learner.collect.lower(backbone, adapter, progress, learner.odds).compile())
     batch, _, sampled, _ = report("collect", collect(backbone, adapter, progress, learner.odds))
-    inputs = backbone, adapter, learner.fixed, progress, batch, sampled
+    inputs = backbone, adapter, learner.kl_reference, progress, batch, sampled
     update = report("compile update", learner.update.lower(*inputs).compile())
     print({name: value.item() for name, value in report("update", update(*inputs))[2].items()})
 

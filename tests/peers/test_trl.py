@@ -11,6 +11,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
+from jaxrl_games import prefix_tree
 from jaxrl_games.automaton import Options
 from jaxrl_games.rollouts import Batch
 from jaxrl_games.sampler import Samples
@@ -18,7 +19,7 @@ from jaxrl_games.streams import Tree
 from models import peft
 from tests import tiny
 from train.advantages import advantages
-from train.objective import Objective
+from train.objective import Objective, Reference
 from train.recipe import Stage
 
 GROUPS, SIZE, LENGTH = 2, 4, 10
@@ -98,7 +99,8 @@ def test_loss_and_gradient_match_trl(base, model_folder, tmp_path, loss, scale, 
     compared = advantages(REWARDS, live, method)
     np.testing.assert_allclose(compared.ravel(), inputs["advantages"], atol=1e-5)
     objective = Objective(replace(STAGE, loss=loss), np.ones((1, 900), bool))
-    targets = jax.jit(objective.targets)(base.backbone, adapter, batch, compared)
+    reference = Reference(adapter, prefix_tree.of_rules(base.backbone, adapter, tree.rules, STAGE.micro_batch_tokens))
+    targets = jax.jit(objective.targets)(base.backbone, reference, batch, compared)
     gradient, metrics = jax.jit(objective.gradient)(base.backbone, moved, batch, targets, 0.0)
 
     assert 0.05 < metrics["clip_ratio"] < 0.95 and metrics["kl"] > 0.01

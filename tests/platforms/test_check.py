@@ -1,14 +1,32 @@
 """`make check-accelerator`, as far as a CPU can take it."""
 
 import json
+import sys
 
 import pytest
 
+from jaxrl_games import UsageError
 from tests.commands import refuse, succeed
+from train import check
 
 
 def test_a_machine_without_an_accelerator_does_not_pass():
     refuse("train.check", "--parity-only", naming=["no accelerator"])
+
+
+def test_a_part_that_fails_is_written_down_and_fails_the_check(tmp_path, monkeypatch):
+    def broken(*_):
+        raise UsageError("No memory.")
+
+    monkeypatch.setattr(check, "_module", lambda *_: '{"device": "card", "distance": 0.5, "sampler_gap": 0.0}')
+    monkeypatch.setattr(check, "_default_recipe", broken)
+    monkeypatch.setattr(check, "_games", lambda *_: {"measurements": []})
+    monkeypatch.setattr(check, "_same_step", lambda *_: {"step_seconds": 1.0})
+    monkeypatch.setattr(sys, "argv", ["check", "--out", str(tmp_path / "check.json")])
+    with pytest.raises(SystemExit, match=r"(?s)parity: .*default_recipe: No memory"):
+        check._check()
+    found = json.loads((tmp_path / "check.json").read_text())
+    assert (found["passed"], found["parity"]["distance"], found["same_step"]) == (False, 0.5, {"step_seconds": 1.0})
 
 
 @pytest.mark.long

@@ -31,7 +31,7 @@ def collected(request, base):
 
 def ours(learner, adapter, batch, advantages, sampled=None, **changes):
     objective = Objective(replace(learner.stage, **changes), learner.objective.writable)
-    reference = learner.fixed
+    reference = learner.kl_reference
 
     def gradient(adapter, batch, advantages, sampled):
         targets = objective.targets(learner.backbone, reference, batch, advantages)

@@ -98,7 +98,9 @@ def test_the_trainers_expected_gradient_is_the_exact_policy_gradient(base, tree,
 
     @jax.jit
     def ascent(batch):
-        targets = learner.objective.targets(backbone, adapter, batch, jnp.float32(shares / np.abs(shares).max())[None])
+        targets = learner.objective.targets(
+            backbone, learner.kl_reference, batch, jnp.float32(shares / np.abs(shares).max())[None]
+        )
         return -ravel_pytree(learner.objective.gradient(backbone, adapter, batch, targets, 0.0)[0])[0]
 
     assert (alike < 12).all() and cosine(ascent(batch), pull_back(own_slopes(tree, chances))) > 0.99

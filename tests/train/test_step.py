@@ -100,7 +100,7 @@ def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(learner):
             learner.step(adapter, progress._replace(step=np.int32(1)))
     inputs = learner.backbone, adapter, progress, learner.odds
     batch, _, sampled, _ = learner.collect(*inputs)
-    update = learner.update.lower(learner.backbone, adapter, learner.fixed, progress, batch, sampled)
+    update = learner.update.lower(learner.backbone, adapter, learner.kl_reference, progress, batch, sampled)
     for program in (learner.collect.lower(*inputs).as_text(), update.as_text()):
         assert "stablehlo.while" in program
         assert not any(
@@ -182,7 +182,7 @@ def test_a_reward_teaches_what_it_pays_for(base):
             batch, games, sampled, _ = learner.collect(base.backbone, adapter, progress, learner.odds)
             batch = batch._replace(terms=batch.terms | {"length": sign * batch.terms["length"]})
             adapter, progress, row = learner.update(
-                base.backbone, adapter, learner.fixed, progress._replace(games=games), batch, sampled
+                base.backbone, adapter, learner.kl_reference, progress._replace(games=games), batch, sampled
             )
         lengths.append(row["completion_length"])
     assert lengths[1] > 2 * lengths[0]
