@@ -9,7 +9,7 @@ import re
 import pytest
 
 from models import has_cuda_plugin, presets
-from tests.commands import refuse, succeed
+from tests.commands import succeed
 from tests.platforms.hlo import Program
 
 SLIDING, FULL = "sliding_attention", "full_attention"
@@ -26,7 +26,7 @@ UPPER = 2 * 8 * (256 + 256 + 512) + 3 * (3 * 12288 + 3 * 256)
 ROW = 1536 * 2
 WEIGHTS = (LOWER + UPPER + 32768) * ROW
 
-needs_the_compiler = pytest.mark.skipif(not has_cuda_plugin(), reason="the compile extra is not installed")
+pytestmark = pytest.mark.skipif(not has_cuda_plugin(), reason="the compile extra is not installed")
 
 
 def compiled(folder, *flags):
@@ -37,7 +37,6 @@ def compiled(folder, *flags):
     return said, {path.stem: Program(path.read_text()) for path in (folder / "hlo").iterdir()}
 
 
-@needs_the_compiler
 def test_a_free_step_keeps_to_its_budgets(tmp_path):
     said, programs = compiled(tmp_path, "--decoding", "free", "--free-tokens", 122)
     (token,) = programs["collect"].loops("sample")
@@ -51,20 +50,7 @@ def test_a_free_step_keeps_to_its_budgets(tmp_path):
     assert peak <= estimate
 
 
-@needs_the_compiler
 def test_a_token_inside_a_form_reads_int8_weights_as_they_are(tmp_path):
     (token,) = compiled(tmp_path, "--quantize", "int8")[1]["collect"].loops("sample")
     print(token)
     assert token["waits"] == 1 and WEIGHTS / 2 < token["bytes"] < WEIGHTS
-
-
-@pytest.mark.skipif(has_cuda_plugin(), reason="the compile extra is installed")
-def test_without_the_compiler_the_command_says_what_to_install(tmp_path):
-    refuse(
-        "train", "--dry-run", "--hardware", "h100", "--compile", tmp_path / "hlo", naming=["pip install", "[compile]"]
-    )
-
-
-def test_only_a_dry_run_for_a_card_is_compiled_elsewhere(tmp_path):
-    refuse("train", "--compile", tmp_path / "hlo", naming=["--dry-run"])
-    refuse("train", "--dry-run", "--hardware", "v5e-4", "--compile", tmp_path / "hlo", naming=["NVIDIA"])

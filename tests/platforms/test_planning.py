@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 
 from jaxrl_games import UsageError
-from models import ModelError, hardware, presets
+from models import ModelError, hardware, has_cuda_plugin, presets
 from models.backbone import weights
 from models.config import LoraConfig, Numerics
 from models.families import from_hugging_face
 from models.sharding import Shape
-from tests.commands import succeed
+from tests.commands import refuse, succeed
 from tests.platforms.processes import full_size
 from train import fitting, planning
 from train.memory import Footprint, Load
@@ -73,6 +73,18 @@ def test_a_dry_run_plans_for_named_hardware_without_the_hub(tmp_path):
     plan = succeed("train", *flags, cwd=tmp_path).stdout
     assert tomllib.loads(plan)["model"] == "Qwen/Qwen3-8B" and not any(tmp_path.iterdir())
     assert all(part in plan for part in ("Mesh: data=4,fsdp=1,tensor=4", "Stage 0 fits", "Stage 1 fits", "3.82 GiB"))
+
+
+@pytest.mark.skipif(has_cuda_plugin(), reason="the compile extra is installed")
+def test_without_the_compiler_the_command_says_what_to_install(tmp_path):
+    refuse(
+        "train", "--dry-run", "--hardware", "h100", "--compile", tmp_path / "hlo", naming=["pip install", "[compile]"]
+    )
+
+
+def test_only_a_dry_run_for_a_card_is_compiled_elsewhere(tmp_path):
+    refuse("train", "--compile", tmp_path / "hlo", naming=["--dry-run"])
+    refuse("train", "--dry-run", "--hardware", "v5e-4", "--compile", tmp_path / "hlo", naming=["NVIDIA"])
 
 
 @pytest.mark.long
