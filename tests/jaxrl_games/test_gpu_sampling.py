@@ -80,4 +80,5 @@ def test_under_three_tenths_of_the_slots_are_padding_for_256_replies_in_boardroo
     policy = loaded(tmp_path, tiny.CONFIG | {"num_hidden_layers": 1}, layout="gpu")
     samples = sampled(jaxrl_games.make("boardroom"), policy, policy.adapter, groups=8, size=32)[0].samples
     fed, slots = samples.fed.sum(0)
+    print(f"padding: {1 - fed / slots:.1%}")
     assert fed == (samples.lengths - 1).sum() and 0.7 * slots < fed < slots
