@@ -1,11 +1,17 @@
 """What every game provides. All methods are pure and handle one game: batch them with `jax.vmap`."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, TypeAlias, runtime_checkable
 
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-Bot = Callable[[Any, PRNGKeyArray], Any]
+# Each game has classes of its own for these. Code that serves every game knows only that they are trees of arrays.
+State: TypeAlias = PyTree[Array]
+Observation: TypeAlias = PyTree[Array]
+Action: TypeAlias = PyTree[Array]
+Masks: TypeAlias = PyTree[Bool[Array, "..."]]
+
+Bot = Callable[[Observation, PRNGKeyArray], Action]
 """Maps one seat's observation and a key to that seat's action."""
 
 
@@ -43,29 +49,29 @@ class Game(Protocol):
     def duplicate(self) -> bool:
         """Whether the deal matters so much that a policy is judged on each deal from every seat."""
 
-    def init(self, key: PRNGKeyArray) -> Any: ...
+    def init(self, key: PRNGKeyArray) -> State: ...
 
-    def step(self, state: Any, actions: Any, key: PRNGKeyArray) -> tuple[Any, Float[Array, "players"]]:
+    def step(self, state: State, actions: Action, key: PRNGKeyArray) -> tuple[State, Float[Array, "players"]]:
         """Apply one action per seat, and return the next state and the rewards of this step.
 
         Actions of seats that are not acting are ignored. A finished game stays as it is and pays nothing.
         """
 
-    def reshuffled(self, state: Any, key: PRNGKeyArray) -> Any:
+    def reshuffled(self, state: State, key: PRNGKeyArray) -> State:
         """The state with the cards that are still to come in a new order. What has been dealt stays."""
 
-    def observe(self, state: Any, seat: Array | int) -> Any:
+    def observe(self, state: State, seat: Array | int) -> Observation:
         """What `seat` may know. Prompts, legal masks and bots are given nothing else. It has the field `seat`."""
 
-    def acting(self, state: Any) -> Bool[Array, "players"]:
+    def acting(self, state: State) -> Bool[Array, "players"]:
         """The seats that must act now: none once the game is over."""
 
-    def legal(self, observation: Any) -> Any:
+    def legal(self, observation: Observation) -> Masks:
         """Boolean masks of the observer's legal choices."""
 
-    def done(self, state: Any) -> Bool[Array, ""]: ...
+    def done(self, state: State) -> Bool[Array, ""]: ...
 
-    def outcome(self, state: Any) -> dict[str, Array]:
+    def outcome(self, state: State) -> dict[str, Array]:
         """Named results of a finished game, per seat. Boolean ones are reported as rates."""
 
 
@@ -73,7 +79,7 @@ class Game(Protocol):
 class InTurns(Protocol):
     """A game in which one seat acts at a time. If it says which, its bots are run for that seat alone."""
 
-    def mover(self, state: Any) -> Int[Array, ""]: ...
+    def mover(self, state: State) -> Int[Array, ""]: ...
 
 
 @runtime_checkable
@@ -81,10 +87,10 @@ class Solvable(Game, Protocol):
     """A game small enough to solve: one seat acts at a time, by action 0 or 1, and the deal is its only chance."""
 
     @property
-    def strategies(self) -> Mapping[str, Callable[[Any], Float[Array, ""]]]:
+    def strategies(self) -> Mapping[str, Callable[[Observation], Float[Array, ""]]]:
         """For each bot, the chance of action 1 given an observation."""
 
-    def openings(self) -> Any:
+    def openings(self) -> State:
         """Every first state, stacked. They are equally likely."""
 
 

@@ -4,8 +4,8 @@ import dataclasses
 import json
 from pathlib import Path
 
-from jaxrl_games import cli, files, hosts, own, platforms
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime import cli, distributed, files, platforms, plugins
+from jaxrl_games.runtime.errors import UsageError
 
 
 def _parser() -> cli.Parser:
@@ -17,7 +17,7 @@ def _parser() -> cli.Parser:
         help="bot:NAME, RUN[@best|latest|stageN|STEP], a PEFT adapter, a Hugging Face model, nano, "
         "or openai:MODEL@BASE_URL",
     )
-    add("--game", type=own.named, help="also FILE.py:CLASS, textarena:ID or openenv:URL (default: as trained)")
+    add("--game", type=plugins.named, help="also FILE.py:CLASS, textarena:ID or openenv:URL (default: as trained)")
     add("--opponents", metavar="POLICY|self", help="in the other seats (default: self if cooperative, else a bot)")
     add(
         "--seat",
@@ -50,7 +50,8 @@ def _parser() -> cli.Parser:
     return parser
 
 
-def _evaluate() -> None:
+@cli.command
+def main() -> None:
     flags = {key: value for key, value in vars(_parser().parse_args()).items() if value is not None}
     as_json = flags.pop("json")
     flags["game_options"] = dict(flags.get("game_options", []))
@@ -61,12 +62,12 @@ def _evaluate() -> None:
         if "save_episodes" in flags and path.resolve() == flags["save_episodes"].resolve():
             raise UsageError("--report and --save-episodes name the same file. Give each its own.")
     platforms.start_from(flags)
-    if not hosts.is_first():
+    if not distributed.is_first():
         flags.pop("save_episodes", None)
         path = None
     from eval import evaluation, tables
     from eval.report import page
-    from jaxrl_games.endpoints import EndpointError, Limits
+    from jaxrl_games.policies.endpoints import EndpointError, Limits
 
     limits = Limits(
         **{field.name: flags.pop(field.name) for field in dataclasses.fields(Limits) if field.name in flags}
@@ -80,10 +81,6 @@ def _evaluate() -> None:
             page.write_new(path, page.of_evaluation(report, details))
     if "failure" in report:
         raise EndpointError(report["failure"])
-
-
-def main() -> None:
-    cli.run(_evaluate)
 
 
 if __name__ == "__main__":

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxrl_games import cli, files, own, platforms
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime import cli, files, platforms, plugins
+from jaxrl_games.runtime.errors import UsageError
 
 if TYPE_CHECKING:
-    from eval.entrants import Request
+    from eval.request import Request
 
 COLUMNS = ("metric", "row", "policy", "mean", "low", "high", "deviation")
 NOTE = """\
@@ -23,28 +23,29 @@ b - a, over runs: Welch's interval. It says whether the methods differ, on these
 
 def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict[str, Any]]:
     """Rows with the keys of COLUMNS."""
-    from eval import evaluation, outside
-    from jaxrl_games import environments, venues
+    from eval import evaluation, external
+    from jaxrl_games.games.external import environment
+    from jaxrl_games.policies import matchup
 
     if not a or not b or len({*a, *b}) < len(a) + len(b):
         raise UsageError("Each group needs a policy, and none may be given twice.")
     if not request.episodes:
         raise UsageError("A comparison is of whole games. Give a number of episodes.")
-    name = venues.game_name(request, [*a, *b])
+    name = matchup.game_name(request, [*a, *b])
     common = dataclasses.replace(request, game=name, baselines=False, keep_scores=True)
     requests = [dataclasses.replace(common, policy=policy) for policy in (*a, *b)]
     rules = [
-        outside.configured(name, each)[1]
-        if environments.is_one(name)
-        else venues.Venue.of(each, [each.policy]).game.rules
+        external.configured(name, each)[1]
+        if environment.is_one(name)
+        else matchup.Matchup.of(each, [each.policy]).game.rules
         for each in requests
     ]
     for each, played in zip(requests, rules, strict=True):
         if played != rules[0]:
             raise UsageError(f"{a[0]} would play {rules[0]}, and {each.policy} {played}.\nGive --game-options for all.")
     if (
-        environments.is_one(name)
-        and outside.configured(name, requests[0])[0].players > 1
+        environment.is_one(name)
+        and external.configured(name, requests[0])[0].players > 1
         and request.opponents in (None, "self")
     ):
         raise UsageError(
@@ -106,12 +107,13 @@ def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
         csv.writer(file).writerows([COLUMNS, *([inert(row[column]) for column in COLUMNS] for row in rows)])
 
 
-def _compare() -> None:
+@cli.command
+def main() -> None:
     parser = cli.Parser("python -m eval.compare", __doc__)
     add = parser.add_argument
     add("--a", nargs="+", required=True, metavar="POLICY", help="one run for each training seed, or any other policy")
     add("--b", nargs="+", required=True, metavar="POLICY")
-    add("--game", type=own.named, help="default: the game of the first policy that was trained on one")
+    add("--game", type=plugins.named, help="default: the game of the first policy that was trained on one")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")
     add("--opponents", metavar="POLICY|self", help="default: as in python -m eval")
     add("--seat", type=cli.seat, metavar="N|all")
@@ -129,16 +131,12 @@ def _compare() -> None:
     if path:
         files.check_new(path, "--csv", folder=False)
     platforms.start_from(flags)
-    from eval import entrants
+    from eval.request import Request
 
-    rows = compare(a, b, entrants.Request(a[0], **flags))
+    rows = compare(a, b, Request(a[0], **flags))
     print(json.dumps(rows) if as_json else cli.printable(to_text(rows)), flush=True)
     if path:
         write_csv(path, rows)
-
-
-def main() -> None:
-    cli.run(_compare)
 
 
 if __name__ == "__main__":

@@ -8,22 +8,24 @@ from typing import Any
 import numpy as np
 
 from envs_jax.protocol import OneSided, Solvable
-from eval import forecasts, outside, positions
-from eval.entrants import Request, for_every_seat
+from eval import external, forecasts, positions
 from eval.exploitability import GameTree
 from eval.matches import PLAYER, Referee, Results
 from eval.report import details
+from eval.request import Request, for_every_seat
 from eval.statistics import estimate, exact
-from jaxrl_games import environments, games, terminal
 from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
-from jaxrl_games.endpoints import EndpointError
-from jaxrl_games.errors import UsageError
+from jaxrl_games.games import registry
+from jaxrl_games.games.external import environment
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.guests import EndpointPlayer
-from jaxrl_games.players import BotPlayer, ModelPlayer, Player, baseline_names
-from jaxrl_games.policies import BotPolicy
-from jaxrl_games.venues import Venue, game_name
+from jaxrl_games.policies.endpoints import EndpointError
+from jaxrl_games.policies.loader import BotPolicy
+from jaxrl_games.policies.matchup import Matchup, game_name
+from jaxrl_games.policies.players import BotPlayer, ModelPlayer, Player, baseline_names
+from jaxrl_games.policies.text_players import EndpointPlayer
+from jaxrl_games.runtime import progress_bar
+from jaxrl_games.runtime.errors import UsageError
 
 SELF, SCRIPTED = "self", "scripted"
 
@@ -41,39 +43,39 @@ def schedule(game: TextGame, seat: int | str, episodes: int) -> tuple[np.ndarray
 
 
 def evaluate(request: Request) -> dict[str, Any]:
-    if environments.is_one(name := game_name(request, [request.policy])):
-        return outside.evaluate(name, request)
-    venue = Venue.of(request, [request.policy])
-    game, name, options = venue.game, venue.name, venue.options
+    if environment.is_one(name := game_name(request, [request.policy])):
+        return external.evaluate(name, request)
+    matchup = Matchup.of(request, [request.policy])
+    game, name, options = matchup.game, matchup.name, matchup.options
     seat = request.seat if request.seat is not None else "all" if game.rules.duplicate else 0
     game.check_seat(seat)
     _check(game, name, request)
     rivals = request.opponents or usual_opponents(game)
     one_sided = isinstance(game.rules, OneSided)
     names = [request.policy] + [request.policy if rivals == SELF else rivals] * (rivals != SELF or one_sided)
-    (player, _), *others = venue.players(names, meets_itself=rivals == SELF)
+    (player, _), *others = matchup.players(names, meets_itself=rivals == SELF)
     rivals = SCRIPTED if one_sided and names[-1].startswith("bot:") else rivals
 
     report: dict[str, Any] = {"game": name, "game_options": options, "policy": request.policy, "opponents": rivals}
     report |= {"players": game.rules.num_players, "seat": seat, "episodes": 0, "seed": request.seed}
     if isinstance(player, ModelPlayer):
-        report |= {"temperature": venue.temperature, "decoding": "free" if player.speaker.free else "form"}
+        report |= {"temperature": matchup.temperature, "decoding": "free" if player.generator.free else "form"}
         report |= {"step": player.policy.step} | ({"memory": request.memory} if game.remembers else {})
     if request.episodes:
         report |= _games(Referee(game, others[0][1] if others else None), player, name, request, seat)
     if request.positions and "failure" not in report:
-        examiner, baselines = _examiner(name, json.dumps(options), request.data, request.positions, request.seed)
-        with terminal.progress("Positions", examiner.count) as advance:
-            part = {"count": examiner.count, "source": str(request.data or f"bot:{game.rules.default_bot}")}
+        scorer, baselines = _scorer(name, json.dumps(options), request.data, request.positions, request.seed)
+        with progress_bar.progress("Positions", scorer.count) as advance:
+            part = {"count": scorer.count, "source": str(request.data or f"bot:{game.rules.default_bot}")}
             try:
-                metrics = _estimates(examiner.score(player, advance))
+                metrics = _estimates(scorer.score(player, advance))
                 report["positions"] = part | {"metrics": metrics, "baselines": baselines}
             except EndpointError as error:
                 if not request.episodes:
                     raise
                 report["failure"] = str(error)
     if isinstance(player, EndpointPlayer):
-        report |= {"temperature": venue.temperature, "decoding": "schema" if player.client.schema else "free"}
+        report |= {"temperature": matchup.temperature, "decoding": "schema" if player.client.schema else "free"}
         report |= {"memory": request.memory} if game.remembers else {}
     return report
 
@@ -94,7 +96,7 @@ def _check(game: TextGame, name: str, request: Request) -> None:
 def _games(referee: Referee, player: Player, name: str, request: Request, seat: int | str) -> dict[str, Any]:
     game, (seats, deals) = referee.game, schedule(referee.game, seat, request.episodes)
     watched = details.WATCHED * request.keep_details
-    with terminal.progress("Playing", len(seats)) as advance:
+    with progress_bar.progress("Playing", len(seats)) as advance:
         recorded = len(seats) if request.save_episodes else watched
         results = referee.play(player, seats, request.seed, deals, advance, recorded)
     if request.save_episodes:
@@ -141,7 +143,7 @@ def _baselines(
 ) -> tuple[dict[str, Results], EndpointError | None]:
     """Each bot on the games in `results`, for as long as the other seats can be played, and what failed."""
     played: dict[str, Results] = {}
-    with terminal.progress("Baselines", len(results.seats) * len(bots)) as advance:
+    with progress_bar.progress("Baselines", len(results.seats) * len(bots)) as advance:
         for name, bot in bots.items():
             try:
                 made = referee.play(bot, results.seats, seed, results.deals, advance, record)
@@ -155,23 +157,23 @@ def _baselines(
 
 def _of_replies(player: Player, results: Results) -> dict[str, Any]:
     shares = {"valid_replies": results.valid}
-    if not isinstance(player, ModelPlayer) or player.speaker.free:
+    if not isinstance(player, ModelPlayer) or player.generator.free:
         shares |= {"unreadable_replies": ~results.readable, "illegal_moves": results.readable & ~results.valid}
     if not isinstance(player, ModelPlayer):
         shares["replies_cut_off"] = results.cut_off
-    elif player.speaker.prompter.thinking:
+    elif player.generator.prompts.thinking:
         shares["thinking_cut_off"] = results.cut_off
     return {name: estimate(values) for name, values in shares.items()}
 
 
 @lru_cache(maxsize=1)  # a run's closing evaluation puts the same positions to each stage
-def _examiner(name: str, options: str, data: Path | None, count: int, seed: int) -> tuple[positions.Examiner, Any]:
-    game = games.configure(name, json.loads(options), None)
+def _scorer(name: str, options: str, data: Path | None, count: int, seed: int) -> tuple[positions.PositionScorer, Any]:
+    game = registry.configure(name, json.loads(options), None)
     feed: feeds.Feed = feeds.Played(game, game.rules.bots[game.rules.default_bot], 0, seed)
     if data:
         feed = feeds.Stored(game, DataSet(data), seed)
-    examiner = positions.Examiner(game, feed, "test", feed.at_most("test", count))
-    return examiner, {who: _estimates(scores) for who, scores in examiner.baselines().items()}
+    scorer = positions.PositionScorer(game, feed, "test", feed.at_most("test", count))
+    return scorer, {who: _estimates(scores) for who, scores in scorer.baselines().items()}
 
 
 def _estimates(scores: dict[str, np.ndarray], deals: np.ndarray | None = None) -> dict[str, Any]:

@@ -10,12 +10,13 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from eval.recordings import Recording, Step, first_rows
-from jaxrl_games import matchplay, seeds
-from jaxrl_games.endpoints import EndpointError
-from jaxrl_games.forms import Reply
+from jaxrl_games.games import gameplay
+from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import Forecast, TextGame
-from jaxrl_games.matchplay import Match
-from jaxrl_games.players import Moves, Player, batch_size
+from jaxrl_games.policies.endpoints import EndpointError
+from jaxrl_games.policies.players import Moves, Player, batch_size
+from jaxrl_games.runtime import seeds
+from jaxrl_games.text.forms import Reply
 
 PLAYER = ""  # the name under which the player's own replies are judged
 
@@ -132,8 +133,8 @@ class Referee:
 
     def _beginning(self, stream: PRNGKeyArray, number: Array) -> tuple[Match, Reply | None, PRNGKeyArray]:
         for_start, for_play = jax.random.split(jax.random.fold_in(stream, number))
-        match = matchplay.new_match(self.game, for_start)
-        return match, matchplay.at_state(self._others_game, match.state).said if self._others_game else None, for_play
+        match = gameplay.new_match(self.game, for_start)
+        return match, gameplay.at_state(self._others_game, match.state).said if self._others_game else None, for_play
 
     def _look(self, match: Match, key: PRNGKeyArray, seat: Array) -> tuple[Any, ...]:
         """The keys of the next step, listed from the player's seat onwards, and how the game stands."""
@@ -152,11 +153,11 @@ class Referee:
         for offset, move in enumerate(moves):
             at = (seat + offset) % len(moves)
             if offset and apart is not None:
-                apart = matchplay.heard(apart, at, move.replies, acting[at])
+                apart = gameplay.heard(apart, at, move.replies, acting[at])
             else:
-                match = match._replace(said=matchplay.heard(match.said, at, move.replies, acting[at]))
+                match = match._replace(said=gameplay.heard(match.said, at, move.replies, acting[at]))
         actions = jax.tree.map(lambda *values: jnp.roll(jnp.stack(values), seat, 0), *(move.actions for move in moves))
-        return matchplay.step(game.rules, match, actions, key), apart, (judged, game.forecasts(truth, moves[0].replies))
+        return gameplay.step(game.rules, match, actions, key), apart, (judged, game.forecasts(truth, moves[0].replies))
 
 
 def _gathered(

@@ -7,13 +7,14 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_games import matchplay, positions, seeds
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import Split
-from jaxrl_games.errors import UsageError
+from jaxrl_games.games import gameplay, positions
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.players import ModelPlayer, Moves, Player, batch_size
+from jaxrl_games.policies.players import ModelPlayer, Moves, Player, batch_size
 from jaxrl_games.records.protocol import Position
+from jaxrl_games.runtime import seeds
+from jaxrl_games.runtime.errors import UsageError
 
 PLAYOUTS = 256  # for each move of a position whose source does not rate it
 TOTAL = "total"
@@ -26,7 +27,7 @@ def check(game: TextGame) -> None:
         raise UsageError("This game has no rewards that judge a single reply, so positions cannot be scored. Give 0.")
 
 
-class Examiner:
+class PositionScorer:
     """The same positions, appraised once, for every player."""
 
     def __init__(self, game: TextGame, feed: Feed, split: Split, count: int) -> None:
@@ -38,7 +39,7 @@ class Examiner:
             keys = seeds.keys(feed.key(split, index), 3, self.size)
             self.batches.append((appraise(feed.batch(split, index, self.size), keys[0]), keys[1:]))
         self._seat, self._remember = (
-            jax.jit(jax.vmap(partial(matchplay.joined, game))),
+            jax.jit(jax.vmap(partial(gameplay.joined, game))),
             jax.jit(jax.vmap(self._remembering)),
         )
         self._judge = jax.jit(jax.vmap(self._judged))
@@ -75,8 +76,8 @@ class Examiner:
     def _joined(self, batches: list) -> dict:
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *batches)
 
-    def _remembering(self, match: matchplay.Match, at: Position, before: Moves) -> matchplay.Match:
-        return match._replace(said=matchplay.heard(match.said, at.seat, before.replies, at.has_earlier))
+    def _remembering(self, match: gameplay.Match, at: Position, before: Moves) -> gameplay.Match:
+        return match._replace(said=gameplay.heard(match.said, at.seat, before.replies, at.has_earlier))
 
     def _judged(self, at: Position, moves: Moves) -> dict[str, Array]:
         known = self.game.rules.observe(at.state, at.seat), self.game.truth(at.state, at.seat)

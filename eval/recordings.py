@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.matchplay import unstack
-from jaxrl_games.players import Transcript
+from jaxrl_games.policies.players import Transcript
+from jaxrl_games.runtime.trees import unstack
 
 
 class Step(NamedTuple):

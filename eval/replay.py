@@ -7,22 +7,22 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl_games import cli, platforms
+from jaxrl_games.runtime import cli, platforms
 
 FAILED_STATUS = 1
 
 
 def replay(paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
-    from jaxrl_games import games
+    from jaxrl_games.games import registry
     from jaxrl_games.records.documents import documents
     from jaxrl_games.records.protocol import BadRecord, Replayed
 
-    formats = {name: text.records for name, text in games.TEXTS.items() if text.records}
+    formats = {name: text.records for name, text in registry.TEXTS.items() if text.records}
     for document in documents(paths):
         game = None
         try:
             record = document.decoded()
-            game = games.game_of(record)
+            game = registry.game_of(record)
             if game is None:
                 known = ", ".join(records.name for records in formats.values())
                 raise BadRecord("invalid", f"not a record in a format that we read ({known})")
@@ -40,7 +40,8 @@ def _line(row: dict[str, Any]) -> str:
     return f"{where}: {row['status']}{reached}" + f": {row['detail']}" * bool(row["detail"])
 
 
-def _replay() -> None:
+@cli.command
+def main() -> None:
     parser = cli.Parser("python -m eval.replay", __doc__)
     parser.add_argument("paths", type=Path, nargs="+", metavar="PATH", help="files, or folders of them")
     parser.add_argument("--json", action="store_true", help="print a JSON object for each record")
@@ -53,10 +54,6 @@ def _replay() -> None:
     cli.log(", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
     if counts["mismatch"] or counts["invalid"]:
         sys.exit(FAILED_STATUS)
-
-
-def main() -> None:
-    cli.run(_replay)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from jaxrl_games import cli, own, platforms
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime import cli, platforms, plugins
+from jaxrl_games.runtime.errors import UsageError
 
 if TYPE_CHECKING:
-    from eval.entrants import Request
+    from eval.request import Request
 
 
 def tournament(names: Sequence[str], request: "Request") -> dict[str, Any]:
@@ -17,19 +17,19 @@ def tournament(names: Sequence[str], request: "Request") -> dict[str, Any]:
     of all the rows. Both are averaged over a deal's seats first, since deals are what is independent."""
     import numpy as np
 
-    from eval import entrants
     from eval.matches import Referee
+    from eval.request import for_every_seat
     from eval.statistics import estimate
-    from jaxrl_games import terminal
-    from jaxrl_games.venues import Venue
+    from jaxrl_games.policies.matchup import Matchup
+    from jaxrl_games.runtime import progress_bar
 
     if len(names) < 2 or len(set(names)) < len(names):
         raise UsageError("A tournament needs two or more different policies.")
-    venue = Venue.of(request, names)
-    players, seats_in_all = venue.players(names), venue.game.seats
-    deals, seats = np.divmod(np.arange(entrants.for_every_seat(venue.game, request.episodes)), seats_in_all)
+    matchup = Matchup.of(request, names)
+    players, seats_in_all = matchup.players(names), matchup.game.seats
+    deals, seats = np.divmod(np.arange(for_every_seat(matchup.game, request.episodes)), seats_in_all)
     rewards = np.zeros((len(names), len(names), len(seats)))
-    with terminal.progress("Playing", rewards.size) as advance:
+    with progress_bar.progress("Playing", rewards.size) as advance:
         for (row, (player, _)), (column, (_, others)) in product(enumerate(players), repeat=2):
             results = Referee(player.game, others).play(player, seats.astype(np.int32), request.seed, deals, advance)
             if results.failure:
@@ -37,11 +37,11 @@ def tournament(names: Sequence[str], request: "Request") -> dict[str, Any]:
             rewards[row, column] = results.scores["reward"]
     by_deal = rewards.reshape(len(names), len(names), -1, seats_in_all).mean(-1)
     ratings = by_deal.mean(1) - by_deal.mean((0, 1))
-    report: dict[str, Any] = {"game": venue.name, "game_options": venue.options, "players": seats_in_all}
+    report: dict[str, Any] = {"game": matchup.name, "game_options": matchup.options, "players": seats_in_all}
     return report | {
         "episodes": len(seats),
         "seed": request.seed,
-        "temperature": venue.temperature,
+        "temperature": matchup.temperature,
         "cross_play": {
             name: dict(zip(names, map(estimate, row), strict=True)) for name, row in zip(names, by_deal, strict=True)
         },
@@ -49,11 +49,12 @@ def tournament(names: Sequence[str], request: "Request") -> dict[str, Any]:
     }
 
 
-def _tournament() -> None:
+@cli.command
+def main() -> None:
     parser = cli.Parser("python -m eval.tournament", __doc__)
     add = parser.add_argument
     add("policies", nargs="+", metavar="POLICY", help="as for python -m eval")
-    add("--game", type=own.named, help="default: the game of the first policy that was trained on one")
+    add("--game", type=plugins.named, help="default: the game of the first policy that was trained on one")
     add("--players", type=int, metavar="N", help="the number of seats")
     add("--episodes", type=cli.ranged(int, 1), metavar="N", help="games for each pair (default: 100)")
     add("--seed", type=cli.ranged(int, 0, cli.MOST_SEED), metavar="N", help="default: 0")
@@ -65,14 +66,11 @@ def _tournament() -> None:
     as_json, names = flags.pop("json"), flags.pop("policies")
     flags["game_options"] = dict(flags.get("game_options", []))
     platforms.start_from(flags)
-    from eval import entrants, tables
+    from eval import tables
+    from eval.request import Request
 
-    report = tournament(names, entrants.Request(names[0], **flags))
+    report = tournament(names, Request(names[0], **flags))
     print(json.dumps(report) if as_json else cli.printable(tables.tournament(report)))
-
-
-def main() -> None:
-    cli.run(_tournament)
 
 
 if __name__ == "__main__":

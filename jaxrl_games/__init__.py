@@ -6,15 +6,15 @@ Only the names exported here, by `kit` and by `contract` are public. docs/api.md
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime.errors import UsageError
 
 if TYPE_CHECKING:
-    from jaxrl_games.games import make
-    from jaxrl_games.policies import load_policy
+    from jaxrl_games.games.registry import make
+    from jaxrl_games.policies.loader import load_policy
 
 __all__ = ["UsageError", "load_policy", "make"]
 
-_HOMES = {"make": "jaxrl_games.games", "load_policy": "jaxrl_games.policies"}
+_HOMES = {"make": "jaxrl_games.games.registry", "load_policy": "jaxrl_games.policies.loader"}
 
 
 def __getattr__(name: str) -> Any:

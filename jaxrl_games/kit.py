@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxrl_games.errors import UsageError
-from jaxrl_games.forms import Choice, Maybe, Record, Repeat, Reply, Text
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.templates import OneOf, When, number
+from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.text.forms import Choice, Maybe, Record, Repeat, Reply, Text
+from jaxrl_games.text.templates import OneOf, When, number
 
 __all__ = ["Choice", "Game", "Maybe", "OneOf", "Record", "Repeat", "Reply", "Rules", "Text", "When", "number"]
 

@@ -104,7 +104,7 @@ class Backbone:
 
         return {parameter.path: placed(parameter) for parameter in self.trainable}
 
-    def homes(self, values: Any) -> Any:
+    def shardings(self, values: Any) -> Any:
         """Where training's state belongs: what mirrors a trainable parameter beside it, and the rest everywhere."""
         parameters = {parameter.path: parameter for parameter in self.trainable}
 
@@ -116,9 +116,9 @@ class Backbone:
 
         return jax.tree.map_with_path(home, values)
 
-    def settled(self, values: Any) -> Any:
-        """Inside a compiled program, send values to their `homes`."""
-        return values if self.mesh.size == 1 else jax.lax.with_sharding_constraint(values, self.homes(values))
+    def with_sharding_constraint(self, values: Any) -> Any:
+        """Inside a compiled program, send values to their `shardings`."""
+        return values if self.mesh.size == 1 else jax.lax.with_sharding_constraint(values, self.shardings(values))
 
     def new_adapter(self, key: PRNGKeyArray) -> Adapter:
         """PEFT's start: A uniform within 1/sqrt(inputs) and B zero, so that the model is unchanged."""

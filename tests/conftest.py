@@ -1,6 +1,8 @@
 import gc
 import os
+import shutil
 import tempfile
+from pathlib import Path
 
 # Before JAX and the hub client are imported. Subprocesses inherit these.
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -15,10 +17,11 @@ if not os.environ.get("JAXRL_TEST_PEERS"):
 import pytest
 
 import jaxrl_games
-from jaxrl_games import cli
-from jaxrl_games.policies import load_model
+from jaxrl_games.policies.loader import load_model
+from jaxrl_games.runtime import cli, plugins
 from models.config import LoraConfig
 from tests import tiny
+from tests.platforms.processes import RECIPE
 
 gc.set_threshold(cli.GC_THRESHOLD)
 
@@ -36,3 +39,20 @@ def base(model_folder):
 @pytest.fixture(scope="session")
 def game():
     return jaxrl_games.make("boardroom", message_tokens=6)
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    """A working folder outside the checkout, with the examples in it, and none of them named yet."""
+    folder = Path(shutil.copytree(Path(__file__).parents[1] / "examples", tmp_path / "my desk"))
+    monkeypatch.chdir(folder)
+    plugins.forget()
+    yield folder
+    plugins.forget()
+
+
+@pytest.fixture(scope="session")
+def flags(model_folder, tmp_path_factory):
+    """For `python -m train`: a quick recipe on the tiny model."""
+    (recipe := tmp_path_factory.mktemp("recipe") / "quick.toml").write_text(RECIPE)
+    return "--recipe", recipe, "--model", model_folder

@@ -11,7 +11,7 @@ import numpy as np
 import envs_jax
 from envs_jax.market import buyers, sellers
 from envs_jax.market.state import MOTIVATED, either
-from jaxrl_games import seeds
+from jaxrl_games.runtime import seeds
 
 HAGGLE, ARBITRAGE = envs_jax.make("haggle"), envs_jax.make("arbitrage")
 

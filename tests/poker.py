@@ -8,7 +8,7 @@ import numpy as np
 import envs_jax
 from envs_jax.poker import rules
 from envs_jax.poker.state import Action
-from jaxrl_games import matchplay
+from jaxrl_games.games import gameplay
 
 NAMES = [rank + suit for rank in "23456789TJQKA" for suit in "cdhs"]
 act, deal = jax.jit(rules.act), jax.jit(rules.deal)
@@ -34,7 +34,7 @@ def played(count=200, steps=24, **options):
 
     def hand(key):
         def turn(state, key):
-            return game.step(state, matchplay.bot_actions(game, game.bots["random"], state, key), key)[0], state
+            return game.step(state, gameplay.bot_actions(game, game.bots["random"], state, key), key)[0], state
 
         return jax.lax.scan(turn, game.init(key), jax.random.split(key, steps))[1]
 

@@ -5,10 +5,11 @@ import json
 import jax
 import jax.numpy as jnp
 
-from jaxrl_games import casting, parsing
-from jaxrl_games.rollouts import Rollouts
-from jaxrl_games.sampler import Samples
-from jaxrl_games.speaker import Spoken
+from jaxrl_games.generation.sampler import Samples
+from jaxrl_games.policies.game_generator import Generation
+from jaxrl_games.rollouts import opponent_mix
+from jaxrl_games.rollouts.batch import Rollouts
+from jaxrl_games.text import parsing
 
 
 class Script:
@@ -30,12 +31,12 @@ class Script:
             which = jax.vmap(jax.vmap(self.choose, (None, None, 0)), (None, 0, 0))(adapter, observations, keys).ravel()
         replies = jax.tree.map(lambda x: x[which], self.replies)
         lengths = jnp.repeat(active, keys.shape[1]).astype(jnp.int32)
-        return Spoken((observations, said), Samples(which, lengths, None, None), replies, replies.readable, None)
+        return Generation((observations, said), Samples(which, lengths, None, None), replies, replies.readable, None)
 
 
 def rollouts(script, groups, size, opponents="", lineup=None, playouts=1, own=None, seat=0):
     rules = script.game.rules
-    odds = casting.odds(rules, opponents, lineup or {})
-    seats = rules.num_players if odds[:, : casting.FIRST_BOT].any() else 1
+    odds = opponent_mix.odds(rules, opponents, lineup or {})
+    seats = rules.num_players if odds[:, : opponent_mix.FIRST_BOT].any() else 1
     bot = rules.bots[own or rules.default_bot]
     return Rollouts(script, jnp.asarray(odds), seat, groups, size, 1.0, bot, playouts, model_seats=seats)

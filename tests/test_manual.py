@@ -13,9 +13,11 @@ from pathlib import Path
 
 import pytest
 
-from jaxrl_games import cli, games, own
-from train import api, launch
+from jaxrl_games.games import registry
+from jaxrl_games.runtime import cli, plugins
+from train import api
 from train import recipe as recipes
+from train.launch import resolve
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "tpu_scripts" / "README.md"]
@@ -52,7 +54,7 @@ def desk(tmp_path, monkeypatch):
     Path("prompt.txt").write_text("Play.")
     shutil.copy(recipes.built_in()["boardroom"], "mine.toml")
     yield
-    own.forget()
+    plugins.forget()
 
 
 @pytest.fixture
@@ -76,18 +78,18 @@ def parse(desk, monkeypatch):
 
 def check_games(*settings):
     for game, options in settings:
-        if game in games.TEXTS and options:
-            games.configure(game, options, None)
+        if game in registry.TEXTS and options:
+            registry.configure(game, options, None)
         elif game and game.isidentifier() and not game.isupper():
-            assert game in games.TEXTS
-        elif game and own.code(game):
-            assert own.code(game)[0].is_file() and own.load(own.named(game))
+            assert game in registry.TEXTS
+        elif game and plugins.code(game):
+            assert plugins.code(game)[0].is_file() and plugins.load(plugins.named(game))
 
 
 def check_recipe(name, flags):
-    recipe = launch.chosen(name, flags)[0]
+    recipe = resolve.chosen(name, flags)[0]
     check_games(*((part.game, part.game_options) for stage in recipe.stages for part in stage.parts))
-    assert all(own.load(term) for stage in recipe.stages for term in stage.rewards if own.code(term))
+    assert all(plugins.load(term) for stage in recipe.stages for term in stage.rewards if plugins.code(term))
 
 
 @each_page

@@ -9,11 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from jaxrl_games import cli, files, hosts, mirrors, own, platforms
-from jaxrl_games.errors import UsageError
-from train import folder, launch, monitors, pauses
+from jaxrl_games.runtime import cli, distributed, files, platforms, plugins, remote_dir
+from jaxrl_games.runtime.errors import UsageError
 from train import recipe as recipes
+from train.launch import resolve
 from train.recipe import Recipe, Stage
+from train.run import directory, loggers, preemption
 
 
 def _parser() -> cli.Parser:
@@ -26,7 +27,7 @@ def _parser() -> cli.Parser:
     add(
         "--save-minutes",
         type=cli.ranged(float, 0),
-        default=pauses.SAVE_MINUTES,
+        default=preemption.SAVE_MINUTES,
         metavar="X",
         help="the longest time between checkpoints (default: %(default)g)",
     )
@@ -36,8 +37,8 @@ def _parser() -> cli.Parser:
     add(
         "--report-to",
         nargs="*",
-        choices=[monitors.TENSORBOARD, monitors.WANDB],
-        default=[monitors.TENSORBOARD],
+        choices=[loggers.TENSORBOARD, loggers.WANDB],
+        default=[loggers.TENSORBOARD],
         help="where metrics are copied to (default: tensorboard)",
     )
     add("--profile", action="store_true", help="write a trace of each stage's second step to RUN/profile")
@@ -63,30 +64,31 @@ def _spelling(field: dataclasses.Field[Any]) -> dict[str, Any]:
     return {"type": field.type, "metavar": "NAME" if field.type is str else "N" if field.type is int else "X"}
 
 
-def _train() -> None:
+@cli.command
+def main() -> None:
     args = _parser().parse_args()
     args.report_to = tuple(args.report_to)
     flags = {key: dict(value) if isinstance(value, list) else value for key, value in vars(args).items()}
-    recipe, name = launch.chosen(args.recipe, flags)
+    recipe, name = resolve.chosen(args.recipe, flags)
     if args.hardware and not args.dry_run:
         raise UsageError("--hardware plans for a machine that need not be this one, so it goes with --dry-run.")
     if args.compile and not args.dry_run:
         raise UsageError("--compile makes the programs without running them, so it goes with --dry-run.")
-    monitors.check(args.report_to)
+    loggers.check(args.report_to)
     place = args.out or str(Path("runs") / name)
     if args.dry_run:  # by itself, and without asking any bucket
         platforms.start("cpu" if args.hardware else args.platform, args.mesh)
-        checks_out = bool(args.out) and not mirrors.is_remote(place)
+        checks_out = bool(args.out) and not remote_dir.is_remote(place)
         _rehearse(recipe, args.hardware, args.compile, Path(place), checks_out)
         return
     device = platforms.start_from(flags)
     recipe = recipes.settled(recipe, device.platform)
-    with mirrors.opened(place) as out:
-        with hosts.together():
-            recipe = launch.checked(recipe, out)
+    with remote_dir.opened(place) as out:
+        with distributed.together():
+            recipe = resolve.checked(recipe, out)
         from train import loop
 
-        conduct = loop.Conduct(args.stop_after, args.hub_model_id, args.save_minutes, args.report_to, args.profile)
+        conduct = loop.RunOptions(args.stop_after, args.hub_model_id, args.save_minutes, args.report_to, args.profile)
         if loop.train(recipe, out, device.device_kind, conduct):
             _conclude(recipe, out)
         else:
@@ -95,7 +97,7 @@ def _train() -> None:
 
 def _rehearse(recipe: Recipe, named: str | None, hlo: Path | None, out: Path, checks_out: bool) -> None:
     from models import hardware, hub
-    from train import compiling, planning
+    from train.launch import compiling, dry_run
 
     def comment(lines: Iterable[str]) -> None:
         for line in lines:
@@ -106,12 +108,12 @@ def _rehearse(recipe: Recipe, named: str | None, hlo: Path | None, out: Path, ch
         files.check_new(hlo, "--compile")
     target = compiling.target(devices, present=not named) if hlo else ()
     recipe = recipes.settled(recipe, devices.platform)
-    launch.check(recipe, out)
+    resolve.check(recipe, out)
     with suppress(hub.Unreachable):  # the plan says so
-        recipe = planning.with_batches(recipe, devices, folder.stored_recipe(out) if checks_out else None)
+        recipe = dry_run.with_batches(recipe, devices, directory.stored_recipe(out) if checks_out else None)
     if checks_out:
-        folder.check(out, recipe)
-    plan = "\n".join(planning.describe(recipe, devices))
+        directory.check(out, recipe)
+    plan = "\n".join(dry_run.describe(recipe, devices))
     print(recipe.to_toml())
     comment(plan.splitlines())
     if hlo:
@@ -120,31 +122,27 @@ def _rehearse(recipe: Recipe, named: str | None, hlo: Path | None, out: Path, ch
 
 def _conclude(recipe: Recipe, out: Path) -> None:
     from eval import tables
-    from train import closing
+    from train.report import final_eval
 
-    for report in closing.evaluations(recipe, out):
+    for report in final_eval.evaluations(recipe, out):
         print(cli.printable(tables.to_text(report)), end="\n\n", flush=True)
     if recipe.probes:
-        print(cli.printable(closing.transfer(recipe, out)), end="\n\n", flush=True)
-    if (out / folder.PAGE).is_file():
-        print(cli.printable(f"The report is {mirrors.home(out) / folder.PAGE}."))
+        print(cli.printable(final_eval.transfer(recipe, out)), end="\n\n", flush=True)
+    if (out / directory.PAGE).is_file():
+        print(cli.printable(f"The report is {remote_dir.home(out) / directory.PAGE}."))
     python = Path(sys.executable)
     python = python.relative_to(Path.cwd()) if python.is_relative_to(Path.cwd()) else python
     command = [
         str(python),
         "-m",
         "train.export",
-        str(mirrors.home(out)),
+        str(remote_dir.home(out)),
         "--out",
         str(Path("exports") / out.absolute().name),
     ]
-    if own.code(game := recipe.stages[-1].game) or own.is_outside(game):
+    if plugins.code(game := recipe.stages[-1].game) or plugins.is_outside(game):
         command += ["--game", game]
     print(cli.printable(f"To export it:\n  {shlex.join(command)}"))
-
-
-def main() -> None:
-    cli.run(_train)
 
 
 if __name__ == "__main__":

@@ -9,13 +9,16 @@ from typing import Any
 
 from eval import compare as comparing
 from eval import evaluation
-from eval.entrants import Request
 from eval.report import page
-from jaxrl_games import cli, files, hosts, mirrors, nano, own, platforms
-from jaxrl_games.errors import UsageError
-from jaxrl_games.platforms import Platform
-from train import exporting, launch, loop
+from eval.request import Request
+from jaxrl_games.policies import nano
+from jaxrl_games.runtime import cli, distributed, files, platforms, plugins, remote_dir
+from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.platforms import Platform
+from train import loop
 from train import recipe as recipes
+from train.export import exporter
+from train.launch import resolve
 
 __all__ = ["compare", "evaluate", "export", "train"]
 
@@ -29,11 +32,11 @@ def train(recipe: Place | None = None, *, out: Place, platform: Platform = "auto
     _check_keys(keys, recipes.keys(recipes.Recipe) | recipes.keys(recipes.Stage))
     keys = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in keys.items()}
     device = _started(platform)
-    chosen = recipes.settled(launch.chosen(os.fspath(recipe) if recipe else None, keys)[0], device.platform)
-    with mirrors.opened(os.fspath(out)) as run:
-        with hosts.together():
-            chosen = launch.checked(chosen, run)
-        loop.train(chosen, run, device.device_kind, loop.Conduct(report_to=("tensorboard",)))
+    chosen = recipes.settled(resolve.chosen(os.fspath(recipe) if recipe else None, keys)[0], device.platform)
+    with remote_dir.opened(os.fspath(out)) as run:
+        with distributed.together():
+            chosen = resolve.checked(chosen, run)
+        loop.train(chosen, run, device.device_kind, loop.RunOptions(report_to=("tensorboard",)))
     return os.fspath(out)
 
 
@@ -76,17 +79,17 @@ def export(
     files.check_new(Path(out), "out")
     _name(game)
     _started(platform)
-    exporting.export(os.fspath(run), Path(out), merged, None, episodes, None)
+    exporter.export(os.fspath(run), Path(out), merged, None, episodes, None)
     return Path(out)
 
 
 def _name(game: object) -> str | None:
     """Each call names its own code, as each command does."""
-    own.forget()
+    plugins.forget()
     nano.tokenizer.cache_clear()  # the file may have been edited
     if game is not None and not isinstance(game, str):
         raise UsageError("A game is given by name. Put a class in a file, and name it FILE.py:CLASS.")
-    return game and own.named(game)
+    return game and plugins.named(game)
 
 
 def _names(group: Place | Sequence[Place]) -> list[str]:

@@ -9,18 +9,22 @@ from typing import NamedTuple
 
 import jax
 
-from jaxrl_games import cli, hosts, mirrors, runs, terminal
-from jaxrl_games.errors import UsageError
-from jaxrl_games.runs import Checkpoints
+from jaxrl_games.policies import policy_card
+from jaxrl_games.policies.checkpoints import Checkpoints
+from jaxrl_games.runtime import cli, distributed, progress_bar, remote_dir
+from jaxrl_games.runtime.errors import UsageError
 from models import hub
 from models.sharding import Shape
-from train import exporting, folder, monitors, pauses, report, setup, start, supplies, uploads
-from train.monitors import Monitor
-from train.pauses import Watch
+from train.algorithms.grpo import GRPOTrainer
+from train.export import exporter, uploads
+from train.probes.recorder import Recorder
 from train.recipe import Recipe
-from train.setup import Course
-from train.transfer import Recorder
-from train.updater import Updater
+from train.report import run_report
+from train.run import datasets, directory, init_policy, loggers, preemption
+from train.run.loggers import Monitor
+from train.run.preemption import Watch
+from train.stages import prepare
+from train.stages.prepare import PreparedStage
 
 MOST_SKIPS = 3  # steps in a row with a non-finite gradient
 FLAT_STEPS = 5  # steps without anything to compare, before a warning
@@ -30,70 +34,70 @@ class Diverged(UsageError):
     """The gradient keeps coming out as NaN or infinite."""
 
 
-class Conduct(NamedTuple):
+class RunOptions(NamedTuple):
     """How a run is carried out. None of it changes what is learnt."""
 
     stop_after: int | None = None
     hub_id: str | None = None
-    save_minutes: float = pauses.SAVE_MINUTES
+    save_minutes: float = preemption.SAVE_MINUTES
     report_to: tuple[str, ...] = ()
     profile: bool = False
 
 
-PLAIN = Conduct()
+PLAIN = RunOptions()
 
 
-def train(recipe: Recipe, out: Path, device: str, conduct: Conduct = PLAIN) -> bool:
+def train(recipe: Recipe, out: Path, device: str, conduct: RunOptions = PLAIN) -> bool:
     """Start or resume the run in `out`, having checked every stage. Returns whether it is complete."""
     hub_id = conduct.hub_id
-    resuming, total = (out / runs.POLICY).exists(), recipe.last_steps[-1]
+    resuming, total = (out / policy_card.POLICY).exists(), recipe.last_steps[-1]
     if hub_id:
         hub.writable_files(hub_id)  # before the model is loaded
     with tempfile.TemporaryDirectory(prefix="jaxrl-data-") as scratch, ExitStack() as held:
-        data = supplies.gather(recipe, out, Path(scratch))
-        policy = start.resume(out, recipe) if resuming else start.begin(recipe)
+        data = datasets.gather(recipe, out, Path(scratch))
+        policy = init_policy.resume(out, recipe) if resuming else init_policy.begin(recipe)
         if hub_id:
-            exporting.check_repository(hub_id, merge=not (policy.backbone.lora and policy.source.folder))
-        fed = [list(map(data.get, supplies.names(stage, number))) for number, stage in enumerate(recipe.stages)]
+            exporter.check_repository(hub_id, merge=not (policy.backbone.lora and policy.source.folder))
+        fed = [list(map(data.get, datasets.names(stage, number))) for number, stage in enumerate(recipe.stages)]
         courses = [
-            setup.course(stage, policy, recipe.seed, fed[number], number, last - stage.steps)
+            prepare.course(stage, policy, recipe.seed, fed[number], number, last - stage.steps)
             for number, (stage, last) in enumerate(zip(recipe.stages, recipe.last_steps, strict=True))
         ]
         recorder = Recorder(recipe, policy, [own for own, *_ in fed], out) if recipe.probes else None
-        with hosts.together(), folder.writing(out):
-            held.enter_context(folder.claim(out, recipe, device))
-            supplies.keep(data, out, Path(scratch))
+        with distributed.together(), directory.writing(out):
+            held.enter_context(directory.claim(out, recipe, device))
+            datasets.keep(data, out, Path(scratch))
             if not resuming:
-                start.record(out, recipe, policy)
-            mirrors.publish(out)
-        held.callback(report.refresh, out)  # however the run ends
+                init_policy.record(out, recipe, policy)
+            remote_dir.publish(out)
+        held.callback(run_report.refresh, out)  # however the run ends
         if policy.source.folder is None:
             cli.log(f"{policy.source.name} has random weights.")
         mesh = policy.backbone.mesh
         devices = device if mesh.size == 1 else f"{mesh.size} x {device} ({Shape(**mesh.shape)})"
-        cli.log(f"Training {recipe.model} on {devices}, in {mirrors.home(out)}.")
+        cli.log(f"Training {recipe.model} on {devices}, in {remote_dir.home(out)}.")
         if recipe.stages[0].kind == "grpo" and recipe.stages[0].beta and policy.adapted:
             cli.log(f"The KL reference is the start of this run, not {policy.source.name}.")
-        monitor = held.enter_context(monitors.opened(conduct.report_to, out, recipe, Checkpoints(out).latest or 0))
+        monitor = held.enter_context(loggers.opened(conduct.report_to, out, recipe, Checkpoints(out).latest or 0))
         return run_stages(courses, out, min(conduct.stop_after or total, total), conduct, recorder, monitor) == total
 
 
 def run_stages(
-    courses: list[Course],
+    courses: list[PreparedStage],
     out: Path,
     last: int,
-    conduct: Conduct = PLAIN,
+    conduct: RunOptions = PLAIN,
     recorder: Recorder | None = None,
     monitor: Monitor = lambda step, metrics: None,
 ) -> int:
     """Train from the latest checkpoint up to step `last`, and return the step reached."""
     checkpoints, watch = Checkpoints(out, writable=True), Watch(conduct.save_minutes)
-    hub_id = conduct.hub_id if hosts.is_first() else None
+    hub_id = conduct.hub_id if distributed.is_first() else None
     if done := checkpoints.latest or 0:
         cli.log(f"Resuming after step {done}.")
         if hub_id:
             uploads.upload(out, hub_id, checkpoints.find("best"))
-    folder.rewind(out, done, courses[0].learner.stage.save_every)
+    directory.rewind(out, done, courses[0].learner.stage.save_every)
     for course in courses:
         learner = course.learner
         if done < (end := min(course.steps_before + learner.stage.steps, last)):
@@ -104,7 +108,7 @@ def run_stages(
                 cli.log(f"Stage {course.number} starts from the best of the one before, step {best}{role}.")
             if recorder:
                 recorder.before(course, learner.reference)
-            with watch.listening(), folder.writing(out), ExitStack() as afterwards:
+            with watch.listening(), directory.writing(out), ExitStack() as afterwards:
                 afterwards.callback(_release, learner)
                 _run_stage(course, checkpoints, done, end, hub_id, watch, monitor, conduct.profile)
             done = end
@@ -116,12 +120,12 @@ def run_stages(
 
 def _release(learner: object) -> None:
     for part in getattr(learner, "parts", [learner]):
-        if isinstance(part, Updater):
+        if isinstance(part, GRPOTrainer):
             part.release()
 
 
 def _run_stage(
-    course: Course,
+    course: PreparedStage,
     checkpoints: Checkpoints,
     done: int,
     last: int,
@@ -137,9 +141,9 @@ def _run_stage(
         restored = checkpoints.restore(done, adapter=adapter, training=progress)
         adapter, progress = restored["adapter"], restored["training"]
 
-    with terminal.progress(f"Stage {number}, {stage.kind} on {stage.game}:", stage.steps, done - before) as advance:
+    with progress_bar.progress(f"Stage {number}, {stage.kind} on {stage.game}:", stage.steps, done - before) as advance:
         for step in range(done + 1, last + 1):
-            with monitors.traced(out, step) if profile and step == min(done + 2, last) else nullcontext():
+            with loggers.traced(out, step) if profile and step == min(done + 2, last) else nullcontext():
                 started, merit = time.perf_counter(), None
                 adapter, progress, on_device, batch = learner.step(adapter, progress)  # type: ignore[arg-type]
                 metrics = {name: value.item() for name, value in jax.device_get(on_device).items()}
@@ -154,7 +158,7 @@ def _run_stage(
                 cli.log(f"Validation at step {step}: {', '.join(figures)}")
             row = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
             place = {"stage": number, "step": step}
-            folder.append(out / folder.METRICS, [place | row])
+            directory.append(out / directory.METRICS, [place | row])
             monitor(step, {name: value for name, value in row.items() if value is not None})
             if diverged:
                 raise Diverged(
@@ -163,7 +167,7 @@ def _run_stage(
                     "Start again in a new --out, with a lower --learning-rate or smaller --rewards."
                 )
             if due or step == before + 1:
-                folder.append(out / folder.SAMPLES, (place | sample for sample in learner.samples(batch)))  # type: ignore[arg-type]
+                directory.append(out / directory.SAMPLES, (place | sample for sample in learner.samples(batch)))  # type: ignore[arg-type]
             overdue, stop = watch.poll()
             if due or overdue or step == last:
                 merit = merit if merit is not None and math.isfinite(merit) else None

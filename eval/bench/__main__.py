@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from eval.bench import envs, plot, training
-from jaxrl_games import cli, files
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime import cli, files
+from jaxrl_games.runtime.errors import UsageError
 
 
-def _bench() -> None:
+@cli.command
+def main() -> None:
     parser = cli.Parser("python -m eval.bench", __doc__)
     add, whole = parser.add_argument, cli.ranged(int, 1)
     add("work", choices=["envs", "train"])
@@ -73,10 +74,6 @@ def as_text(row: dict[str, Any]) -> str:
     if "peer_reply_tokens" in row:
         text += f"; replies of {row['reply_tokens']:.0f} tokens against its {row['peer_reply_tokens']:.0f}"
     return text
-
-
-def main() -> None:
-    cli.run(_bench)
 
 
 if __name__ == "__main__":

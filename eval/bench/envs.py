@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from eval.bench import rounds
 from eval.bench.rounds import Side
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime.errors import UsageError
 
 ROUND_SECONDS = 0.5  # at least
 COPIES = min(rounds.CORES, 8)  # of each side on a CPU, a core and a whole batch each; more would take too much memory

@@ -10,7 +10,8 @@ from envs_jax import bitsets, chance
 from envs_jax.poker.state import named
 from envs_jax.protocol import Bot, Game
 from eval.bench.peers import lanes
-from jaxrl_games import cli, games, matchplay, platforms, seeds
+from jaxrl_games.games import gameplay, registry
+from jaxrl_games.runtime import cli, platforms, seeds
 
 
 def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
@@ -22,7 +23,7 @@ def engine(rules: Game, bot: str, moves: Sequence[int]) -> lanes.Engine:
 
     def step(state: Any, key: Any) -> tuple[Any, Any]:
         for_bots, for_chance = chance.split(key)
-        return rules.step(state, matchplay.bot_actions(rules, script, state, for_bots), for_chance)
+        return rules.step(state, gameplay.bot_actions(rules, script, state, for_bots), for_chance)
 
     return lanes.Engine(rules.init, step, rules.done)
 
@@ -30,7 +31,7 @@ def engine(rules: Game, bot: str, moves: Sequence[int]) -> lanes.Engine:
 def _run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
     platforms.start(job["platform"])
     jax.config.update("jax_enable_compilation_cache", False)
-    rules = games.make(job["game"], **job["options"]).rules
+    rules = registry.make(job["game"], **job["options"]).rules
     job |= {name: job[name] or rules.max_steps for name in ("period", "length")}
     for found in lanes.rounds(engine(rules, job["bot"], job["moves"]), seeds.stream(job["copy"], "benchmark"), job):
         report(found)

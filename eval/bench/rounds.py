@@ -14,7 +14,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime.errors import UsageError
 
 Round = dict[str, Any]
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

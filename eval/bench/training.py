@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from eval.bench import rounds
 from eval.bench.rounds import Side
-from jaxrl_games import cli
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime import cli
+from jaxrl_games.runtime.errors import UsageError
 
 SAME_STEP = {"decoding": "free", "free_tokens": 122, "groups": 2, "group_size": 8, "beta": 0.1, "lora_rank": 16}
 """A step that any trainer can take: every reply is freely sampled, and has exactly so many tokens."""
@@ -41,7 +41,7 @@ def measure(request: Request) -> Iterator[dict[str, Any]]:
         return
     with ExitStack() as stack:
         job["scratch"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxrl-bench-"))
-        sides = [ours := stack.enter_context(Side("train.timing", job))]
+        sides = [ours := stack.enter_context(Side("train.check.timing", job))]
         theirs = ours.round()["job"] | {"exact": request.same_step}
         if theirs["platform"] != "cpu" or not request.needs_peer:  # a card has no room for both, so ours goes first
             rounds.in_turn(sides, request.repeats)
@@ -83,7 +83,7 @@ def _best_rows(peer: Callable[[dict[str, Any]], Side], job: dict[str, Any], size
 def _overheads(job: dict[str, Any], repeats: int) -> Iterator[dict[str, Any]]:
     """All of collecting a batch, with a model of next to no weights, against the least time that the real model's
     update could take: its useful arithmetic at the rate of a large matrix product."""
-    with Side("train.timing", job | {"hollow": True}) as hollow:
+    with Side("train.check.timing", job | {"hollow": True}) as hollow:
         rounds.in_turn([hollow], repeats)
     rate = max(hollow.figures("matmul_rate"))
     shares = [100 * each["seconds"] / (each["useful_flops"] / rate) for each in hollow.rounds[1:]]
@@ -122,6 +122,6 @@ def _rows(title: str, ours: Side, peer: Side | None = None) -> Iterator[dict[str
 
 def _usual_bot(game: str) -> str:
     """Positions from its play can be listed in advance, for the peer."""
-    from jaxrl_games import games
+    from jaxrl_games.games import registry
 
-    return f"bot:{games.make(game).rules.default_bot}"
+    return f"bot:{registry.make(game).rules.default_bot}"

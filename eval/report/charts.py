@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eval.statistics import Estimate
-from jaxrl_games.drawing import (
+from jaxrl_games.games.svg import (
     BLUE,
     FAINT,
     GREEN,

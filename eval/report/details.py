@@ -10,9 +10,9 @@ import numpy as np
 
 from eval.matches import Results
 from eval.statistics import estimate
-from jaxrl_games import cli
-from jaxrl_games.environments.driver import Episode
+from jaxrl_games.games.external.driver import Episode
 from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.runtime import cli
 
 WATCHED = 100  # the first so many games give the mix and the samples
 MOST_TURNS = 100  # shown of a sample game

@@ -11,7 +11,7 @@ import jinja2
 
 from eval import tables
 from eval.report import charts
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime.errors import UsageError
 
 HERE = Path(__file__).parent
 SEAT_WIDTH = 370

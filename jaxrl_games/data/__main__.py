@@ -3,8 +3,8 @@
 import dataclasses
 from pathlib import Path
 
-from jaxrl_games import cli, files, own, platforms
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime import cli, files, platforms, plugins
+from jaxrl_games.runtime.errors import UsageError
 
 POSITIONS, PLAYOUTS = 1000, 256
 
@@ -14,7 +14,7 @@ def _parser() -> cli.Parser:
     add = parser.add_argument
     add("sources", nargs="+", metavar="SOURCE", help="bot:NAME, or files and folders of game records or of chats")
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder")
-    add("--game", type=own.named, help="needed for all but chats")
+    add("--game", type=plugins.named, help="needed for all but chats")
     add("--players", type=int, metavar="N", help="the number of seats; records of other numbers are skipped")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="such as limit=true")
     add("--messages", action="store_true", help="store each message in the records as a chat, and not the moves")
@@ -27,17 +27,19 @@ def _parser() -> cli.Parser:
     return parser
 
 
-def _build() -> None:
+@cli.command
+def main() -> None:
     args = _parser().parse_args()
     files.check_new(args.out, "--out")
     platforms.start(args.platform)
-    from jaxrl_games import games, seeds
     from jaxrl_games.data import building, sources
-    from jaxrl_games.policies import BotPolicy
+    from jaxrl_games.games import registry
+    from jaxrl_games.policies.loader import BotPolicy
+    from jaxrl_games.runtime import seeds
 
     game, wanted = None, dict(args.game_options or [])
     if args.game:
-        game = games.configure(args.game, games.with_players(args.game, wanted, args.players), None)
+        game = registry.configure(args.game, registry.with_players(args.game, wanted, args.players), None)
     elif wanted or args.messages:
         raise UsageError(f"--{'game-options' if wanted else 'messages'} needs --game.")
     source: sources.Source
@@ -57,10 +59,6 @@ def _build() -> None:
         source = sources.Recorded(game, list(map(Path, args.sources)))
     options = dataclasses.asdict(game.rules) if game else {}  # type: ignore[call-overload]
     print(cli.printable(f"{args.out}: {building.build(source, args.out, args.game, options).summary}"))
-
-
-def main() -> None:
-    cli.run(_build)
 
 
 if __name__ == "__main__":

@@ -13,11 +13,11 @@ from typing import IO, Any, get_args
 
 import numpy as np
 
-from jaxrl_games import games
 from jaxrl_games.data.reading import SUMMARY, DataSet, Split, Summary, tfds
 from jaxrl_games.data.sources import Source
-from jaxrl_games.errors import UsageError
+from jaxrl_games.games import registry
 from jaxrl_games.records.protocol import Example
+from jaxrl_games.runtime.errors import UsageError
 
 HELD_OUT = 0.05  # of the games, for validation and again for test
 SPARE = "spare"  # every second game of validation, which stands in for a test split that the hash left empty
@@ -29,7 +29,7 @@ class JaxrlGames(tfds().core.GeneratorBasedBuilder, skip_registration=True):  # 
     VERSION = tfds().core.Version("1.0.0")
     BUILDER_CONFIGS = tuple(
         tfds().core.BuilderConfig(name=name)
-        for name in ["generated", "chats", *(text.records.name for text in games.TEXTS.values() if text.records)]
+        for name in ["generated", "chats", *(text.records.name for text in registry.TEXTS.values() if text.records)]
     )
 
     def __init__(self, source: str, like: Example, waiting: dict[str, tuple[IO[bytes], int]], folder: Path) -> None:

@@ -10,11 +10,14 @@ from jax.experimental import multihost_utils
 from jaxtyping import PRNGKeyArray
 
 from envs_jax.protocol import Bot
-from jaxrl_games import forms, matchplay, positions, seeds
 from jaxrl_games.data.reading import DataSet, Split
 from jaxrl_games.data.sources import records_of
+from jaxrl_games.games import positions
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.records.protocol import Position
+from jaxrl_games.runtime import seeds
+from jaxrl_games.runtime.trees import unstack
+from jaxrl_games.text import forms
 
 STREAMS: dict[Split, seeds.Purpose] = {"train": "games", "validation": "validation", "test": "positions"}
 
@@ -74,7 +77,7 @@ class Judged(Played):
 
     def batch(self, split: Split, index: int, size: int) -> Position:
         candidates = super().batch(split, index, size * self.CANDIDATES)
-        return matchplay.unstack(jax.device_get(candidates), np.asarray(self._order(candidates))[:size])
+        return unstack(jax.device_get(candidates), np.asarray(self._order(candidates))[:size])
 
 
 class Stored(_Seeded):

@@ -11,14 +11,16 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 from jinja2 import TemplateError
 
-from jaxrl_games import matchplay, positions, seeds
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import DataSet, Split
-from jaxrl_games.errors import UsageError
+from jaxrl_games.games import gameplay, positions
+from jaxrl_games.generation.micro_batches import Tree
+from jaxrl_games.policies.game_generator import GameGenerator
 from jaxrl_games.records.protocol import Position
-from jaxrl_games.speaker import Speaker
-from jaxrl_games.streams import Tree
-from jaxrl_games.vocabulary import Vocabulary
+from jaxrl_games.runtime import seeds
+from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.trees import unstack
+from jaxrl_games.text.tokenizer import Vocabulary
 
 
 class Lessons(Protocol):
@@ -30,29 +32,29 @@ class Lessons(Protocol):
 class Moves:
     """The game's own prompts, with the engine's memory, and replies that make the moves of a bot or a record."""
 
-    def __init__(self, speaker: Speaker, feed: Feed, size: int, playouts: int) -> None:
-        self.speaker, self.vocabulary, self.feed = speaker, speaker.vocabulary, feed
+    def __init__(self, generator: GameGenerator, feed: Feed, size: int, playouts: int) -> None:
+        self.generator, self.vocabulary, self.feed = generator, generator.vocabulary, feed
         self.size, self.playouts = size, playouts
-        self._width = speaker.automaton.tables.longest
+        self._width = generator.automaton.tables.longest
         self._look = jax.jit(self._looked)
 
     def batch(self, split: Split, index: int) -> Tree:
         prompts, seen = self._look(self.feed.batch(split, index, self.size), self.feed.key(split, index))
         seen = jax.device_get(seen)
-        answers = (self.speaker.game.answer(*matchplay.unstack(seen, row)) for row in range(self.size))
+        answers = (self.generator.game.answer(*unstack(seen, row)) for row in range(self.size))
         replies = [_reply(self.vocabulary, json.dumps(answer, ensure_ascii=False)) for answer in answers]
         self._width = max(self._width, *map(len, replies))  # a text may outrun its budget in the form
-        return _tree(self.speaker.prompter.rules, prompts, _padded(replies, self._width))
+        return _tree(self.generator.prompts.rules, prompts, _padded(replies, self._width))
 
     def _looked(self, batch: Position, key: PRNGKeyArray) -> tuple[Any, Any]:
-        game = self.speaker.game
+        game = self.generator.game
         if game.answers_need_appraisal:
             batch = positions.appraised(game, batch, seeds.keys(key, self.size), self.playouts)
         observations = jax.vmap(game.rules.observe)(batch.state, batch.seat)
-        matches = jax.vmap(partial(matchplay.joined, game))(batch.state, batch.seat)
+        matches = jax.vmap(partial(gameplay.joined, game))(batch.state, batch.seat)
         appraisal = batch.appraisal if game.answers_need_appraisal else None
         seen = observations, jax.vmap(game.truth)(batch.state, batch.seat), batch.action, appraisal
-        return jax.vmap(self.speaker.prompter.tokens)(observations, matches.said), seen
+        return jax.vmap(self.generator.prompts.tokens)(observations, matches.said), seen
 
 
 class Chats:

@@ -10,9 +10,10 @@ from typing import Any, Literal
 
 import jax
 
-from jaxrl_games import formats, games
-from jaxrl_games.errors import UsageError
+from jaxrl_games.games import registry
 from jaxrl_games.records.protocol import Example
+from jaxrl_games.runtime import formats
+from jaxrl_games.runtime.errors import UsageError
 
 FORMAT = 1
 SUMMARY = "jaxrl_games.json"
@@ -62,7 +63,7 @@ class DataSet:
         held = self.summary
         if held.game is None:
             raise UsageError("The data is chats, and only SFT can use those. Give positions of the game.")
-        records = games.text_of(name).records
+        records = registry.text_of(name).records
         if held.game != name or not (held.options == asdict(rules) or (records and records.any_options)):
             raise UsageError(
                 f"{self.folder} holds {held.game} with {held.options}, not {name} with {asdict(rules)}.\n"

@@ -11,12 +11,14 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from envs_jax.protocol import Bot
-from jaxrl_games import cli, games, matchplay, positions, seeds, terminal
-from jaxrl_games.errors import UsageError
+from jaxrl_games.games import positions, registry
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.records import chats, documents
 from jaxrl_games.records.protocol import BadRecord, Example, Records
-from jaxrl_games.vocabulary import Chat
+from jaxrl_games.runtime import cli, progress_bar, seeds
+from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.trees import unstack
+from jaxrl_games.text.tokenizer import Chat
 
 BATCH = 64
 UNSUPPORTED_SHOWN = 10  # an archive may hold thousands of other variants and table sizes
@@ -58,11 +60,11 @@ class Generated(Source):
 
     def __iter__(self) -> Iterator[Item]:
         size, draw = min(BATCH, self.count), jax.jit(self._draw)
-        with terminal.progress("Positions", self.count) as advance:
+        with progress_bar.progress("Positions", self.count) as advance:
             for start in range(0, self.count, size):
                 batch = jax.device_get(draw(start + np.arange(size)))
                 for row in range(wanted := min(size, self.count - start)):
-                    example = matchplay.unstack(batch, row)
+                    example = unstack(batch, row)
                     yield Item(self.records.identity(example).tobytes(), [example])
                 advance(wanted)
 
@@ -141,11 +143,11 @@ def _stored(found: Iterator[Chat], origin: str) -> list[Example]:
 
 
 def _other_game(record: Any) -> str | None:
-    name = games.game_of(record)
+    name = registry.game_of(record)
     return name and f"it is a record of {name}, which needs --game {name} and a data set of its own"
 
 
 def _refuse_games(paths: Sequence[Path]) -> None:
     for document in documents.documents(paths):
-        if name := games.game_of(document.content):
+        if name := registry.game_of(document.content):
             raise UsageError(f"{document.origin} is a record of {name}, not a chat. Give --game {name}.")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jaxrl_games.drawing import BLUE, CARD_BACK, INK, MUTED, PAPER, RED, heading, rect, svg, text
+from jaxrl_games.games.svg import BLUE, CARD_BACK, INK, MUTED, PAPER, RED, heading, rect, svg, text
 
 WIDTH, HEIGHT, CARD_WIDTH, CARD_HEIGHT = 560, 400, 36, 48
 FELT, GOLD = "#2c7a57", "#ffe08a"

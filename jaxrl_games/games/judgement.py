@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxrl_games import forms
-from jaxrl_games.forms import ABSENT, Choice, Maybe, Reply
 from jaxrl_games.games.protocol import Forecast, TextGame
+from jaxrl_games.text import forms
+from jaxrl_games.text.forms import ABSENT, Choice, Maybe, Reply
 
 TENTHS = 10
 

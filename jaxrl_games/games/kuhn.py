@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array
 
 from envs_jax.kuhn import BET, NO_MOVE, PASS, Kuhn, Observation, State
-from jaxrl_games.forms import Choice, Record, Reply
 from jaxrl_games.games import card_table
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.templates import OneOf, Part
+from jaxrl_games.text.forms import Choice, Record, Reply
+from jaxrl_games.text.templates import OneOf, Part
 
 CARDS = (" jack", " queen", " king")
 SITUATIONS = (" You open", " They checked", " They bet", " You checked and they bet")

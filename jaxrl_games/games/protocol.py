@@ -10,12 +10,13 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 import envs_jax
 from envs_jax.protocol import playable_seats
-from jaxrl_games import forms, parsing, templates, translation
-from jaxrl_games.errors import UsageError
-from jaxrl_games.forms import Record, Reply
 from jaxrl_games.records.protocol import Records
-from jaxrl_games.translation import Tongue, Words
-from jaxrl_games.vocabulary import Chat
+from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.trees import stack
+from jaxrl_games.text import forms, parsing, retokenize, templates
+from jaxrl_games.text.forms import Record, Reply
+from jaxrl_games.text.retokenize import ReplyFormat, Words
+from jaxrl_games.text.tokenizer import Chat
 
 
 class Forecast(NamedTuple):
@@ -57,7 +58,7 @@ class TextGame(ABC):
 
     @abstractmethod
     def legal(self, allowed: Any, picks: Mapping[str, Array]) -> Mapping[str, Array]:
-        """See `jaxrl_games.automaton.Legal`."""
+        """See `jaxrl_games.text.automaton.Legal`."""
 
     @abstractmethod
     def to_action(self, reply: Reply) -> Any:
@@ -144,13 +145,13 @@ class TextGame(ABC):
 
         def heard(writer: TextGame, text: str | None) -> Reply:
             reply = parsing.to_reply(writer.form, writer.parse(text or ""), whole.message_ids)
-            return translation.translated(reply, Tongue(writer.form, whole), Tongue(reader.form, whole))
+            return retokenize.translated(reply, ReplyFormat(writer.form, whole), ReplyFormat(reader.form, whole))
 
         read = [heard(self.for_seat(at), text) for at, text in enumerate(replies)]
         observation = self.rules.observe(state, seat)
         if replies[seat] is None:
             read[seat] = self.recall(observation, read[seat])
-        parts = reader.prompt(observation, translation.stacked(read), rivals_write=True)
+        parts = reader.prompt(observation, stack(read), rivals_write=True)
         return reader.chat(templates.to_text(parts, whole.decode))
 
     def parse(self, text: str) -> dict[str, Any] | None:

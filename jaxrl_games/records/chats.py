@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jaxrl_games import names
 from jaxrl_games.records.protocol import BadRecord
-from jaxrl_games.vocabulary import Chat
+from jaxrl_games.runtime import spelling
+from jaxrl_games.text.tokenizer import Chat
 from models.textfiles import is_unicode
 
-KEYS = names.Known(["messages", "prompt", "completion", "role", "content", "text", "tool_calls"])
+KEYS = spelling.Known(["messages", "prompt", "completion", "role", "content", "text", "tool_calls"])
 ROLES = ("system", "user", "assistant")
 
 

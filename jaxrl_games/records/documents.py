@@ -7,9 +7,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl_games.errors import UsageError
 from jaxrl_games.records import irc, lines, tables
 from jaxrl_games.records.protocol import BadRecord
+from jaxrl_games.runtime.errors import UsageError
 from models import textfiles
 
 LINES = (".jsonl", ".ndjson")

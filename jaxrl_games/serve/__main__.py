@@ -3,8 +3,8 @@
 from importlib import util
 from pathlib import Path
 
-from jaxrl_games import cli, own, platforms
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime import cli, platforms, plugins
+from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.serve import address
 
 HOST, PORT, CLIENTS = "127.0.0.1", 8000, 64
@@ -13,7 +13,7 @@ HOST, PORT, CLIENTS = "127.0.0.1", 8000, 64
 def _parser() -> cli.Parser:
     parser = cli.Parser("python -m jaxrl_games.serve", __doc__)
     add = parser.add_argument
-    add("--game", type=own.named, help="also FILE.py:CLASS (default: the one that the opponents were trained on)")
+    add("--game", type=plugins.named, help="also FILE.py:CLASS (default: the one that the opponents were trained on)")
     add(
         "--opponents",
         metavar="POLICY",
@@ -37,28 +37,27 @@ def _parser() -> cli.Parser:
     return parser
 
 
-def _serve() -> None:
+@cli.command
+def main() -> None:
     args = _parser().parse_args()
     if util.find_spec("openenv") is None:
         raise UsageError("The server needs an extra. In the checkout, run: pip install -e '.[serve]'")
     with address.reserved(args.host, args.port) as socket:
         platforms.start(args.platform)
+        from jaxrl_games.policies.matchup import MatchupOptions
         from jaxrl_games.serve import server
         from jaxrl_games.serve.table import Table
-        from jaxrl_games.venues import Terms
 
         options = dict(args.game_options or [])
-        terms = Terms(args.opponents or "", args.game, options, players=args.players, temperature=args.temperature)
+        terms = MatchupOptions(
+            args.opponents or "", args.game, options, players=args.players, temperature=args.temperature
+        )
         ready = server.prepared(Table(terms, args.seat, args.data), args.clients, socket)
         if not address.is_loopback(socket.getsockname()[0]):
             cli.log("warning: anyone who can reach this address can play. There is no password and no encryption.")
         cli.log("Open this address to play, or give it to an OpenEnv client. Ctrl-C stops the server.")
         print(address.url(socket), flush=True)
         ready.run([socket])
-
-
-def main() -> None:
-    cli.run(_serve)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime.errors import UsageError
 
 
 @contextmanager

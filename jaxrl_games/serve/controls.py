@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_games import forms
-from jaxrl_games.forms import MORE, Choice, Listing, Maybe, Part, Phrases, Record, Repeat, Text, Word, child
+from jaxrl_games.text import forms
+from jaxrl_games.text.forms import MORE, Choice, Listing, Maybe, Part, Phrases, Record, Repeat, Text, Word, child
 
 Control = dict[str, Any]
 Draft = Mapping[str, int | str]

@@ -10,8 +10,8 @@ from openenv.core.env_server import Action, Environment, Observation, State
 from openenv.core.env_server.types import EnvironmentMetadata, ResetRequest
 from pydantic import Field
 
-from jaxrl_games import cli
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime import cli
+from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.serve.table import MOST_SEED, Table, Turn
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from openenv.core.env_server import Action, Observation
 
-from jaxrl_games import cli
+from jaxrl_games.runtime import cli
 from jaxrl_games.serve import controls
 from jaxrl_games.serve.environment import Seat
 from jaxrl_games.serve.table import Table, Turn

@@ -10,7 +10,7 @@ import uvicorn
 from fastapi import FastAPI, Response
 from openenv.core.env_server import HTTPEnvServer
 
-from jaxrl_games import cli
+from jaxrl_games.runtime import cli
 from jaxrl_games.serve import address, environment, guard, page
 from jaxrl_games.serve.environment import Seat, Seen, Standing
 from jaxrl_games.serve.table import Table

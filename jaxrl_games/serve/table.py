@@ -10,17 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxrl_games import forms, games, matchplay, parsing, seeds, templates
 from jaxrl_games.data.feeds import Stored
 from jaxrl_games.data.reading import DataSet
-from jaxrl_games.errors import UsageError
-from jaxrl_games.forms import Reply
+from jaxrl_games.games import gameplay, registry
+from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import check_seat
-from jaxrl_games.guests import Interpreted
-from jaxrl_games.matchplay import Match
-from jaxrl_games.players import Moves
-from jaxrl_games.translation import Words
-from jaxrl_games.venues import Terms, Venue, trained_setting
+from jaxrl_games.policies.matchup import Matchup, MatchupOptions, trained_setting
+from jaxrl_games.policies.players import Moves
+from jaxrl_games.policies.text_players import RetokenizedPlayer
+from jaxrl_games.runtime import seeds
+from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.trees import select, unstack
+from jaxrl_games.text import forms, parsing, templates
+from jaxrl_games.text.forms import Reply
+from jaxrl_games.text.retokenize import Words
 
 MOST_SEED = 2**64 - 1  # too many to search for the one that deals what a client has seen
 MOST_DEALS = 100  # in a row that end before the client's first turn
@@ -61,24 +64,28 @@ class Turn(NamedTuple):
 
 
 class Table:
-    def __init__(self, terms: Terms, seat: int | Literal["all"] | None = None, data: Path | None = None) -> None:
+    def __init__(
+        self, terms: MatchupOptions, seat: int | Literal["all"] | None = None, data: Path | None = None
+    ) -> None:
         """The policy of `terms` takes the other seats. If it is "", the game's usual bot does."""
-        venue = Venue.of(terms, [terms.policy or "bot:"])
-        rules = self._rules = venue.game.rules
-        self.name, self.opponents = venue.name, terms.policy or f"bot:{rules.default_bot}"
+        matchup = Matchup.of(terms, [terms.policy or "bot:"])
+        rules = self._rules = matchup.game.rules
+        self.name, self.opponents = matchup.name, terms.policy or f"bot:{rules.default_bot}"
         # Where only one side of a game is trained, a checkpoint keeps that side.
-        usual = venue.game.seats % rules.num_players if trained_setting(terms.policy or "bot:", venue.name) else 0
+        usual = matchup.game.seats % rules.num_players if trained_setting(terms.policy or "bot:", matchup.name) else 0
         self._seat = seat if seat is not None else "all" if rules.duplicate or data else usual
         check_seat(self._seat, rules.num_players)
         if terms.policy and rules.num_players == 1:
             raise UsageError("This game has only one seat. Leave out --opponents.")
-        far_side = self._seat in range(venue.game.seats, rules.num_players)
-        whole = games.configure(venue.name, venue.options, terms.system_prompt)  # a run's own prompt may hold no rules
+        far_side = self._seat in range(matchup.game.seats, rules.num_players)
+        whole = registry.configure(
+            matchup.name, matchup.options, terms.system_prompt
+        )  # a run's own prompt may hold no rules
         self.game, self._feed = whole.for_seat(int(far_side)), None
         if data:
             (stored := DataSet(data)).check_game(self.name, rules)
             self._feed, self._positions = Stored(self.game, stored, 0), stored.summary.examples["train"]
-        self._opponent = venue.player(self.opponents, int(not far_side))
+        self._opponent = matchup.player(self.opponents, int(not far_side))
         self._lock = threading.Lock()  # a data set's reader, or a player that writes, serves one game at a time
         self._begin, self._look, self._step = jax.jit(self._beginning), jax.jit(self._looked), jax.jit(self._stepped)
         self._crowd, self._silence = jax.jit(self._for_the_others), forms.silence(self.game.form)
@@ -91,7 +98,7 @@ class Table:
             if self._feed:
                 with self._lock:
                     batch = self._feed.batch("train", (seed + deal) % self._positions, 1)
-                state, seat = matchplay.unstack(jax.device_get((batch.state, batch.seat)), 0)
+                state, seat = unstack(jax.device_get((batch.state, batch.seat)), 0)
             seat = int(seat if self._seat == "all" else self._seat)
             match, key = self._begin(np.array([*divmod(seed, 2**32), deal], np.uint32), state)
             if not (turn := self._until_due(self._turn(match, seat, key, Words()))).done:
@@ -127,7 +134,9 @@ class Table:
     def _others_moves(self, turn: Turn, asked: bool = True) -> Moves:
         matches, seats, keys = self._crowd(turn.match, turn.seat, turn.key)
         with self._lock if self._opponent.codec else nullcontext():
-            return jax.device_get(Interpreted(self._opponent, self.game, turn.words)(matches, seats, keys, asked)[0])
+            return jax.device_get(
+                RetokenizedPlayer(self._opponent, self.game, turn.words)(matches, seats, keys, asked)[0]
+            )
 
     def _beginning(self, numbers: Array, recorded: Any) -> tuple[Match, PRNGKeyArray]:
         key = seeds.stream(0, "serving")
@@ -135,10 +144,10 @@ class Table:
             key = jax.random.fold_in(key, number)
         for_start, for_play = jax.random.split(key)
         state = self._rules.init(for_start) if recorded is None else self._rules.reshuffled(recorded, for_start)
-        return matchplay.at_state(self.game, state), for_play
+        return gameplay.at_state(self.game, state), for_play
 
     def _looked(self, match: Match, seat: Array) -> Sight:
-        observation, said = self._rules.observe(match.state, seat), matchplay.reminded(self.game, match, seat).said
+        observation, said = self._rules.observe(match.state, seat), gameplay.reminded(self.game, match, seat).said
         outcome = {name: values[seat] for name, values in self._rules.outcome(match.state).items()}
         return Sight(observation, said, self.game.allowed(observation), self._rules.acting(match.state), outcome)
 
@@ -159,6 +168,6 @@ class Table:
 
         game, (key, for_chance, _) = self.game, jax.random.split(key, 3)
         actions, replies = jax.tree.map(by_seat, (game.to_action(reply), reply), (moves.actions, moves.replies))
-        said = jax.vmap(matchplay.select)(self._rules.acting(match.state), replies, match.said)
+        said = jax.vmap(select)(self._rules.acting(match.state), replies, match.said)
         valid = game.is_valid(game.allowed(self._rules.observe(match.state, seat)), reply)
-        return matchplay.step(self._rules, match._replace(said=said), actions, for_chance), key, valid
+        return gameplay.step(self._rules, match._replace(said=said), actions, for_chance), key, valid

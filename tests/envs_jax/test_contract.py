@@ -8,8 +8,9 @@ import pytest
 import envs_jax
 from envs_jax.diplomacy import Diplomacy
 from envs_jax.kuhn import Kuhn
-from jaxrl_games import contract, games
-from jaxrl_games.matchplay import bot_actions, unstack
+from jaxrl_games.games import checks, registry
+from jaxrl_games.games.gameplay import bot_actions
+from jaxrl_games.runtime.trees import unstack
 
 GAMES = 64
 
@@ -38,13 +39,13 @@ def each(function, states):
 
 
 def test_every_game_has_text_and_its_default_bot():
-    assert games.TEXTS.keys() == envs_jax.GAMES.keys()
+    assert registry.TEXTS.keys() == envs_jax.GAMES.keys()
     assert all(envs_jax.make(name).default_bot in envs_jax.make(name).bots for name in envs_jax.GAMES)
 
 
 def test_the_public_contract_holds_and_games_differ(played):
     game, _, rewards = played
-    assert not list(contract.faults(game))
+    assert not list(checks.faults(game))
     assert np.unique(rewards, axis=1).shape[1] > 1
 
 
@@ -53,7 +54,7 @@ def test_a_mover_that_does_not_act_breaks_the_contract():
         def mover(self, state):
             return jax.numpy.int32(0)
 
-    assert list(contract.faults(Muddled())) == ["mover must be the one seat that acts"]
+    assert list(checks.faults(Muddled())) == ["mover must be the one seat that acts"]
 
 
 def test_an_acting_seat_always_has_a_legal_choice(played):

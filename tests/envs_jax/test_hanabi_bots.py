@@ -11,7 +11,7 @@ import pytest
 
 from envs_jax.hanabi import bots, cards, rating
 from envs_jax.hanabi.state import movers_view
-from jaxrl_games.matchplay import unstack
+from jaxrl_games.runtime.trees import unstack
 from tests.hanabi import after, card, played
 
 TOP = "R2 R4 Y1 G5 B3  R3 W1 W2 B1 R3"

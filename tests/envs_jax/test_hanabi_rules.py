@@ -9,7 +9,7 @@ import pytest
 
 from envs_jax.hanabi import Hanabi, cards, rules
 from envs_jax.hanabi.state import movers_view, observe, unseen
-from jaxrl_games.matchplay import unstack
+from jaxrl_games.runtime.trees import unstack
 from tests.hanabi import after, attempt, card, played
 
 TOP = "R1 R2 Y1 G5 B3  R1 W1 W2 B1 R3  G1 G2"

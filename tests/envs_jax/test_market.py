@@ -10,7 +10,7 @@ from envs_jax.market import buyers, sellers
 from envs_jax.market import state as s
 from envs_jax.market.state import move
 from eval.statistics import estimate
-from jaxrl_games import seeds
+from jaxrl_games.runtime import seeds
 from tests.market import ARBITRAGE, HAGGLE, best_ladder, many, scenario, seeing, surplus_of_ladder, turn
 
 

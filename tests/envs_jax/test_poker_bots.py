@@ -11,7 +11,7 @@ from envs_jax.poker import Poker, betting, cards
 from envs_jax.poker.equity import equity
 from envs_jax.poker.state import CALL, FOLD, MIN_RAISE, PREFLOP
 from jaxrl_games.games.poker.bluffs import truth
-from jaxrl_games.matchplay import unstack
+from jaxrl_games.runtime.trees import unstack
 from tests import poker
 
 GAME = Poker()

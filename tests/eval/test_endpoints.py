@@ -6,10 +6,10 @@ import pytest
 
 import jaxrl_games
 from eval import tables
-from eval.entrants import Request
 from eval.evaluation import evaluate
-from jaxrl_games import games
-from jaxrl_games.endpoints import Client, EndpointError, EndpointPolicy, Limits
+from eval.request import Request
+from jaxrl_games.games import registry
+from jaxrl_games.policies.endpoints import Client, EndpointError, EndpointPolicy, Limits
 from tests.commands import run
 from tests.endpoint import HANG_UP, completion, serving
 
@@ -122,7 +122,7 @@ def test_two_endpoints_haggle_and_the_engine_keeps_the_floor_whatever_the_seller
     assert metrics["surplus"] == {"mean": 1, "low": 1, "high": 1} and metrics["opponents_valid_replies"]["mean"] == 0
 
 
-@pytest.mark.parametrize("name", sorted(games.TEXTS.keys() - {"haggle"}))
+@pytest.mark.parametrize("name", sorted(registry.TEXTS.keys() - {"haggle"}))
 def test_an_endpoint_plays_every_game(name):
     options, reply = {
         "boardroom": ({"turns": 2}, {"action_type": "HOLD"}),

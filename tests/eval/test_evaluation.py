@@ -6,10 +6,10 @@ import pytest
 import jaxrl_games
 from eval.evaluation import Request, evaluate
 from eval.matches import Referee
-from jaxrl_games import cli
 from jaxrl_games.games.boardroom import COMPANIES
-from jaxrl_games.players import BotPlayer
-from jaxrl_games.policies import BotPolicy
+from jaxrl_games.policies.loader import BotPolicy
+from jaxrl_games.policies.players import BotPlayer
+from jaxrl_games.runtime import cli
 from tests.commands import refuse, succeed
 
 

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from eval.report import page
-from jaxrl_games import UsageError, own
+from jaxrl_games import UsageError
+from jaxrl_games.runtime import plugins
 from tests import endpoint, pages
 from tests.commands import refuse
 from tests.pages import HOSTILE, Page
@@ -16,7 +17,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 @pytest.fixture(autouse=True)
 def _own_code_is_forgotten():
     yield
-    own.forget()
+    plugins.forget()
 
 
 def always_bets(request, number):

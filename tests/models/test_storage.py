@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_games import load_policy, logprobs, nano
-from jaxrl_games.automaton import Options
-from jaxrl_games.sampler import Samples
+from jaxrl_games import load_policy
+from jaxrl_games.generation import logprobs
+from jaxrl_games.generation.sampler import Samples
+from jaxrl_games.policies import nano
+from jaxrl_games.text.automaton import Options
 from models import ModelError, loading, sources
 from models.backbone import Backbone, weights
 from models.config import LoraConfig, Numerics

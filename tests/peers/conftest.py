@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from jaxrl_games.policies import load_model
+from jaxrl_games.policies.loader import load_model
 from models.config import LoraConfig
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

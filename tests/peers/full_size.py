@@ -18,7 +18,8 @@ import psutil
 from models import sources
 from tests.peers.vocabularies import FAMILIES, real_tokenizer
 from train import recipe as recipes
-from train import setup, start
+from train.run import init_policy
+from train.stages import prepare
 
 
 def write(config, folder):
@@ -62,10 +63,10 @@ def step(folder, quantize):
 
     threading.Thread(target=watch, daemon=True).start()
     recipe = recipes.load("boardroom", {"model": folder, "quantize": quantize, "dtype": "bfloat16", "groups": 1})
-    policy = report("load", start.begin(recipe))
+    policy = report("load", init_policy.begin(recipe))
     backbone = policy.backbone
     print(f"weights: {sum(x.nbytes for x in jax.tree.leaves(backbone)) / 1e9:.2f} GB", flush=True)
-    learner = setup.course(recipe.stages[0], policy, recipe.seed).learner
+    learner = prepare.course(recipe.stages[0], policy, recipe.seed).learner
     adapter, progress = report("set up", learner.begin())
     collect = report("compile collect", learner.collect.lower(backbone, adapter, progress, learner.odds).compile())
     batch, _, sampled, _ = report("collect", collect(backbone, adapter, progress, learner.odds))

@@ -5,9 +5,9 @@ import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+from jaxrl_games.policies.matchup import MatchupOptions
 from jaxrl_games.serve import address, server  # before openenv, which then does without Gradio
 from jaxrl_games.serve.table import Table
-from jaxrl_games.venues import Terms
 
 # isort: split
 from openenv import GenericEnvClient
@@ -17,7 +17,7 @@ from websockets.sync.client import connect
 
 @contextmanager
 def serving(game, opponents="", seat=None, data=None, clients=40, **terms):
-    table = Table(Terms(str(opponents), game, **terms), seat, data)
+    table = Table(MatchupOptions(str(opponents), game, **terms), seat, data)
     with address.reserved("127.0.0.1", 0) as socket:
         ready, url = server.prepared(table, clients, socket), address.url(socket)
         (thread := threading.Thread(target=ready.run, args=([socket],))).start()

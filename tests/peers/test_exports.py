@@ -15,7 +15,7 @@ from models import merged
 from tests import plain, runs
 from tests.peers import families
 from tests.peers.families import relative_error, their_logits
-from train import exporting
+from train.export import exporter
 
 IDS = np.random.default_rng(0).integers(3, 890, 20)
 
@@ -45,7 +45,7 @@ def test_a_merged_export_gives_our_logits_in_transformers(tmp_path, monkeypatch,
     base, out = families.write(tmp_path / "base", family), tmp_path / "export"
     assert len(list(base.glob("*.safetensors"))) > 1
     expected = ours(runs.fake(tmp_path / "run", base))
-    exporting.export(str(tmp_path / "run"), out, True, None, 0, None)
+    exporter.export(str(tmp_path / "run"), out, True, None, 0, None)
     assert relative_error(their_logits(use_as_the_card_says(out, capsys), IDS), expected) < 1e-4
     assert relative_error(their_logits(AutoModelForCausalLM.from_pretrained(base), IDS), expected) > 0.05
     before, after = tensors(base), tensors(out)
@@ -58,10 +58,10 @@ def test_the_adapter_of_a_third_stage_applies_to_the_stock_base(tmp_path, capsys
     """Pitfall 14: through a merged export, and a change of rank."""
     base = families.write(tmp_path / "base", "qwen3")
     runs.fake(tmp_path / "one", base)
-    exporting.export(str(tmp_path / "one"), tmp_path / "merged", True, None, 0, None)
+    exporter.export(str(tmp_path / "one"), tmp_path / "merged", True, None, 0, None)
     runs.fake(tmp_path / "two", tmp_path / "merged", lora_rank=6, lora_alpha=20.0)
     third = runs.fake(tmp_path / "three", tmp_path / "two")
-    card = str(exporting.export(str(tmp_path / "three"), tmp_path / "export", False, None, 0, None))
+    card = str(exporter.export(str(tmp_path / "three"), tmp_path / "export", False, None, 0, None))
     model = use_as_the_card_says(tmp_path / "export", capsys)
     assert model.peft_config["default"].base_model_name_or_path == str(base)
     assert relative_error(their_logits(model, IDS), ours(third)) < 1e-4
@@ -70,7 +70,7 @@ def test_the_adapter_of_a_third_stage_applies_to_the_stock_base(tmp_path, capsys
 
 def test_nano_exports_like_any_other_model(tmp_path, capsys):
     policy = runs.fake(tmp_path / "run", "nano", scale=0.003)
-    exporting.export(str(tmp_path / "run"), tmp_path / "export", False, None, 0, None)
+    exporter.export(str(tmp_path / "run"), tmp_path / "export", False, None, 0, None)
     assert relative_error(their_logits(use_as_the_card_says(tmp_path / "export", capsys), IDS), ours(policy)) < 1e-4
     chat = jaxrl_games.make("boardroom").chat("Turn 12, cash 50")
     theirs = AutoTokenizer.from_pretrained(tmp_path / "export").apply_chat_template(chat, add_generation_prompt=True)
@@ -85,12 +85,12 @@ def test_the_drift_that_is_reported_is_the_drift_in_transformers(tmp_path, keys,
     """Pitfall 17."""
     base, out = families.write(tmp_path / "base", "llama", torch.bfloat16), tmp_path / "export"
     policy = runs.fake(tmp_path / "run", base, **keys)
-    done = exporting.export(str(tmp_path / "run"), out, merge, None, 0, None)
+    done = exporter.export(str(tmp_path / "run"), out, merge, None, 0, None)
     ids = policy.vocabulary.chat_ids(jaxrl_games.make("boardroom", done.card.setting.system_prompt).chat(done.example))
     model = (AutoModelForCausalLM if merge else AutoPeftModelForCausalLM).from_pretrained(out, dtype=torch.float32)
     drift = np.abs(their_logits(model, ids) - ours(policy, ids))[-16:].max()
     assert done.drift.size == pytest.approx(drift, rel=0.01) and done.drift.notable
     assert cause in (out / "README.md").read_text()
     if merge:
-        exact = exporting.export(str(tmp_path / "run"), tmp_path / "exact", True, "float32", 0, None).drift
+        exact = exporter.export(str(tmp_path / "run"), tmp_path / "exact", True, "float32", 0, None).drift
         assert exact.size < drift / 20 and not exact.notable

@@ -13,9 +13,9 @@ from peft import AutoPeftModelForCausalLM, LoraConfig, get_peft_model
 from safetensors.numpy import load_file, save_file
 from transformers import AutoModelForCausalLM
 
-from jaxrl_games import decoding, prefix_tree
-from jaxrl_games.policies import load_model, load_policy
-from jaxrl_games.streams import Tree
+from jaxrl_games.generation import decoding, kv_cache, prefix_tree
+from jaxrl_games.generation.micro_batches import Tree
+from jaxrl_games.policies.loader import load_model, load_policy
 from models import ModelError, config, peft
 from tests import plain, tiny
 from tests.peers import families
@@ -45,10 +45,10 @@ def adapted(folder, scratch, layout="cpu"):
 @jax.jit
 def shared(backbone, adapter):
     """The reply logits, and the loss's gradient, with shared prefixes."""
-    empty = prefix_tree.empty_store(backbone, TREE.slots)
+    empty = kv_cache.empty(backbone, TREE.slots)
     store = prefix_tree.forward(backbone, adapter, TREE, empty, 8)
     logits, pull = jax.vjp(lambda hidden: backbone.bind(adapter).logits(TREE.predictors(hidden)), store.hidden)
-    to_kv = prefix_tree.no_cotangents(backbone, TREE.slots)
+    to_kv = kv_cache.no_cotangents(backbone, TREE.slots)
     return logits, prefix_tree.backward(backbone, adapter, TREE, store, pull(WEIGHTS)[0], to_kv, 8)[0]
 
 
@@ -56,7 +56,7 @@ def shared(backbone, adapter):
 def cached(backbone, adapter):
     """The logits after each reply token, fed in passes with too few slots for all; and those of a few options."""
     prompts = replace(TREE, replies=TREE.replies[..., :0], reply_lengths=0 * TREE.reply_lengths)
-    store = prefix_tree.forward(backbone, adapter, prompts, prefix_tree.empty_store(backbone, prompts.slots), 8)
+    store = prefix_tree.forward(backbone, adapter, prompts, kv_cache.empty(backbone, prompts.slots), 8)
     prefixes, decoder = decoding.Prefixes(prompts, store, 2, backbone.layout), backbone.bind(adapter)
 
     def feed(carry):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_games import nano
+from jaxrl_games.policies import nano
 from models import loading
 from models.config import LoraConfig, Numerics
 from models.sources import Seeded

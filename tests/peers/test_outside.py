@@ -12,8 +12,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from jaxrl_games import UsageError, environments, own
-from jaxrl_games.environments.driver import Driver
+from jaxrl_games import UsageError
+from jaxrl_games.games.external import environment
+from jaxrl_games.games.external.driver import Driver
+from jaxrl_games.runtime import plugins
 from tests.peers.conftest import SMOLLM2
 from tests.platforms.processes import metrics
 from train import api
@@ -78,7 +80,7 @@ def wire(port):
 
 
 def driver(name, **options):
-    return Driver(environments.configure(own.named(name), options, None))
+    return Driver(environment.configure(plugins.named(name), options, None))
 
 
 def test_textarena_games_side_by_side_are_those_played_alone():
@@ -159,7 +161,7 @@ def test_an_openenv_servers_redirect_is_refused_and_not_followed():
 
     with HTTPServer(("127.0.0.1", 0), Moved) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        outside = environments.configure(own.named(f"openenv:http://127.0.0.1:{server.server_port}"), {}, None)
+        outside = environment.configure(plugins.named(f"openenv:http://127.0.0.1:{server.server_port}"), {}, None)
         try:
             with pytest.raises(UsageError, match="no redirect is followed"):
                 Driver(outside).opening()

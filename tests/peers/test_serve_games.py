@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from selenium.webdriver.support.ui import WebDriverWait
 
-from jaxrl_games import games
+from jaxrl_games.games import registry
 from tests.peers.serving import Person, ask, say, serving
 
 OPTIONS = {"boardroom": {"turns": 3}, "diplomacy": {"years": 1}, "arbitrage": {"turns": 4}, "poker": {"bluff": False}}
@@ -62,7 +62,7 @@ def episode(served, seed, opening=()):
     return results
 
 
-@pytest.mark.parametrize("name", games.TEXTS)
+@pytest.mark.parametrize("name", registry.TEXTS)
 def test_a_whole_episode_needs_no_compiling_and_the_same_seed_repeats_it(servers, compilations, name):
     served = servers(name)
     compilations.clear()
@@ -75,7 +75,7 @@ def test_a_whole_episode_needs_no_compiling_and_the_same_seed_repeats_it(servers
     assert any(episode(served, seed) != results for seed in (4, 6, 8))
 
 
-@pytest.mark.parametrize("name", games.TEXTS)
+@pytest.mark.parametrize("name", registry.TEXTS)
 def test_after_an_unreadable_reply_the_game_is_played_to_its_end(servers, name):
     results = episode(servers(name), 2, ["I would rather not."])
     assert results[1].observation["valid"] is False
@@ -141,7 +141,7 @@ def inputs(controls):
         yield from inputs(control["parts"]) if "parts" in control else [control]
 
 
-@pytest.mark.parametrize("name", games.TEXTS)
+@pytest.mark.parametrize("name", registry.TEXTS)
 def test_whatever_is_chosen_in_the_page_is_legal_to_the_end_of_the_game(servers, name):
     """Each draft is made from the last one's controls, so many of its later choices have ceased to be legal."""
 
@@ -224,7 +224,7 @@ def arbitrage(person):
     return {"item": "chair", "action": "offer", "price": 12, "give": None}
 
 
-@pytest.mark.parametrize("name", games.TEXTS)
+@pytest.mark.parametrize("name", registry.TEXTS)
 def test_a_person_is_offered_legal_choices_and_plays_a_turn(servers, browser, name):
     def photograph(when):
         if folder := os.environ.get("JAXRL_SCREENSHOTS"):

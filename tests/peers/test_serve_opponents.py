@@ -9,9 +9,9 @@ import pytest
 
 import jaxrl_games
 from jaxrl_games.data import building, sources
-from jaxrl_games.endpoints import Client
+from jaxrl_games.policies.endpoints import Client
+from jaxrl_games.policies.matchup import MatchupOptions
 from jaxrl_games.serve.table import Table
-from jaxrl_games.venues import Terms
 from tests import endpoint, hanabi, runs
 from tests.peers.serving import Person, say, serving
 
@@ -98,7 +98,7 @@ def test_a_client_sells_to_a_checkpoint_under_the_options_of_its_training(model_
 
 def test_a_client_reads_the_rules_and_not_the_prompt_of_its_opponent(model_folder, tmp_path):
     runs.fake(tmp_path / "run", model_folder, stages=(runs.Stage(game="kuhn", system_prompt="My secret plan."),))
-    assert Table(Terms(str(tmp_path / "run"))).game.system_prompt == jaxrl_games.make("kuhn").system_prompt
+    assert Table(MatchupOptions(str(tmp_path / "run"))).game.system_prompt == jaxrl_games.make("kuhn").system_prompt
 
 
 def test_games_start_from_each_recorded_position_in_its_seat(tmp_path):

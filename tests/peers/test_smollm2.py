@@ -10,13 +10,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import jaxrl_games
 from envs_jax.boardroom.state import opening
-from jaxrl_games import matchplay, prefix_tree
+from jaxrl_games.games import gameplay
 from jaxrl_games.games.boardroom import ACTIONS, COMPANIES
-from jaxrl_games.policies import read_card
-from jaxrl_games.streams import Tree
+from jaxrl_games.generation import kv_cache, prefix_tree
+from jaxrl_games.generation.micro_batches import Tree
+from jaxrl_games.policies.loader import read_card
+from jaxrl_games.runtime.trees import unstack
 from tests.commands import succeed
-from tests.jaxrl_games.test_forms import Driver, check_replies_are_canonical
-from tests.jaxrl_games.test_prompts import check_prompts_equal_the_tokenizers
+from tests.jaxrl_games.policies.test_prompts import check_prompts_equal_the_tokenizers
+from tests.jaxrl_games.text.test_forms import Driver, check_replies_are_canonical
 from tests.peers.conftest import SMOLLM2
 
 GAME = jaxrl_games.make("boardroom")
@@ -31,7 +33,7 @@ def our_logits(policy, ids):
 
     @jax.jit
     def logits(backbone, adapter):
-        store = prefix_tree.forward(backbone, adapter, tree, prefix_tree.empty_store(backbone, tree.slots), 128)
+        store = prefix_tree.forward(backbone, adapter, tree, kv_cache.empty(backbone, tree.slots), 128)
         return backbone.bind(adapter).logits(store.hidden[: len(ids)])
 
     return np.asarray(logits(policy.backbone, policy.adapter))
@@ -84,12 +86,10 @@ def test_the_export_writes_valid_actions_under_plain_generate(exported):
     rules, bot = game.rules, game.rules.bots["random"]
 
     def reach(key, turns):
-        return matchplay.play_on(
-            rules, rules.bots["heuristic"], matchplay.new_match(game, key), 0, bot, key, turns
-        ).state
+        return gameplay.play_on(rules, rules.bots["heuristic"], gameplay.new_match(game, key), 0, bot, key, turns).state
 
     reached = jax.device_get(jax.vmap(reach)(jax.random.split(jax.random.key(77), 120), 1 + np.arange(120) % 11))
-    states = [state for state in (matchplay.unstack(reached, i) for i in range(120)) if rules.acting(state)[0]][:100]
+    states = [state for state in (unstack(reached, i) for i in range(120)) if rules.acting(state)[0]][:100]
     tokenizer, valid = AutoTokenizer.from_pretrained(folder, padding_side="left"), 0
     for start in range(0, 100, 25):
         chats = [game.messages(state, 0) for state in states[start : start + 25]]

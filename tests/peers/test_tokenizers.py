@@ -7,11 +7,11 @@ import pytest
 
 import jaxrl_games
 from envs_jax.boardroom.state import opening
-from jaxrl_games import grammar
-from jaxrl_games.vocabulary import Vocabulary
-from tests.jaxrl_games import test_diplomacy_text, test_hanabi_text
-from tests.jaxrl_games.test_forms import Driver, check_random_replies, check_replies_are_canonical
-from tests.jaxrl_games.test_prompts import check_prompts_equal_the_tokenizers
+from jaxrl_games.text import grammar
+from jaxrl_games.text.tokenizer import Vocabulary
+from tests.jaxrl_games.games import test_diplomacy_text, test_hanabi_text
+from tests.jaxrl_games.policies.test_prompts import check_prompts_equal_the_tokenizers
+from tests.jaxrl_games.text.test_forms import Driver, check_random_replies, check_replies_are_canonical
 from tests.peers.vocabularies import FAMILIES, real_tokenizer
 
 GAME = jaxrl_games.make("boardroom")

@@ -11,15 +11,15 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
-from jaxrl_games import prefix_tree
-from jaxrl_games.automaton import Options
-from jaxrl_games.rollouts import Batch
-from jaxrl_games.sampler import Samples
-from jaxrl_games.streams import Tree
+from jaxrl_games.generation import prefix_tree
+from jaxrl_games.generation.micro_batches import Tree
+from jaxrl_games.generation.sampler import Samples
+from jaxrl_games.rollouts.batch import Batch
+from jaxrl_games.text.automaton import Options
 from models import peft
 from tests import tiny
-from train.advantages import advantages
-from train.objective import Objective, Reference
+from train.algorithms.advantages import advantages
+from train.algorithms.objective import Objective, Reference
 from train.recipe import Stage
 
 GROUPS, SIZE, LENGTH = 2, 4, 10

@@ -1,5 +1,5 @@
-from train import monitors
 from train.recipe import Recipe
+from train.run import loggers
 
 
 def test_an_offline_run_records_the_metrics_and_keeps_its_id_when_resumed(tmp_path, monkeypatch):
@@ -8,7 +8,7 @@ def test_an_offline_run_records_the_metrics_and_keeps_its_id_when_resumed(tmp_pa
     for name in ("DIR", "CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
         monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
     for step in (1, 2):
-        with monitors.opened(["wandb"], tmp_path / "run", Recipe(), step - 1) as monitor:
+        with loggers.opened(["wandb"], tmp_path / "run", Recipe(), step - 1) as monitor:
             monitor(step, {"rewards/game": 1234.5})
     logs = list(tmp_path.glob("wandb/offline-run-*/*.wandb"))
     assert len({log.name for log in logs}) == 1

@@ -3,7 +3,7 @@
 import shutil
 from importlib import metadata
 
-from jaxrl_games.vocabulary import load_tokenizer
+from jaxrl_games.text.tokenizer import load_tokenizer
 
 ASSETS = metadata.distribution("maxtext").locate_file("maxtext/assets/tokenizers")
 TEMPLATES = metadata.distribution("trl").locate_file("trl/chat_templates")

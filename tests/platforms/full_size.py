@@ -8,10 +8,11 @@ import sys
 
 import jax
 
-from jaxrl_games import cli
+from jaxrl_games.runtime import cli
 from models import hardware
-from train import compiling, fitting, planning, setup
 from train import recipe as recipes
+from train.launch import compiling, dry_run
+from train.stages import autotune, prepare
 
 if __name__ == "__main__":
     work, named, name, *pairs = sys.argv[1:]
@@ -19,8 +20,8 @@ if __name__ == "__main__":
     hardware.fix_mesh(cli.mesh(mesh) if mesh else {})
     devices = hardware.present() if named == "here" else hardware.named(named)
     recipe = recipes.settled(recipes.load(name, dict(map(cli.pair, pairs))), devices.platform)
-    stage = next(stage for stage in planning.with_batches(recipe, devices).stages if stage.kind == "grpo")
-    model, texts, peaks = planning.outline(recipe, devices), {}, []
+    stage = next(stage for stage in dry_run.with_batches(recipe, devices).stages if stage.kind == "grpo")
+    model, texts, peaks = dry_run.outline(recipe, devices), {}, []
 
     def lower(name, traced):
         texts[name] = traced.lower(lowering_platforms=({"gpu": "cuda", "tpu": "tpu"}[devices.platform],)).as_text()
@@ -31,8 +32,8 @@ if __name__ == "__main__":
         return compiled.out_info
 
     compiling.trace(stage, model, jax.devices(), lower if work == "lower" else compile_here)
-    _, load = setup.writer_of(stage, model.vocabulary)
-    fit = fitting.best(stage, load, model.footprint)
+    _, load = prepare.writer_of(stage, model.vocabulary)
+    fit = autotune.best(stage, load, model.footprint)
     parts = model.footprint.peak(load, fit.micro_batch_tokens, fit.wave_rows)
     found = {"mesh": model.footprint.shape, "memory": devices.memory, "estimate": sum(parts.values()), "parts": parts}
     if work == "lower":

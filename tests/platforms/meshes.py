@@ -10,12 +10,12 @@ from pathlib import Path
 
 import jax
 
-from jaxrl_games.policies import load_model
+from jaxrl_games.policies.loader import load_model
 from models import loading, sharding
 from models.config import LoraConfig, Numerics
 from tests import tiny
-from train import setup
 from train.recipe import Stage
+from train.stages import prepare
 
 COMMON = {"validation_games": 0, "max_grad_norm": 1e9, "playouts": 2, "micro_batch_tokens": 32}
 STAGES = {
@@ -28,7 +28,7 @@ STAGES = {
 def one_step(base, start, stage, shape, layout):
     backbone, _ = loading.load(base.source, base.backbone.lora, Numerics(layout=layout), mesh=sharding.mesh(shape))
     adapter = backbone.place(lambda parameter: start[parameter.path])
-    learner = setup.course(stage, replace(base, backbone=backbone, adapter=adapter), seed=0).learner
+    learner = prepare.course(stage, replace(base, backbone=backbone, adapter=adapter), seed=0).learner
     adapter, progress, metrics, batch = learner.step(*learner.begin())
     learner.step(adapter, progress)
     return {

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxrl_games
-from jaxrl_games import hosts
+from jaxrl_games.runtime import distributed
 from tests.commands import succeed
 from tests.platforms.processes import ended, logged, metrics, pair, start, wait_until
 
@@ -51,7 +51,7 @@ def test_a_signal_to_one_process_saves_in_both_and_a_killed_one_ends_the_other(f
         wait_until(lambda: logged(tmp_path) > saved + 2, first)
         second.kill()
         killed = time.monotonic()
-        first.communicate(timeout=2 * hosts.SILENT_SECONDS)
+        first.communicate(timeout=2 * distributed.SILENT_SECONDS)
         print(f"The other process ended after {time.monotonic() - killed:.1f} s.")
         assert first.returncode
     finally:
@@ -66,7 +66,7 @@ def test_an_error_in_one_process_ends_both(flags, tmp_path):
         (tmp_path / "full").symlink_to("/dev/full")
         (tmp_path / "full").replace(tmp_path / "metrics.jsonl")
         failed = time.monotonic()
-        logs = [process.communicate(timeout=3 * hosts.SILENT_SECONDS)[1] for process in (first, second)]
+        logs = [process.communicate(timeout=3 * distributed.SILENT_SECONDS)[1] for process in (first, second)]
         print(f"Both had ended after {time.monotonic() - failed:.1f} s.")
         assert first.returncode and second.returncode and "No space left" in logs[0]
     finally:

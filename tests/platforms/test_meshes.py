@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_games.spreading import Spread
+from jaxrl_games.generation.data_parallel import BatchPartition
 from models import ModelError, presets, sharding
 from models.families import from_hugging_face
 from models.hardware import GIB
@@ -47,7 +47,7 @@ def test_every_mesh_gives_the_samples_and_the_gradient_of_one_device(model_folde
 def test_rows_come_back_in_order_and_no_wave_is_too_large():
     rng = np.random.default_rng(0)
     for groups, size, shards, most in rng.integers([1, 1, 1, 0], [9, 13, 9, 20], (25, 4)).tolist():
-        spread, rows = Spread.of(groups, size, shards, most), np.arange(groups * size) + 1
+        spread, rows = BatchPartition.of(groups, size, shards, most), np.arange(groups * size) + 1
         parts = np.asarray(spread.by_row(jnp.asarray(rows)))
         assert len(parts) % shards == 0 and parts.shape[1] <= (most or groups * size)
         np.testing.assert_array_equal(spread.joined(parts), rows)
@@ -56,8 +56,8 @@ def test_rows_come_back_in_order_and_no_wave_is_too_large():
 
 
 def test_one_group_is_cut_over_the_shards_and_whole_groups_are_not():
-    assert Spread.of(1, 16, 8, 0) == Spread(groups=1, size=16, cuts=8, shards=8, waves=1, units=1)
-    assert Spread.of(64, 8, 4, 32) == Spread(groups=64, size=8, cuts=1, shards=4, waves=4, units=4)
+    assert BatchPartition.of(1, 16, 8, 0) == BatchPartition(groups=1, size=16, cuts=8, shards=8, waves=1, units=1)
+    assert BatchPartition.of(64, 8, 4, 32) == BatchPartition(groups=64, size=8, cuts=1, shards=4, waves=4, units=4)
 
 
 def test_weights_are_copied_if_small_and_else_split_by_tensor_first():

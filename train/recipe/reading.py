@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl_games import cli, files, formats, names, own
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime import cli, files, formats, plugins, spelling
+from jaxrl_games.runtime.errors import UsageError
 from models import textfiles
 from train.recipe import values
 from train.recipe.resuming import with_files
@@ -22,7 +22,7 @@ def built_in() -> dict[str, Path]:
 def load(name: str, flags: Mapping[str, Any]) -> Recipe:
     """A built-in recipe or a TOML file, under `flags`. A stage's key applies to every stage, but if some stages
     read files, `data` replaces just those."""
-    path = built_in().get(name if Path(name).is_file() else names.Known(built_in())(name), Path(name))
+    path = built_in().get(name if Path(name).is_file() else spelling.Known(built_in())(name), Path(name))
     table = _table(path)
     stages, probes = _tables(table, "stages", path, [{}]), _tables(table, "probes", path, [])
     mixes = [tuple(_part(part, path) for part in _tables(stage, "mix", path, [])) for stage in stages]
@@ -81,7 +81,7 @@ def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path
             else cli.suggest(key, [*fields, *{Recipe: ["stages", "probes"], Stage: ["mix"]}.get(kind, [])])
         )
         raise UsageError(f"Unknown key {key!r} in {path}{hint}. See `python -m train --help` for the keys.")
-    ours = own.is_built_in(str(flags.get("game", table.get("game", ""))))
+    ours = plugins.is_built_in(str(flags.get("game", table.get("game", ""))))
     found = {key: renamed(key, values.read(fields[key], value, ours), path.parent) for key, value in table.items()}
     for key in fields.keys() & flags.keys():
         value = renamed(key, values.read(fields[key], flags[key], ours), Path())
@@ -92,6 +92,6 @@ def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path
 
 def _reweighed(held: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """A term is the same one wherever its file lies. A weight of 0 takes it out, as a flag has no other way to."""
-    labels = set(map(own.label, given))
-    kept = {name: weight for name, weight in held.items() if name in given or own.label(name) not in labels}
+    labels = set(map(plugins.label, given))
+    kept = {name: weight for name, weight in held.items() if name in given or plugins.label(name) not in labels}
     return {name: weight for name, weight in (kept | given).items() if given.get(name) != 0}

@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 import tomli_w
 
-from jaxrl_games import cli, formats, own
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime import cli, formats, plugins
+from jaxrl_games.runtime.errors import UsageError
 
 FORMAT = 1
 CPU_MODEL, ACCELERATOR_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/gemma-4-E2B-it"
@@ -189,7 +189,7 @@ class Recipe:
 
     @property
     def labelled(self) -> "Recipe":
-        probes = tuple(dataclasses.replace(probe, game=own.label(probe.game)) for probe in self.probes)
+        probes = tuple(dataclasses.replace(probe, game=plugins.label(probe.game)) for probe in self.probes)
         return dataclasses.replace(self, stages=tuple(map(labelled, self.stages)), probes=probes)
 
     def probed_after(self, probe: Probe) -> list[int]:
@@ -208,7 +208,7 @@ def keys(kind: type) -> dict[str, dataclasses.Field[Any]]:
 
 def renamed(key: str, value: Any, folder: Path | None) -> Any:
     """With the user's code named from `folder`, or, without one, by its labels."""
-    rename = partial(own.located, folder=folder) if folder else own.label
+    rename = partial(plugins.located, folder=folder) if folder else plugins.label
     if key == "rewards":
         if not all(isinstance(name, str) for name in value):
             raise UsageError("A reward term is given by name. Put a function in a file, and name it FILE.py:FUNCTION.")
@@ -220,5 +220,5 @@ def labelled(stage: Stage) -> Stage:
     """As it is logged and compared, wherever the user's files lie."""
     mix = tuple({key: renamed(key, value, None) for key, value in part.items()} for part in stage.mix)
     return dataclasses.replace(
-        stage, game=own.label(stage.game), rewards=renamed("rewards", stage.rewards, None), mix=mix
+        stage, game=plugins.label(stage.game), rewards=renamed("rewards", stage.rewards, None), mix=mix
     )

@@ -7,25 +7,25 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, get_args, get_origin
 
-from jaxrl_games import names, own
-from jaxrl_games.errors import UsageError
+from jaxrl_games.runtime import plugins, spelling
+from jaxrl_games.runtime.errors import UsageError
 from models.textfiles import unquoted
 from train.recipe.schema import SMALLEST
 
 LARGEST = 2**53  # whole number, since a float must hold it
 KINDS = {int: "a whole number", float: "a number", str: "a string", dict: "a table"}
 PLAYERS = ("model", "accelerator_model", "opponents", "playout_bot", "data")  # the keys that name a policy or a path
-ROLES = names.Known(["auto", "nano", "self", "pool", "base"])
+ROLES = spelling.Known(["auto", "nano", "self", "pool", "base"])
 
 
 def read(field: dataclasses.Field[Any], value: Any, built_in: bool) -> Any:
     """The names within a `built_in` game are all in lower case. Those within a user's own are left as they are."""
     key, kind = field.name, field.type
     if get_origin(kind) is Literal:
-        if (value := names.Known(get_args(kind))(value)) not in get_args(kind):
+        if (value := spelling.Known(get_args(kind))(value)) not in get_args(kind):
             raise UsageError(f"{key} must be one of {', '.join(get_args(kind))}, not {value!r}.")
         return value
-    if key == "seat" and names.Known(["all"])(value) == "all":
+    if key == "seat" and spelling.Known(["all"])(value) == "all":
         return "all"
     if key == "seat" or kind in (int, float):
         return _number(field, float if kind is float else int, unquoted(value))
@@ -34,7 +34,9 @@ def read(field: dataclasses.Field[Any], value: Any, built_in: bool) -> Any:
     return _table(key, value, built_in) if kind is dict else _text(key, value, built_in)
 
 
-def folded_keys(table: Mapping[str, Any], where: object, fold: Callable[[str], str] = names.folded) -> dict[str, Any]:
+def folded_keys(
+    table: Mapping[str, Any], where: object, fold: Callable[[str], str] = spelling.folded
+) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in table.items():
         if (name := fold(key) if isinstance(key, str) else key) in found:
@@ -84,14 +86,14 @@ def _table(key: str, table: dict[str, Any], built_in: bool) -> dict[str, Any]:
 
 
 def _name(name: str) -> str:
-    return names.folded(name) if own.is_built_in(name) else name
+    return spelling.folded(name) if plugins.is_built_in(name) else name
 
 
 def _players(listed: str, built_in: bool) -> str:
     def player(found: re.Match[str]) -> str:
         name = os.path.expanduser(found[0])
         if name.lower().startswith("bot:"):
-            return names.folded(name) if built_in else f"bot:{name[4:]}"
+            return spelling.folded(name) if built_in else f"bot:{name[4:]}"
         return name if os.path.exists(name) else ROLES(name)
 
     return listed if os.path.exists(listed) else re.sub(r"[^,\s][^,]*", player, listed)

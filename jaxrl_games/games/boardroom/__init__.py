@@ -9,10 +9,10 @@ from jaxtyping import Array
 
 from envs_jax.boardroom import Boardroom
 from envs_jax.boardroom.state import MEDIA, NO_TARGET, SEATS, UNREADABLE, Action, Observation, State, rivals
-from jaxrl_games.forms import Choice, Maybe, Message, Record, Repeat, Reply, Text
 from jaxrl_games.games.boardroom import picture
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.templates import OneOf, Part, When, number
+from jaxrl_games.text.forms import Choice, Maybe, Message, Record, Repeat, Reply, Text
+from jaxrl_games.text.templates import OneOf, Part, When, number
 
 COMPANIES = (
     "Vermillion Capital",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from envs_jax.boardroom.state import START_PRICE, START_SHARE, Observation
-from jaxrl_games.drawing import BLUE, GREEN, MUTED, heading, line, rect, svg, text, turn_of
+from jaxrl_games.games.svg import BLUE, GREEN, MUTED, heading, line, rect, svg, text, turn_of
 
 WIDTH, TOP, ROW = 580, 66, 38
 PRICES, SHARES, BAR = 170, 380, 150  # where each column of bars starts, and the longest bar

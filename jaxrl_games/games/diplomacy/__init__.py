@@ -11,11 +11,11 @@ from envs_jax.diplomacy import Diplomacy
 from envs_jax.diplomacy import state as kinds
 from envs_jax.diplomacy.board import PLACES, POWERS, PROVINCES
 from envs_jax.diplomacy.state import SEATS, Action, Observation, State
-from jaxrl_games.forms import Choice, Record, Repeat, Reply, Text
 from jaxrl_games.games.diplomacy import notation, orders, picture, prompt
 from jaxrl_games.games.diplomacy.records import SavedGames
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.templates import Part, When
+from jaxrl_games.text.forms import Choice, Record, Repeat, Reply, Text
+from jaxrl_games.text.templates import Part, When
 
 KINDS = ("none", "hold", "move", "move by convoy", "support", "convoy", "retreat", "disband", "army", "fleet")
 

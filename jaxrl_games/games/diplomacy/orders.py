@@ -13,8 +13,8 @@ from jaxtyping import Array, Bool, Int
 from envs_jax.diplomacy import state as kinds
 from envs_jax.diplomacy.board import NOBODY, PLACES, PROVINCE_OF, PROVINCES, SEA, STANDS
 from envs_jax.diplomacy.state import EVERYWHERE, MOST_UNITS, Action, Legal, Observation, Units
-from jaxrl_games.forms import ABSENT, Phrases, Word
 from jaxrl_games.games.diplomacy import notation
+from jaxrl_games.text.forms import ABSENT, Phrases, Word
 
 # Every unit that there can be, by province.
 FLEET, PLACE = np.array(sorted(np.argwhere(STANDS).tolist(), key=lambda unit: PROVINCE_OF[unit[1]])).T

@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from envs_jax.diplomacy.board import PROVINCES, REACHES, WITHIN
-from jaxrl_games.drawing import Point
+from jaxrl_games.games.svg import Point
 
 WIDTH, HEIGHT = 800, 700
 SWITZERLAND = "SWI"  # impassable, so the rules do not have it

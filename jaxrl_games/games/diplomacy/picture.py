@@ -8,9 +8,9 @@ import numpy as np
 from envs_jax.diplomacy import state as kinds
 from envs_jax.diplomacy.board import CENTRE, NOBODY, PLACES, POWERS, PROVINCE_OF, PROVINCES, SEA
 from envs_jax.diplomacy.state import Movement, Observation, Units
-from jaxrl_games.drawing import INK, MUTED, PAPER, RED, Point, circle, line, polygon, rect, svg, text
 from jaxrl_games.games.diplomacy.outline import HEIGHT, SWITZERLAND, WIDTH, middle, outlines
 from jaxrl_games.games.diplomacy.prompt import PHASES
+from jaxrl_games.games.svg import INK, MUTED, PAPER, RED, Point, circle, line, polygon, rect, svg, text
 
 # By power: its units, and the centres that it owns.
 PAINT = ("#c9372c", "#5b3fb5", "#1f78c1", "#3d3d3d", "#1f8a4b", "#b5408f", "#a87400")

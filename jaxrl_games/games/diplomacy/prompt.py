@@ -11,9 +11,9 @@ from envs_jax.diplomacy import Diplomacy
 from envs_jax.diplomacy import state as kinds
 from envs_jax.diplomacy.board import CENTRE, NOBODY, PLACES, POWERS, PROVINCES
 from envs_jax.diplomacy.state import MOST_UNITS, Legal, Movement, Observation
-from jaxrl_games.forms import Reply
 from jaxrl_games.games.diplomacy.orders import UNITS, numbered
-from jaxrl_games.templates import OneOf, Part, Rows, When, number
+from jaxrl_games.text.forms import Reply
+from jaxrl_games.text.templates import OneOf, Part, Rows, When, number
 
 EVERYONE = "ALL"
 CENTRES = np.flatnonzero(CENTRE)  # there are never more units than these

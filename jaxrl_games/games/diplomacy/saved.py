@@ -7,8 +7,8 @@ import numpy as np
 
 from envs_jax.diplomacy.board import CENTRE, NOBODY, PLACES, POWERS, PROVINCE_OF, PROVINCES, STANDS
 from envs_jax.diplomacy.state import FALL_MOVES, FALL_RETREATS, SPRING_MOVES, SPRING_RETREATS, WINTER, Units, placed
-from jaxrl_games.names import Known
 from jaxrl_games.records.protocol import BadRecord
+from jaxrl_games.runtime.spelling import Known
 from models.textfiles import is_unicode
 
 COMPLETED = "COMPLETED"

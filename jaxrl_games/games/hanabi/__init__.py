@@ -12,13 +12,13 @@ from envs_jax.hanabi import Hanabi, rating
 from envs_jax.hanabi import rules as game_rules
 from envs_jax.hanabi.cards import ANY
 from envs_jax.hanabi.state import ILLEGAL, Observation, State, observe
-from jaxrl_games import forms
-from jaxrl_games.forms import ABSENT, Choice, Listing, Record, Repeat, Reply, Text
 from jaxrl_games.games.hanabi import picture, prompt, spelling
 from jaxrl_games.games.hanabi.beliefs import Belief, deduction_score
 from jaxrl_games.games.hanabi.records import HanabLive
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.templates import Part
+from jaxrl_games.text import forms
+from jaxrl_games.text.forms import ABSENT, Choice, Listing, Record, Repeat, Reply, Text
+from jaxrl_games.text.templates import Part
 
 UNKNOWN = 0b11111
 ENTRY_TOKENS = 20  # ample for one slot's belief, or one move's rating

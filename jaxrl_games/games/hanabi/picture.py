@@ -7,8 +7,8 @@ import numpy as np
 from envs_jax.hanabi.cards import COLOURS, NO_CARD, RANKS
 from envs_jax.hanabi.rules import is_over
 from envs_jax.hanabi.state import LIVES, TOKENS, Observation
-from jaxrl_games.drawing import CARD_BACK, FAINT, INK, MUTED, PAPER, circle, heading, rect, svg, text
 from jaxrl_games.games.hanabi import spelling
+from jaxrl_games.games.svg import CARD_BACK, FAINT, INK, MUTED, PAPER, circle, heading, rect, svg, text
 
 WIDTH, HANDS, ROW, SLOT = 560, 150, 104, 92
 PAINT = ("#ee7268", "#f4cf4f", "#6cc58f", "#f4f4f0", "#78a9f0")  # in the order of spelling.COLOURS

@@ -10,7 +10,7 @@ from envs_jax.hanabi.state import ILLEGAL, NO_MOVE, TOLD_COLOUR, TOLD_RANK, Obse
 from jaxrl_games.games.hanabi import spelling
 from jaxrl_games.games.hanabi.beliefs import Belief
 from jaxrl_games.games.hanabi.spelling import CARDS, COLOUR_SETS, COLOURS, PLAYERS, RANK_SETS
-from jaxrl_games.templates import OneOf, Part, When, number, word
+from jaxrl_games.text.templates import OneOf, Part, When, number, word
 
 RULES = """\
 You play Hanabi as m. The turn order is {order}. Together, build five fireworks, R Y G W B, each from 1 to 5. \

@@ -13,8 +13,8 @@ from envs_jax.hanabi import PLAYERS, Hanabi, cards, rules
 from envs_jax.hanabi.rules import Move
 from envs_jax.hanabi.state import NO_MOVE, State, deal, hand_size, mover, movers_view
 from jaxrl_games.games.hanabi import spelling
-from jaxrl_games.names import Known
 from jaxrl_games.records.protocol import BadRecord, Example, History, Position, Records, Replayed
+from jaxrl_games.runtime.spelling import Known
 
 KINDS = (rules.PLAY, rules.DISCARD, rules.COLOUR_HINT, rules.RANK_HINT)  # by the export's `type`
 END = 4

@@ -26,13 +26,13 @@ from envs_jax.market.state import (
     is_bluff,
     move,
 )
-from jaxrl_games import forms
-from jaxrl_games.forms import Choice, Maybe, Record, Reply, Text
 from jaxrl_games.games import judgement
 from jaxrl_games.games.judgement import JudgesBluffs, Truth
 from jaxrl_games.games.market import picture, prompt
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.templates import Part
+from jaxrl_games.text import forms
+from jaxrl_games.text.forms import Choice, Maybe, Record, Reply, Text
+from jaxrl_games.text.templates import Part
 
 WORDS = {OFFER: "offer", FINAL: "final", ACCEPT: "accept", WALK: "walk", SELL: "sell", TRADE: "trade", PASS: "wait"}
 LOOSE_WORDS = {"walk away": "walk", "counter": "offer", "counteroffer": "offer", "final offer": "final"}

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from envs_jax.market.state import BUYER, FINAL, OFFER, OPEN, PASS, SOLD, Observation
-from jaxrl_games.drawing import (
+from jaxrl_games.games.market.prompt import BIDS, STALLS, WARES
+from jaxrl_games.games.svg import (
     BLUE,
     FAINT,
     GREEN,
@@ -23,7 +24,6 @@ from jaxrl_games.drawing import (
     ticks,
     turn_of,
 )
-from jaxrl_games.games.market.prompt import BIDS, STALLS, WARES
 
 WIDTH = 560
 ENDINGS = ("", "bought", "the buyer walked", "the seller left")  # by a thread's status

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from envs_jax.market.state import BUYER, FINAL, OPEN, PASS, SELLER, TRADE, Observation, Thread, at, worth
-from jaxrl_games.forms import Reply
-from jaxrl_games.templates import OneOf, Part, When, number, word
+from jaxrl_games.text.forms import Reply
+from jaxrl_games.text.templates import OneOf, Part, When, number, word
 
 WARES = ("bicycle", "sofa", "camera", "guitar", "desk", "laptop", "kayak", "piano", "drill", "telescope", "tent")
 STALLS = ("lamp", "chair", "radio", "guitar", "bicycle")  # from the cheapest

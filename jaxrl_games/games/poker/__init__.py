@@ -9,13 +9,13 @@ from jaxtyping import Array
 
 from envs_jax.poker import Poker, betting
 from envs_jax.poker.state import ILLEGAL, RAISE_TO, Action, Observation, State, named
-from jaxrl_games import forms
-from jaxrl_games.forms import Choice, Record, Reply
 from jaxrl_games.games import judgement
 from jaxrl_games.games.judgement import JudgesBluffs, Truth
 from jaxrl_games.games.poker import bluffs, picture, prompt, spelling
 from jaxrl_games.games.poker.records import HandHistories
-from jaxrl_games.templates import Part
+from jaxrl_games.text import forms
+from jaxrl_games.text.forms import Choice, Record, Reply
+from jaxrl_games.text.templates import Part
 
 
 class PokerText(JudgesBluffs):

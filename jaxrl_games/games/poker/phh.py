@@ -11,8 +11,8 @@ from envs_jax.poker import LIMIT_CAP
 from envs_jax.poker.cards import BOARD, HOLE, NO_CARD
 from envs_jax.poker.state import BOARD_CARDS, NO_CAP, Stakes
 from jaxrl_games.games.poker.dealer import CALLS, FOLDS, MOST_CHIPS, SEATS, Dealer, Hand, read_card, unknown_holes
-from jaxrl_games.names import Known
 from jaxrl_games.records.protocol import BadRecord
+from jaxrl_games.runtime.spelling import Known
 
 BET_SIZES = {"NT": ["min_bet"] * 4, "FT": ["small_bet", "small_bet", "big_bet", "big_bet"]}
 AMOUNT = re.compile(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from envs_jax.poker import Poker, betting, cards
 from envs_jax.poker.state import BOARD_CARDS, MIN_RAISE, NO_CAP, PREFLOP, REMEMBERED, Observation, Table
 from jaxrl_games.games.poker import spelling
-from jaxrl_games.templates import DIGITS, OneOf, Part, When, number, word
+from jaxrl_games.text.templates import DIGITS, OneOf, Part, When, number, word
 
 RULES = """\
 You play one hand of {structure} Texas hold'em. Amounts are in big blinds.{ante} After the flop the order is {seats}.

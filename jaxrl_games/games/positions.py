@@ -1,0 +1,68 @@
+"""Single positions, apart from any live game: drawn from a bot's play, and appraised."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from envs_jax.protocol import Bot, Game, playable_seats
+from jaxrl_games.games import gameplay
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.records.protocol import History, Position
+from jaxrl_games.runtime.trees import select, unstack
+
+
+def played(rules: Game, bot: Bot, slips: float, key: PRNGKeyArray) -> tuple[Position, History]:
+    """One decision, drawn evenly from a new game with `bot` in every seat.
+
+    A share `slips` of the moves made are random, to reach what the bot alone would not. The position's action is
+    always the bot's.
+    """
+    for_start, for_turns, for_choice = jax.random.split(key, 3)
+    players = rules.num_players
+
+    def turn(state: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
+        for_bot, for_random, for_slips, for_chance = jax.random.split(key, 4)
+        made = meant = gameplay.bot_actions(rules, bot, state, for_bot)
+        if slips:
+            random = gameplay.bot_actions(rules, rules.bots["random"], state, for_random)
+            made = jax.vmap(select)(jax.random.bernoulli(for_slips, slips, [players]), random, meant)
+        return rules.step(state, made, for_chance)[0], (state, meant, made, rules.acting(state))
+
+    opening, steps = rules.init(for_start), jnp.arange(rules.max_steps)
+    states, meant, made, acting = jax.lax.scan(turn, opening, jax.random.split(for_turns, len(steps)))[1]
+    acting &= jnp.arange(players) < playable_seats(rules)
+    step, seat = jnp.divmod(jax.random.categorical(for_choice, jnp.log(acting.ravel())), players)
+    before = jnp.where(acting[:, seat] & (steps < step), steps, -1).max()
+    action = unstack(meant, (step, seat))
+    position = Position(
+        unstack(states, step), seat, action, unstack(states, before), before >= 0, None, jnp.array(False)
+    )
+    return position, History(opening, made, step)
+
+
+def appraisals(game: TextGame, observations: Any, keys: PRNGKeyArray, playouts: int, platform: str = "") -> Any:
+    """`platform` is the one that is compiled for, if that may not be the one that is present."""
+    # One position's playouts fill a CPU's cache; an accelerator wants many more.
+    together = None if (platform or jax.default_backend()) == "cpu" else min(len(keys), 64)
+    with jax.named_scope("appraise"):
+        return jax.lax.map(
+            lambda each: game.appraise(each[0], each[1], playouts), (observations, keys), batch_size=together
+        )
+
+
+def appraised(game: TextGame, positions: Position, keys: PRNGKeyArray, playouts: int, platform: str = "") -> Position:
+    """The positions, with appraisals by playouts where their source supplied none."""
+
+    def completed() -> Array:
+        made = appraisals(game, jax.vmap(game.rules.observe)(positions.state, positions.seat), keys, playouts, platform)
+        if positions.appraisal is None:
+            return made
+        return jax.vmap(select)(positions.appraised, positions.appraisal, made)
+
+    if positions.appraisal is None:
+        appraisal = completed()
+    else:
+        appraisal = jax.lax.cond(positions.appraised.all(), lambda: positions.appraisal, completed)
+    return positions._replace(appraisal=appraisal, appraised=jnp.ones_like(positions.appraised))

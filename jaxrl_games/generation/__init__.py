@@ -1,0 +1,1 @@
+"""Running the model: the sampler, log-probabilities, and the key-value cache that shared prefixes fill once."""

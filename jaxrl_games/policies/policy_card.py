@@ -1,0 +1,73 @@
+"""`policy.json`: how a run or an export was trained, and the names of the files that its policy loads from."""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from jaxrl_games.runtime import formats
+from jaxrl_games.runtime.errors import UsageError
+from models.config import LoraConfig, Numerics
+
+FORMAT = 1
+POLICY = "policy.json"
+TOKENIZER = "tokenizer"
+SEEDED_CONFIG = "base_config.json"  # in a run whose base has made-up weights
+UNMERGED = "adapter"  # in a merged export, the adapter that was merged
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What one stage of training had the policy read and write."""
+
+    kind: str
+    last_step: int  # steps are counted through the whole run
+    game: str
+    game_options: dict[str, Any]
+    system_prompt: str
+    custom_prompt: bool  # whether the user wrote it, rather than the game
+    decoding: str
+    free_tokens: int
+    thinking_tokens: int
+    mixed_with: list[str] = field(default_factory=list)  # the other games of a mix
+
+
+@dataclass(frozen=True)
+class PolicyCard:
+    """All that is needed, beside the adapter's weights, to play as the run was trained to."""
+
+    base_model: str
+    fingerprint: str
+    lora_rank: int  # 0 if every weight was trained
+    lora_alpha: float
+    dtype: str
+    quantize: str
+    lineage: list[dict[str, Any]]  # the trained policies that led to this one, oldest first: name, step and games
+    stages: list[Setting]
+
+    @property
+    def setting(self) -> Setting:
+        return self.stages[-1]
+
+    def until(self, step: int) -> "PolicyCard":
+        """The card of the checkpoint at `step`, without the stages that came later."""
+        return replace(self, stages=self.stages[: 1 + sum(stage.last_step < step for stage in self.stages)])
+
+    @property
+    def lora(self) -> LoraConfig | None:
+        return LoraConfig(self.lora_rank, self.lora_alpha) if self.lora_rank else None
+
+    @property
+    def numerics(self) -> Numerics:
+        return Numerics(self.dtype, self.quantize)
+
+    def write(self, folder: Path) -> None:
+        formats.write(folder / POLICY, FORMAT, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> "PolicyCard":
+        fields = formats.read(folder / POLICY, FORMAT)
+        try:
+            first, *later = (Setting(**stage) for stage in fields.pop("stages"))
+            return cls(**fields, stages=[first, *later])
+        except (TypeError, KeyError, ValueError):
+            raise UsageError(f"{folder / POLICY} has been changed and cannot be read. Restore it.") from None

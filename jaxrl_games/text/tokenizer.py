@@ -1,0 +1,139 @@
+"""A tokenizer, as prompts and forms need it: pieces that can be joined, and the tokens safe in a message."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl_games.runtime.errors import UsageError
+from models.sources import CONFIG, read_config
+
+LONGEST_TOKEN = 24  # bytes; longer tokens are kept out of messages, to bound the token-to-bytes table
+# A quote or a backslash could leave the JSON string, and chat markers such as <|user|> and [INST]
+# could be spelt with ordinary tokens. U+FFFD stands for a token that is only part of a character.
+BANNED_IN_MESSAGES = frozenset('"\\<[\ufffd')
+ANCHOR = "0"  # text to tokenise a piece after, since some tokenizers add a space at the very start
+THOUGHT_MARKS = [("<|channel>thought\n", "<channel|>"), ("<think>\n", "</think>\n\n")]  # Gemma 4, Qwen3
+
+Chat = list[dict[str, str]]
+
+
+def fit_for_message(text: str) -> bool:
+    return text.isprintable() and BANNED_IN_MESSAGES.isdisjoint(text)
+
+
+def clean_message(text: str) -> str:
+    """Text from outside the sampler, made safe to relay."""
+    return "".join(char if fit_for_message(char) else " " for char in text).strip()
+
+
+def load_tokenizer(folder: Path) -> Any:
+    from transformers import AutoConfig, AutoTokenizer
+
+    try:
+        config = None
+        if (folder / CONFIG).exists():  # it decides the tokenizer's class, and transformers reads only plain UTF-8
+            config = AutoConfig.for_model(**read_config(folder / CONFIG))
+            config.name_or_path = str(folder)
+        return AutoTokenizer.from_pretrained(folder, config=config, local_files_only=True, trust_remote_code=False)
+    except Exception as error:  # the tokenizers library raises plain Exception
+        raise UsageError(f"Cannot load a tokenizer from {folder}: {str(error).splitlines()[0]}") from None
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any, size: int, stop_ids: Iterable[int] = (), media_ids: Iterable[int] = ()) -> None:
+        """`size` is the number of rows in the model's head, which may exceed the tokenizer's."""
+        if not tokenizer.chat_template:
+            raise UsageError("This model has no chat template. Use an instruction-tuned model.")
+        if set(range(size, len(tokenizer))) - tokenizer.added_tokens_decoder.keys():  # Gemma 3 has one for images
+            raise UsageError(f"The tokenizer has {len(tokenizer)} tokens, but the model only {size}.")
+        self.tokenizer, self.size, self.media_ids = tokenizer, size, [id_ for id_ in media_ids if id_ < size]
+        self.known = min(len(tokenizer), size)  # the ids that both the tokenizer and the model have
+        self.stop_ids = [id_ for id_ in dict.fromkeys([tokenizer.eos_token_id, *stop_ids]) if id_ is not None]
+        if not self.stop_ids:
+            raise UsageError("This model names no end-of-text token. Set eos_token in its tokenizer.")
+        self._anchor = self.encode(ANCHOR)
+        self._pieces: dict[str, tuple[int, ...]] = {}
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    def piece(self, text: str) -> tuple[int, ...]:
+        """The ids of `text` when other text comes before it."""
+        if text not in self._pieces:
+            self._pieces[text] = self.continuation(text)
+        return self._pieces[text]
+
+    def continuation(self, text: str) -> tuple[int, ...]:
+        """As `piece`, for a text that will not come again."""
+        ids = self.encode(ANCHOR + text)
+        if ids[: len(self._anchor)] != self._anchor:
+            raise UsageError(
+                f"This tokenizer joins {text[:20]!r} to a digit before it, so prompts cannot be built on "
+                "the device.\nUse a model whose tokenizer has one token per digit."
+            )
+        return tuple(ids[len(self._anchor) :])
+
+    def message_ids(self, message: str) -> list[int]:
+        """The ids of text from outside the sampler, with no control token among them."""
+        return [id_ for id_ in self.encode(ANCHOR + message)[len(self._anchor) :] if self.texts[id_]]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The inverse of `piece`."""
+        text = self.tokenizer.decode([*self._anchor, *map(int, ids)], clean_up_tokenization_spaces=False)
+        return text[len(ANCHOR) :]
+
+    def special_in(self, texts: Iterable[str]) -> str | None:
+        """A special token that one of `texts` spells out, other than those that mark thinking."""
+        added = (token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special)
+        marks = [mark for mark in added if not any(mark in thought for pair in THOUGHT_MARKS for thought in pair)]
+        return next((mark for text in texts for mark in marks if mark in text), None)
+
+    def render(self, chat: Chat, reply_follows: bool = True, thinking: bool = False) -> str:
+        options = {"add_generation_prompt": reply_follows, "enable_thinking": thinking}
+        return self.tokenizer.apply_chat_template(chat, tokenize=False, **options)
+
+    def chat_ids(self, chat: Chat, thinking: bool = False) -> list[int]:
+        options = {"add_generation_prompt": True, "enable_thinking": thinking}
+        return self.tokenizer.apply_chat_template(chat, return_dict=False, **options)
+
+    @cached_property
+    def thought_marks(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The ids with which the model opens its thinking, unless the template has, and closes it."""
+        for opening, closing in THOUGHT_MARKS:
+            if self.tokenizer.convert_ids_to_tokens(self.piece(closing)[0]) == closing.strip():
+                prompt = self.render([{"role": "user", "content": "Hello"}], thinking=True)
+                return () if prompt.endswith(opening) else self.piece(opening), self.piece(closing)
+        raise UsageError("This model has no thinking mode. Use Gemma 4 or Qwen3, or leave out --thinking-tokens.")
+
+    @cached_property
+    def end_of_turn(self) -> int:
+        """The stop token with which the chat template ends a reply."""
+        chat = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "REPLY"}]
+        ending = self.piece(self.render(chat, reply_follows=False).rpartition("REPLY")[2])
+        return next((id_ for id_ in ending if id_ in self.stop_ids), self.stop_ids[0])
+
+    @cached_property
+    def texts(self) -> Sequence[str]:
+        """Each ordinary token's text; empty for the head's spare rows, and for added tokens other than white space."""
+        added = {*self.tokenizer.added_tokens_decoder, *self.tokenizer.all_special_ids, *self.stop_ids, *self.media_ids}
+        rows = [[*self._anchor, id_] for id_ in range(self.known)]
+        decoded = self.tokenizer.backend_tokenizer.decode_batch(rows, skip_special_tokens=False)
+        texts = [text[len(ANCHOR) :] for text in decoded]
+        texts = ["" if id_ in added and not text.isspace() else text for id_, text in enumerate(texts)]
+        return texts + [""] * (self.size - len(texts))
+
+    @cached_property
+    def message_bytes(self) -> np.ndarray:
+        """[V, LONGEST_TOKEN] UTF-8, padded with zeros; all zeros for a token that no message may hold."""
+        encoded = (text.encode() if fit_for_message(text) else b"" for text in self.texts)
+        rows = (raw.ljust(LONGEST_TOKEN, b"\0") if len(raw) <= LONGEST_TOKEN else None for raw in encoded)
+        table = b"".join(row or bytes(LONGEST_TOKEN) for row in rows)
+        return np.frombuffer(table, np.uint8).reshape(self.size, LONGEST_TOKEN)
+
+    @cached_property
+    def in_messages(self) -> np.ndarray:
+        """[V] whether a message may hold each token."""
+        return self.message_bytes[:, 0] > 0

@@ -1,0 +1,109 @@
+"""A run's report, from logs that are made by hand."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.commands import refuse, succeed
+from tests.pages import HOSTILE, Page
+from train.recipe import Recipe, Stage
+from train.report import curves, run_report
+from train.run import directory
+
+STAGE = Stage(game="kuhn", steps=8)
+RISING, NOISY = [0, 0.1, 1, 2, 3, 4, 5, 5.1], [0, 4, 1, 2, 3, 4, 1, 5]
+FALLING = RISING[::-1]
+
+
+def made_run(out, rows, stages=(STAGE,), reports=()):
+    with directory.claim(out, Recipe(model="nano", stages=stages), "cpu"):
+        directory.append(out / directory.METRICS, rows)
+    (out / directory.REPORTS).write_text(json.dumps(reports))
+    return out
+
+
+def steps(rewards, paid, validated=None, stage=0):
+    rows = [
+        {"stage": stage, "step": 8 * stage + step, "reward": reward, "rewards/game": game, "kl": None}
+        for step, (reward, game) in enumerate(zip(rewards, paid, strict=True), 1)
+    ]
+    for step, result in (validated or {}).items():
+        rows[step - 1]["validation/games/reward"] = result
+    return rows
+
+
+def closing(stage, step):
+    reward = {"reward": {"mean": 0.5, "low": 0.25, "high": 0.75}}
+    about = {"stage": stage, "step": step, "game": "kuhn", "opponents": "bot:nash", "players": 2, "seat": 0, "seed": 0}
+    about |= {"episodes": 9, "deals": 9, "lowest_reward": -2, "highest_reward": 2}
+    return about | {"metrics": reward, "baselines": {"bot:bet": reward}}
+
+
+def page_of(out):
+    run_report.refresh(out)
+    return Page(out / directory.PAGE)
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        (steps(RISING, FALLING), "rose from 0.05 to 5.05 while the game result fell from 5.05 to 0.05, in the train"),
+        (steps(RISING, RISING, {4: 0.7, 8: 0.2}), "fell from 0.7 to 0.2, in the same 16 validation games"),
+        (steps(RISING, FALLING, {4: 0.2, 8: 0.7}), None),
+        (steps(RISING, RISING), None),
+        (steps(FALLING, FALLING, {4: 0.7, 8: 0.2}), None),
+        (steps(NOISY, FALLING), None),
+        (steps(RISING, NOISY[::-1]), None),
+    ],
+)
+def test_it_warns_when_the_reward_rose_and_the_result_fell(tmp_path, rows, said):
+    warnings = page_of(made_run(tmp_path, rows)).warnings
+    assert [said in warning for warning in warnings] == [True] if said else not warnings
+
+
+@pytest.mark.parametrize(("second", "warned"), [(STAGE, True), (replace(STAGE, opponents="bot:bet"), False)])
+def test_a_stage_starts_from_the_best_of_the_one_before_if_their_games_are_the_same(tmp_path, second, warned):
+    rows = steps(FALLING, FALLING, {4: 0.9, 8: 0.1}) + steps(RISING, RISING, {8: 0.6}, stage=1)
+    made = page_of(made_run(tmp_path, rows, (STAGE, second), [closing(0, 4), closing(1, 16)]))
+    assert [each.startswith("Stage 1") and "from 0.9 to 0.6" in each for each in made.warnings] == [True] * warned
+
+
+def test_the_curve_is_drawn_against_the_baselines(tmp_path):
+    made = page_of(made_run(tmp_path, steps(RISING, RISING, {4: 0.0, 8: 1.0}), reports=[closing(0, 8)]))
+    lines = [each for tag, each in made.tags if tag == "polyline" and each["stroke"] != "#dde2e8"]
+    level, curve = ([tuple(map(float, at.split(","))) for at in line["points"].split()] for line in lines[:2])
+    (left, half), (right, _), _ = level
+    assert [x for x, _ in curve] == pytest.approx([(left + right) / 2, right])
+    assert curve[0][1] > half == pytest.approx((curve[0][1] + curve[1][1]) / 2) and "bot:bet" in made.words
+
+
+def test_exploitability_is_drawn_against_that_of_the_bots(tmp_path):
+    rows = [{"stage": 0, "step": step, "validation/exploitability": 0.4 / step} for step in (1, 2)]
+    solved = closing(0, 2) | {"episodes": 0, "baselines": {"bot:honest": {"exploitability": {"mean": 0.25}}}}
+    (figure,) = curves.figures(curves.History(STAGE, 0, rows, None), [solved])
+    assert "bot:honest" in figure[1]
+
+
+def test_the_command_reports_a_run_that_was_cut_off(tmp_path):
+    out = made_run(tmp_path / "my <b>run", steps(RISING, RISING)[:3], (replace(STAGE, game="gone.py:Game"), STAGE))
+    sample = {"stage": 0, "step": 1, "prompt": "Go.", "reply": HOSTILE, "rewards": {"game": float("nan")}}
+    directory.append(out / directory.SAMPLES, [sample])
+    with (out / directory.METRICS).open("a") as file:
+        file.write('{"stage": 0, "step": 4, "rew')
+    assert succeed("train.report", out).stdout.strip() == str(out / directory.PAGE)
+    made = Page(out / directory.PAGE)
+    assert {"3 of 16, unfinished", "Run my <b>run", "Stage 0: GRPO on gone.py:Game"} <= set(made.words)
+    assert made.samples[0]["games"][0]["frames"][0]["reply"] == HOSTILE
+
+    refuse("train.report", out, "--out", out / directory.PAGE, naming=["already exists"])
+    refuse("train.report", tmp_path, naming=["not a run folder"])
+    (out / directory.REPORTS).write_text("[{}]")
+    refuse("train.report", out, naming=["not as training wrote them"])
+
+
+def test_a_report_that_cannot_be_written_is_only_a_warning(tmp_path, capsys):
+    out = made_run(tmp_path, steps(RISING, RISING))
+    (out / directory.PAGE).mkdir()
+    run_report.refresh(out)
+    assert "report.html was not written" in capsys.readouterr().err and not list(out.glob("*.partial"))

@@ -1,0 +1,64 @@
+"""Turning each group's rewards into advantages. A seat is only ever compared with itself."""
+
+from typing import Literal
+
+import chex
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxrl_games.rollouts.batch import Batch
+
+Method = Literal["stakes", "group", "unscaled"]
+EPSILON = 1e-4
+RESIDUE = 1e-6  # rewards this close, relative to their size, differ only by float32 rounding
+
+
+def flat_groups(rewards: Float[Array, "G S"], live: Bool[Array, "G S"]) -> Bool[Array, "G"]:
+    """The groups in which there is nothing to compare."""
+    spread = rewards.max(-1, where=live, initial=-jnp.inf) - rewards.min(-1, where=live, initial=jnp.inf)
+    return spread <= RESIDUE * jnp.abs(rewards).max(-1, where=live, initial=0)
+
+
+def advantages(rewards: Float[Array, "G S"], live: Bool[Array, "G S"], method: Method) -> Float[Array, "G S"]:
+    """With m a group's mean and n its size:
+
+    - `stakes`: (R - m) n / (n - 1), which is R minus the mean of the others (RLOO, arXiv:2402.14740), over
+      one root mean square for the whole batch. A large gain stays larger than a small one.
+    - `group`: (R - m) / (s + 1e-4), s the group's sample deviation (GRPO, arXiv:2402.03300, as in TRL).
+    - `unscaled`: R - m (Dr. GRPO, arXiv:2503.20783).
+    """
+    chex.assert_rank(rewards, 2)
+    chex.assert_equal_shape([rewards, live])
+    count = live.sum(-1, keepdims=True)
+    others = jnp.maximum(count - 1, 1)
+    mean = rewards.sum(-1, where=live, keepdims=True) / jnp.maximum(count, 1)
+    centred = jnp.where(live & ~flat_groups(rewards, live)[:, None], rewards - mean, 0)
+    if method == "unscaled":
+        return centred
+    if method == "group":
+        return centred / (jnp.sqrt((centred**2).sum(-1, keepdims=True) / others) + EPSILON)
+    left_out = centred * count / others
+    return left_out / (jnp.sqrt((left_out**2).sum() / jnp.maximum(live.sum(), 1)) + EPSILON)
+
+
+def by_seat(batch: Batch, rewards: Float[Array, "W G S"], players: int, method: Method) -> tuple[Array, Array]:
+    """Advantages that compare a seat's nth decision with that seat's nth in the group's other games, and the share
+    of those sets that are flat.
+
+    If no other game got so far, the seat's last decisions in them stand in. A baseline from other games is unbiased
+    whatever it is, but leaving such a decision out would starve the rare lines of play.
+    """
+    waves, groups, size = rewards.shape
+    if waves == 1:
+        return advantages(rewards[0], batch.live[0], method)[None], _flat_share(rewards[0], batch.live[0])
+    at = batch.seats, batch.turns, jnp.arange(groups)[:, None], jnp.arange(size)
+    blank = jnp.zeros((players, waves, groups, size))
+    arranged, live = blank.at[at].add(jnp.where(batch.live, rewards, 0)), blank.at[at].add(batch.live) > 0
+    last = jnp.take_along_axis(arranged, jnp.maximum(live.sum(1, keepdims=True) - 1, 0), 1)
+    arranged = jnp.where(live, arranged, last).reshape(-1, size)
+    compared = (live | (live.sum(-1, keepdims=True) == 1)).reshape(-1, size)
+    return advantages(arranged, compared, method).reshape(blank.shape)[at] * batch.live, _flat_share(arranged, compared)
+
+
+def _flat_share(rewards: Float[Array, "G S"], live: Bool[Array, "G S"]) -> Float[Array, ""]:
+    return (flat_groups(rewards, live) & live.any(-1)).sum() / jnp.maximum(live.any(-1).sum(), 1)

@@ -1,0 +1,1 @@
+"""Measuring the accelerator that is present: its agreement with a CPU, and its speed."""

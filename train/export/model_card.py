@@ -1,0 +1,128 @@
+"""An export's README. Whatever a user wrote goes inside a code block that it cannot close."""
+
+import json
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from eval import tables
+from jaxrl_games.policies.policy_card import PolicyCard
+from train.export.verification import Drift
+
+SYSTEM_PROMPT, SCHEMA = "system_prompt.txt", "reply_schema.json"
+VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    name: str  # the hub id, or else the folder
+    card: PolicyCard
+    step: int | None
+    merged: bool
+    made_up: bool  # whether the base's weights were random
+    recipe: str
+    drift: Drift
+    reports: list[dict[str, Any]]
+    example: str  # a user message
+    has_form: bool = True
+
+    def __str__(self) -> str:
+        card, methods = self.card, dict.fromkeys(stage.kind for stage in self.card.stages)
+        tags = {
+            "library_name": "transformers" if self.merged else "peft",
+            "tags": ["jaxrl-games", *methods, card.setting.game],
+        }
+        if not self.made_up and not Path(card.base_model).is_absolute():
+            tags["base_model"] = card.base_model
+        parts = [
+            "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in tags.items()), "---"]),
+            f"# A {re.sub(r'[^A-Za-z0-9.:_-]', ' ', card.setting.game)} player",
+            f"{'A standalone model' if self.merged else 'A LoRA adapter'}, trained by jaxrl-games with "
+            f"{' and '.join(methods).upper()}. It expects `{SYSTEM_PROMPT}` as the system message, "
+            + (f"and replies in the JSON of `{SCHEMA}`." if self.has_form else "and replies in free text."),
+            "## Lineage",
+            _block("text", "\n".join(self._lineage())),
+            str(self.drift),
+            "## Results",
+            *self._results(),
+            "## Use",
+            _block("python", self._snippet()),
+            "To serve it (the export does not test this command):",
+            _block("sh", shlex.join(self._serve())),
+            "## Recipe",
+            _block("toml", self.recipe),
+        ]
+        return "\n\n".join(parts) + "\n"
+
+    def _lineage(self) -> list[str]:
+        card = self.card
+        lines = [f"base: {card.base_model}{' with random weights' * self.made_up}, fingerprint {card.fingerprint}"]
+        for earlier in card.lineage:
+            known = {"game": " and ".join(earlier["games"]), "step": earlier["step"]}
+            details = "".join(f", {key} {value}" for key, value in known.items() if value)
+            lines.append(f"earlier: {earlier['name']}{details}")
+        tuned = f"LoRA of rank {card.lora_rank}" if card.lora else "every weight"
+        numbers = card.dtype if card.quantize == "none" else f"{card.dtype} over {card.quantize}"
+        reference = "the last earlier model" if card.lineage else "the base"
+        for index, stage in enumerate(card.stages[:-1]):
+            lines.append(
+                f"stage {index}: {stage.kind}, game {stage.game}, its best checkpoint up to step {stage.last_step}"
+            )
+            reference = f"stage {index}"
+        reference = reference if card.setting.kind == "grpo" else "none"
+        return [
+            *lines,
+            f"this: game {card.setting.game}, step {self.step}, {tuned}, in {numbers}; KL reference: {reference}",
+        ]
+
+    def _results(self) -> list[str]:
+        headings = {"form": "Inside the reply form, where every reply is legal:", "free": "Without masks:"}
+        parts = [
+            part
+            for report in self.reports
+            for part in (headings[report["decoding"]], _block("text", tables.to_text(report | {"policy": "this"})))
+        ]
+        if parts and self.card.quantize != "none" and not self.merged:
+            parts.append(f"These games were played over {self.card.quantize} weights, as in training.")
+        return parts or ["This export has not been evaluated."]
+
+    def _snippet(self) -> str:
+        loader = "AutoModelForCausalLM" if self.merged else "AutoPeftModelForCausalLM"
+        thinking = self.card.setting.thinking_tokens
+        imports = [f"from transformers import {loader}, AutoTokenizer"]
+        if not self.merged:
+            imports = [f"from peft import {loader}", "from transformers import AutoTokenizer"]
+        return "\n".join(
+            [
+                *imports,
+                "from transformers.utils import cached_file",
+                "",
+                f"name = {self.name!r}",
+                f"model, tokenizer = {loader}.from_pretrained(name), AutoTokenizer.from_pretrained(name)",
+                f"with open(cached_file(name, {SYSTEM_PROMPT!r}), encoding='utf-8') as file:",
+                "    rules = file.read()",
+                f"position = {self.example!r}",
+                "chat = [{'role': 'system', 'content': rules}, {'role': 'user', 'content': position}]",
+                "inputs = tokenizer.apply_chat_template(",
+                f"    chat, add_generation_prompt=True, enable_thinking={thinking > 0}, return_tensors='pt'",
+                ")",
+                f"output = model.generate(**inputs, max_new_tokens={self.card.setting.free_tokens + thinking})",
+                "print(tokenizer.decode(output[0, inputs['input_ids'].shape[1] :], skip_special_tokens=True))",
+            ]
+        )
+
+    def _serve(self) -> list[str]:
+        card = self.card
+        thinking = ["--default-chat-template-kwargs", json.dumps({"enable_thinking": card.setting.thinking_tokens > 0})]
+        if self.merged:
+            return ["vllm", "serve", self.name, *thinking]
+        rank = next((rank for rank in VLLM_RANKS if rank >= card.lora_rank), card.lora_rank)
+        lora = ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", f"{card.setting.game}={self.name}"]
+        return ["vllm", "serve", card.base_model, *lora, *thinking]
+
+
+def _block(language: str, text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

@@ -1,0 +1,1 @@
+"""From flags to a checked recipe, and the dry run that plans it."""

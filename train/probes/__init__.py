@@ -1,0 +1,1 @@
+"""Whether training carries over to other games."""

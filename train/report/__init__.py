@@ -1,0 +1,1 @@
+"""A run's closing evaluation and its HTML report."""

@@ -1,0 +1,1 @@
+"""What a run keeps and starts from: its folder, data sets, first policy and logs."""

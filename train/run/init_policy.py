@@ -1,0 +1,126 @@
+"""Where a run starts: a model, or an earlier run, adapter or export, whose base model stays the base."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from jaxrl_games.games import registry
+from jaxrl_games.games.external import environment
+from jaxrl_games.policies import loader, nano, policy_card
+from jaxrl_games.policies.loader import ModelPolicy
+from jaxrl_games.policies.policy_card import PolicyCard, Setting
+from jaxrl_games.runtime import cli
+from jaxrl_games.runtime.errors import UsageError
+from models import adapters, hardware, kernels, sources
+from models.config import LoraConfig
+from models.sharding import fetch
+from train.recipe import Recipe, Stage, labelled
+
+START = "start.safetensors"
+
+
+def begin(recipe: Recipe) -> ModelPolicy:
+    """The recipe's model, with the trainable tree that the recipe asks for and unchanged outputs."""
+    name, (folder, _) = recipe.model, loader.split(recipe.model)
+    card, unmerged = loader.read_card(name), str(folder / policy_card.UNMERGED)
+    if card and card == loader.read_card(unmerged):  # so that the next adapter fits the stock base too
+        name = unmerged
+    trained_whole = card is not None and card.lora is None
+    whole = trains_whole(recipe, card)
+    if trained_whole and not whole and not (folder / sources.CONFIG).exists():
+        raise UsageError(
+            f"{name} was trained in full, so an adapter on top of it would fit no published model.\n"
+            "Use --tuning full, or export it and start from the export."
+        )
+    if whole and recipe.quantize not in ("auto", "none"):
+        raise UsageError("Quantised weights cannot be trained. Use --tuning lora, or --quantize none.")
+    changes = number_types(recipe, whole) | methods(recipe, hardware.present())
+    policy = loader.load_model_policy(name, recipe.played, masters=whole, **changes)
+    if policy.backbone.lora is None:
+        return policy
+    if whole:
+        return loader.thawed(policy)
+    rank = max(recipe.lora_rank, policy.backbone.lora.rank)
+    if rank > recipe.lora_rank:
+        cli.log(f"Keeping the rank of {name}, {rank}, since a smaller adapter cannot hold what it has learnt.")
+    lora = LoraConfig(rank, recipe.lora_alpha * rank / recipe.lora_rank)
+    backbone, adapter = adapters.widen(policy.backbone, policy.adapter, lora)
+    return replace(policy, backbone=backbone, adapter=adapter)
+
+
+def trains_whole(recipe: Recipe, card: PolicyCard | None) -> bool:
+    trained_whole = card is not None and card.lora is None
+    return recipe.tuning == "full" or (recipe.tuning == "auto" and (trained_whole or recipe.model == nano.NAME))
+
+
+def number_types(recipe: Recipe, whole: bool) -> dict[str, Any]:
+    """Those that the recipe fixes."""
+    asked = {"dtype": recipe.dtype, "quantize": "none" if whole else recipe.quantize}
+    return {key: value for key, value in asked.items() if value != "auto"}
+
+
+def methods(recipe: Recipe, devices: hardware.Hardware) -> dict[str, Any]:
+    """The fields of `Numerics` that the weights do not carry with them."""
+    kernel = kernels.offered(devices) * (recipe.attention == "fused")
+    return {"remat": recipe.remat == "layers", "kernel": kernel, "layout": recipe.layout}
+
+
+def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
+    """Write all that `resume` needs, so that the run outlives whatever it started from, except the base."""
+    lora, numerics = policy.backbone.lora, policy.backbone.numerics
+    lineage = policy.card.lineage if policy.card else []
+    if policy.card or policy.adapted:
+        played = [game for each in policy.card.stages for game in (each.game, *each.mixed_with)] if policy.card else []
+        earlier = {"name": recipe.model, "games": list(dict.fromkeys(played)), "step": policy.step}
+        lineage = [*lineage, earlier]
+    if policy.adapted:
+        save_file({path: np.ascontiguousarray(value) for path, value in fetch(policy.adapter).items()}, out / START)
+    if policy.source.folder is None:
+        (out / policy_card.SEEDED_CONFIG).write_text(json.dumps(policy.source.raw, indent=2) + "\n")
+    policy.vocabulary.tokenizer.save_pretrained(out / policy_card.TOKENIZER)
+    base = Path(policy.source.name)
+    PolicyCard(
+        base_model=str(base.resolve()) if base.exists() and policy.source.name != nano.NAME else policy.source.name,
+        fingerprint=policy.fingerprint,
+        lora_rank=lora.rank if lora else 0,
+        lora_alpha=lora.alpha if lora else 0.0,
+        dtype=numerics.dtype,
+        quantize=numerics.quantize,
+        lineage=lineage,
+        stages=[_setting(stage, last) for stage, last in zip(recipe.stages, recipe.last_steps, strict=True)],
+    ).write(out)
+
+
+def _setting(stage: Stage, last_step: int) -> Setting:
+    stage, hosted = labelled(stage), environment.is_one(stage.game)
+    game: Any = (environment if hosted else registry).configure(stage.game, stage.game_options, stage.system_prompt)
+    return Setting(
+        kind=stage.kind,
+        last_step=last_step,
+        game=stage.game,
+        game_options=stage.game_options,
+        system_prompt=game.system_prompt,
+        custom_prompt=bool(stage.system_prompt),
+        decoding=stage.decoding,
+        free_tokens=stage.free_tokens or (environment.FREE_TOKENS if hosted else game.free_tokens),
+        thinking_tokens=stage.thinking_tokens,
+        mixed_with=[part.game for part in stage.parts[1:]],
+    )
+
+
+def resume(out: Path, recipe: Recipe) -> ModelPolicy:
+    """What `begin` returned when the run in `out` was started."""
+    card = PolicyCard.read(out)
+    base = loader.load_trained_base(out, card, replace(card.numerics, **methods(recipe, hardware.present())))
+    if not card.lineage or card.lineage[-1]["name"] == card.base_model:
+        return base
+    try:
+        stored = load_file(out / START)
+    except (SafetensorError, OSError) as error:
+        raise UsageError(f"Cannot read {out / START}, the run's KL reference ({error}). Restore it.") from None
+    return replace(base, adapter=base.backbone.place(lambda parameter: stored[parameter.path]))

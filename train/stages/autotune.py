@@ -1,0 +1,115 @@
+"""Choosing the micro-batch and the waves so that a stage fits its hardware, or saying what would make it fit."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from jaxrl_games.generation.data_parallel import UPDATE_SHARE
+from jaxrl_games.policies.game_generator import GameGenerator
+from jaxrl_games.policies.players import ModelPlayer
+from jaxrl_games.rollouts import opponent_mix
+from jaxrl_games.runtime import cli
+from jaxrl_games.runtime.errors import UsageError
+from models import loading
+from models.hardware import GIB
+from train.recipe import Stage
+from train.stages.memory import Footprint, Load, Parts
+
+USABLE = 0.8  # of the memory, by the estimate, for as long as there is a choice
+MICRO_BATCHES = {"cpu": (512, 256, 128), "gpu": (4096, 2048, 1024, 512, 256, 128), "tpu": (1024, 512, 256, 128)}
+BUSY_ROWS = 256  # with about so many replies at once, sampling is bound by arithmetic, and more gain nothing
+BUSY_MICRO_BATCH = 1024
+
+
+class Fit(NamedTuple):
+    micro_batch_tokens: int
+    wave_rows: int
+    parts: Parts
+
+    @property
+    def total(self) -> int:
+        return sum(self.parts.values())
+
+
+def load_of(stage: Stage, generator: GameGenerator, model_seats: int) -> Load:
+    tables, prompter = generator.automaton.tables, generator.prompts
+    lengths = len(prompter.rules), prompter.room, tables.longest
+    if stage.kind == "sft":
+        return Load(*lengths, 0, stage.batch_size, 1, 1, False, 0)
+    options = tables.token.shape[1] + tables.hints.shape[1]
+    if stage.grouping == "fork":
+        return Load(*lengths, options, stage.groups, stage.group_size, 1, True, 0)
+    rules = generator.game.rules
+    pool = stage.pool_size * bool(opponent_mix.odds(rules, stage.opponents, stage.lineup)[:, opponent_mix.RIVAL].any())
+    return Load(*lengths, options, stage.groups * stage.group_size, 1, rules.max_decisions * model_seats, True, pool)
+
+
+def best(stage: Stage, load: Load, footprint: Footprint) -> Fit:
+    """The largest waves that fit, and with them the largest micro-batch; or else the smallest of both."""
+    rows = max(UPDATE_SHARE * -(-load.groups * load.size // footprint.shape.data), ModelPlayer.rows)
+    waves = [stage.wave_rows] if stage.wave_rows else [rows >> halvings for halvings in range(rows.bit_length())]
+    sizes = [stage.micro_batch_tokens] if stage.micro_batch_tokens else MICRO_BATCHES[footprint.hardware.platform]
+    at_play = load._replace(groups=ModelPlayer.rows * footprint.shape.data, size=1, waves=1, samples=True)
+    for wave_rows in waves:
+        for size in sizes:
+            phases = [footprint.peak(load, size, wave_rows), footprint.sampler(at_play, size, wave_rows)]
+            plays = bool(stage.validation_games or stage.validation_positions)
+            fit = Fit(size, wave_rows, max(phases[: 1 + plays], key=lambda parts: sum(parts.values())))
+            if fit.total <= USABLE * footprint.hardware.memory:
+                return fit
+    return fit
+
+
+def groups(stage: Stage, one_group: Load, footprint: Footprint, parts: int = 1) -> int:
+    """For an accelerator: doubled for as long as a device takes its share in one wave, with a micro-batch that keeps
+    it busy, and has no more replies than `BUSY_ROWS`. The `parts` of a mix share both."""
+    shards = footprint.shape.data
+    count = shards * -(-stage.fewest_groups // shards)
+    while (rows := 2 * count * parts * stage.group_size // shards) <= BUSY_ROWS:
+        load = one_group._replace(groups=2 * count * parts * one_group.groups)
+        peak = footprint.peak(load, stage.micro_batch_tokens or BUSY_MICRO_BATCH, UPDATE_SHARE * rows)
+        if sum(peak.values()) > USABLE * footprint.hardware.memory:
+            break
+        count *= 2
+    return count
+
+
+def fitted(stage: Stage, load: Load, footprint: Footprint) -> Stage:
+    """A user who sets `wave_rows` may know better than the estimate, and is only warned."""
+    fit = best(stage, load, footprint)
+    if fit.total > footprint.hardware.memory:
+        if not stage.wave_rows:
+            raise UsageError(shortfall(stage, load, footprint))
+        cli.log(f"warning: {shortfall(stage, load, footprint)}")
+    return replace(stage, micro_batch_tokens=fit.micro_batch_tokens, wave_rows=fit.wave_rows)
+
+
+def shortfall(stage: Stage, load: Load, footprint: Footprint) -> str:
+    need, have = best(stage, load, footprint).total, footprint.hardware.memory
+    cures = (
+        flags for flags, thrifty, smaller in _economies(stage, footprint) if best(thrifty, load, smaller).total <= have
+    )
+    cure = next(
+        (f"It would fit with {flags}." for flags in cures), "Use more devices, a smaller model or shorter replies."
+    )
+    return (
+        f"The {stage.game} stage needs about {need / GIB:.1f} GiB on each device, which has {have / GIB:.1f}.\n{cure}"
+    )
+
+
+def _economies(stage: Stage, footprint: Footprint) -> Iterator[tuple[str, Stage, Footprint]]:
+    """Ever more of them, starting with those that leave the results alone."""
+    flags = ["--wave-rows 0"] * bool(stage.wave_rows) + ["--micro-batch-tokens 0"] * bool(stage.micro_batch_tokens)
+    stage, numerics = replace(stage, wave_rows=0, micro_batch_tokens=0), footprint.numerics
+    yield " ".join(flags), stage, footprint
+    if not numerics.remat:
+        numerics, flags = replace(numerics, remat=True), [*flags, "--remat layers"]
+    options = [(list[str](), numerics)]
+    if footprint.lora:
+        halved = ["--dtype bfloat16"] * (numerics.dtype == "float32")
+        options += [(halved, replace(numerics, dtype="bfloat16"))]
+        for kind in ("int8", "nf4"):
+            options += [([*halved, f"--quantize {kind}"], replace(numerics, dtype="bfloat16", quantize=kind))]
+    for more, changed in options:
+        shape = loading.mesh_shape(footprint.config, changed, footprint.hardware)
+        yield " ".join(flags + more), stage, replace(footprint, numerics=changed, shape=shape)
