@@ -24,7 +24,7 @@ b - a, over runs: Welch's interval. It says whether the methods differ, on these
 def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict[str, Any]]:
     """Rows with the keys of COLUMNS."""
     from eval import evaluation, external
-    from jaxrl_games.games.external import environment
+    from jaxrl_games.games import registry
     from jaxrl_games.policies import matchup
 
     if not a or not b or len({*a, *b}) < len(a) + len(b):
@@ -34,23 +34,20 @@ def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict
     name = matchup.game_name(request, [*a, *b])
     common = dataclasses.replace(request, game=name, baselines=False, keep_scores=True)
     requests = [dataclasses.replace(common, policy=policy) for policy in (*a, *b)]
-    rules = [
-        external.configured(name, each)[1]
-        if environment.is_one(name)
-        else matchup.Matchup.of(each, [each.policy]).game.rules
-        for each in requests
-    ]
+    spec = registry.find(name)
+    rules: list[object]
+    if isinstance(spec, registry.JaxSpec):
+        rules = [matchup.Matchup.of(each, [each.policy]).game.rules for each in requests]
+    else:
+        games, options = zip(*(external.configured(spec, each) for each in requests), strict=True)
+        rules = list(options)
+        if games[0].players > 1 and request.opponents in (None, "self"):
+            raise UsageError(
+                f"{name} has no bots, and in self-play each run would meet another opponent. Give --opponents."
+            )
     for each, played in zip(requests, rules, strict=True):
         if played != rules[0]:
             raise UsageError(f"{a[0]} would play {rules[0]}, and {each.policy} {played}.\nGive --game-options for all.")
-    if (
-        environment.is_one(name)
-        and external.configured(name, requests[0])[0].players > 1
-        and request.opponents in (None, "self")
-    ):
-        raise UsageError(
-            f"{name} has no bots, and in self-play each run would meet another opponent. Give --opponents."
-        )
     scores = {}
     for each in requests:
         gc.collect()  # the last policy's weights

@@ -17,21 +17,21 @@ from eval.statistics import estimate, exact
 from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
 from jaxrl_games.games import registry
-from jaxrl_games.games.external import environment
+from jaxrl_games.games.external.environment import ExternalSpec
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies.endpoints import EndpointError
-from jaxrl_games.policies.loader import BotPolicy
 from jaxrl_games.policies.matchup import Matchup, game_name
 from jaxrl_games.policies.players import BotPlayer, ModelPlayer, Player, baseline_names
 from jaxrl_games.policies.text_players import EndpointPlayer
 from jaxrl_games.runtime import progress_bar
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
 
 SELF, SCRIPTED = "self", "scripted"
 
 
 def usual_opponents(game: TextGame) -> str:
-    return SELF if game.rules.cooperative else f"bot:{game.rules.default_bot}"
+    return SELF if game.rules.cooperative else BotPolicy.default(game.rules).name
 
 
 def schedule(game: TextGame, seat: int | str, episodes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -43,8 +43,9 @@ def schedule(game: TextGame, seat: int | str, episodes: int) -> tuple[np.ndarray
 
 
 def evaluate(request: Request) -> dict[str, Any]:
-    if environment.is_one(name := game_name(request, [request.policy])):
-        return external.evaluate(name, request)
+    spec = registry.find(game_name(request, [request.policy]))
+    if isinstance(spec, ExternalSpec):
+        return external.evaluate(spec, request)
     matchup = Matchup.of(request, [request.policy])
     game, name, options = matchup.game, matchup.name, matchup.options
     seat = request.seat if request.seat is not None else "all" if game.rules.duplicate else 0
@@ -54,7 +55,7 @@ def evaluate(request: Request) -> dict[str, Any]:
     one_sided = isinstance(game.rules, OneSided)
     names = [request.policy] + [request.policy if rivals == SELF else rivals] * (rivals != SELF or one_sided)
     (player, _), *others = matchup.players(names, meets_itself=rivals == SELF)
-    rivals = SCRIPTED if one_sided and names[-1].startswith("bot:") else rivals
+    rivals = SCRIPTED if one_sided and isinstance(parse_policy(names[-1]), BotPolicy) else rivals
 
     report: dict[str, Any] = {"game": name, "game_options": options, "policy": request.policy, "opponents": rivals}
     report |= {"players": game.rules.num_players, "seat": seat, "episodes": 0, "seed": request.seed}
@@ -66,7 +67,7 @@ def evaluate(request: Request) -> dict[str, Any]:
     if request.positions and "failure" not in report:
         scorer, baselines = _scorer(name, json.dumps(options), request.data, request.positions, request.seed)
         with progress_bar.progress("Positions", scorer.count) as advance:
-            part = {"count": scorer.count, "source": str(request.data or f"bot:{game.rules.default_bot}")}
+            part = {"count": scorer.count, "source": str(request.data or BotPolicy.default(game.rules).name)}
             try:
                 metrics = _estimates(scorer.score(player, advance))
                 report["positions"] = part | {"metrics": metrics, "baselines": baselines}
@@ -161,7 +162,7 @@ def _of_replies(player: Player, results: Results) -> dict[str, Any]:
         shares |= {"unreadable_replies": ~results.readable, "illegal_moves": results.readable & ~results.valid}
     if not isinstance(player, ModelPlayer):
         shares["replies_cut_off"] = results.cut_off
-    elif player.generator.prompts.thinking:
+    elif player.generator.builder.thinking:
         shares["thinking_cut_off"] = results.cut_off
     return {name: estimate(values) for name, values in shares.items()}
 

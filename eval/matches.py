@@ -1,22 +1,21 @@
 """Playing whole games. A game's chance depends on the seed and the number of its deal alone, whoever plays it."""
 
 from collections.abc import Callable
-from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from eval.recordings import Recording, Step, first_rows
 from jaxrl_games.games import gameplay
-from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import Forecast, TextGame
+from jaxrl_games.policies import rounds
 from jaxrl_games.policies.endpoints import EndpointError
 from jaxrl_games.policies.players import Moves, Player, batch_size
+from jaxrl_games.policies.rounds import Games
 from jaxrl_games.runtime import seeds
-from jaxrl_games.text.forms import Reply
+from jaxrl_games.runtime.trees import stack, unstack
 
 PLAYER = ""  # the name under which the player's own replies are judged
 
@@ -36,13 +35,25 @@ class Results(NamedTuple):
     failure: EndpointError | None = None  # what ended play early; then only the finished games are here
 
 
+class _Decisions(NamedTuple):
+    """What one step shows of the player's replies, in each game."""
+
+    judged: dict[str, dict[str, Array]]
+    forecasts: dict[str, Forecast]
+    valid: Array
+    readable: Array
+    cut_off: Array
+    others_valid: Array  # by seat
+
+
 class Referee:
     def __init__(self, game: TextGame, opponent: Player | None, purpose: seeds.Purpose = "evaluation") -> None:
         """Without an opponent, the player takes every seat."""
-        self.game, self.opponent, self.purpose = game, opponent, purpose
-        # Where no words pass between seats, the others keep their replies apart, and may use another form.
-        self._others_game = opponent.game if opponent and not game.relays else None
-        self._begin, self._view = jax.jit(jax.vmap(self._beginning, (None, 0))), jax.jit(jax.vmap(self._look))
+        self.game = game
+        self.opponent = opponent
+        self.purpose = purpose
+        self._begin = jax.jit(jax.vmap(self._beginning, (None, 0, 0)))
+        self._look = jax.jit(jax.vmap(self._looked))
         self._step = jax.jit(jax.vmap(self._stepped))
 
     def play(
@@ -58,17 +69,18 @@ class Referee:
 
         The first `record` games are recorded. If an endpoint fails before any game has ended, its error is raised.
         """
-        count, deals = len(seats), np.arange(len(seats)) if deals is None else deals
+        count = len(seats)
+        deals = np.arange(count) if deals is None else deals
         size = batch_size(count, min(player.rows, (self.opponent or player).rows))
         batches: list[Results] = []
         for start in range(0, count, size):
-            numbers, wanted = np.arange(start, start + size) % count, min(size, count - start)
-            begun = self._begin(seeds.stream(seed, self.purpose), deals[numbers])
-            recorded = min(max(record - start, 0), wanted)
+            numbers = np.arange(start, start + size) % count
+            games = self._begin(seeds.stream(seed, self.purpose), deals[numbers], seats[numbers])
+            wanted = deals[start : start + size]
+            recorded = min(max(record - start, 0), len(wanted))
             try:
-                batch = self._play_batch(player, begun, seats[numbers], deals[numbers][:wanted], recorded, on_progress)
-                failure = batch.failure
-                batches.append(batch._replace(failure=None))
+                batches.append(self._play_batch(player, games, wanted, recorded, on_progress))
+                failure = batches[-1].failure
             except EndpointError as error:
                 if not batches:
                     raise
@@ -76,102 +88,93 @@ class Referee:
             if failure:
                 break
         recordings = [recording for batch in batches for recording in batch.recordings]
-        joined = jax.tree.map(lambda *parts: np.concatenate(parts), *(each._replace(recordings=[]) for each in batches))
+        arrays = (batch._replace(recordings=[], failure=None) for batch in batches)
+        joined = jax.tree.map(lambda *parts: np.concatenate(parts), *arrays)
         scores = {name: joined.scores[name] for name in batches[0].scores}  # in the game's order
         return joined._replace(scores=scores, recordings=recordings, failure=failure)
 
     def _play_batch(
-        self,
-        player: Player,
-        begun: tuple[Match, Reply | None, PRNGKeyArray],
-        seats: np.ndarray,
-        deals: np.ndarray,
-        recorded: int,
-        on_progress: Callable[[float], None],
+        self, player: Player, games: Games, deals: np.ndarray, recorded: int, on_progress: Callable[[float], None]
     ) -> Results:
-        wanted = len(deals)  # the other rows only fill the batch
-        rules, kept, (matches, apart, keys) = self.game.rules, (np.arange(wanted), seats[:wanted]), begun
-        first, steps = first_rows(matches.state, recorded) if recorded else None, list[Step]()
-        moves: list[Any] = [None] * rules.num_players
-        decisions, shown, failure, asked = [], 0.0, None, np.arange(len(seats)) < wanted
+        rules = self.game.rules
+        seats = np.asarray(games.seats)
+        asked = np.arange(len(seats)) < len(deals)  # the other rows only fill the batch
+        apart = seats[:, None] == np.arange(rules.num_players)
+        first = first_rows(games.matches.state, recorded) if recorded else None
+        steps: list[Step] = []
+        noted: list[tuple[np.ndarray, _Decisions]] = []
+        own = others = failure = None
+        shown = 0.0
         while True:
-            keys, for_chance, for_seats, on_device, outcome = self._view(matches, keys, seats)
-            if not (acting := np.asarray(on_device)).any():
+            keys, on_device, outcome = self._look(games)
+            acting = np.asarray(on_device) & asked[:, None]
+            if not acting.any():
                 break
             try:
-                for offset, for_seat in enumerate(for_seats):
-                    at, mover = (seats + offset) % len(moves), self.opponent if offset and self.opponent else player
-                    if moves[offset] is None or acting[np.arange(len(at)), at].any():  # else its old moves are ignored
-                        view = matches._replace(said=apart) if offset and apart is not None else matches
-                        moves[offset], written = mover(view, at, for_seat, asked)
-                        if not offset:
-                            transcript = written
+                if own is None or acting[apart].any():  # else its old moves are ignored
+                    own, transcript = player(games.matches, seats, keys, asked)
+                others = rounds.others_moves(self.opponent or player, games, acting & ~apart, len(seats), others)
             except EndpointError as error:
-                if acting[:wanted].any(-1).all():
+                if acting[asked].any(-1).all():
                     raise
                 failure = error
                 break
-            before, acted = matches, acting[kept]
-            others = [
-                (acting[kept[0], (kept[1] + offset) % len(moves)], moves[offset].valid[:wanted])
-                for offset in range(1, len(moves))
-            ]
-            matches, apart, judged = self._step(matches, apart, seats, moves, for_chance)
-            noted = *judged, moves[0].valid, moves[0].replies.readable, moves[0].cut_off
-            decisions.append((acted, jax.tree.map(lambda x: np.asarray(x)[:wanted], noted), np.array(others)))
+            before = games.matches.earned
+            games, decisions = self._step(games, own, others)
+            noted.append((acting, jax.device_get(decisions)))
             if recorded:
-                gained = (np.asarray(matches.earned) - np.asarray(before.earned))[kept]
-                steps.append(Step(*first_rows((acted, moves[0].actions, gained, matches.state), recorded), transcript))  # type: ignore[call-arg]
-            advance = min(acted.sum() / rules.max_decisions, wanted - shown)
+                gained = (np.asarray(games.matches.earned) - np.asarray(before))[apart]
+                step = acting[apart], own.actions, gained, games.matches.state
+                steps.append(Step(*first_rows(step, recorded), transcript))  # type: ignore[call-arg]
+            advance = min(acting[apart].sum() / rules.max_decisions, len(deals) - shown)
             shown += advance
             on_progress(advance)
-        on_progress(wanted - shown)
-        scores = {name: np.asarray(values)[kept] for name, values in {"reward": matches.earned, **outcome}.items()}
-        noted = jax.tree.map(lambda *steps: np.stack(steps), *decisions)
-        recordings = [Recording(row, first, steps) for row in range(recorded)]
-        return _gathered(kept[1], deals, scores, noted, recordings, ~acting[:wanted].any(-1))._replace(failure=failure)
+        on_progress(len(deals) - shown)
 
-    def _beginning(self, stream: PRNGKeyArray, number: Array) -> tuple[Match, Reply | None, PRNGKeyArray]:
-        for_start, for_play = jax.random.split(jax.random.fold_in(stream, number))
+        ended = asked & ~acting.any(-1)
+        acted, decisions = stack(noted)
+        acted &= ended[:, None]
+        own_acted = acted[:, apart]
+        deals = np.resize(deals, len(seats))
+        scores = {"reward": games.matches.earned, **outcome}
+        return Results(
+            seats=seats[ended],
+            deals=deals[ended],
+            scores={name: np.asarray(values)[apart][ended] for name, values in scores.items()},
+            judged=jax.tree.map(lambda values: _mean_over_turns(values, own_acted)[ended], decisions.judged),
+            valid=np.asarray(decisions.valid[own_acted]),
+            readable=np.asarray(decisions.readable[own_acted]),
+            cut_off=np.asarray(decisions.cut_off[own_acted]),
+            forecasts=unstack(decisions.forecasts, own_acted),
+            dealt=np.broadcast_to(deals, own_acted.shape)[own_acted],
+            others_valid=np.asarray(decisions.others_valid[acted & ~apart]),
+            recordings=[Recording(row, first, steps) for row in range(recorded) if ended[row]],
+            failure=failure,
+        )
+
+    def _beginning(self, stream: PRNGKeyArray, deal: Array, seat: Array) -> Games:
+        for_start, for_play = jax.random.split(jax.random.fold_in(stream, deal))
         match = gameplay.new_match(self.game, for_start)
-        return match, gameplay.at_state(self._others_game, match.state).said if self._others_game else None, for_play
+        if self.opponent is None or self.game.relays:
+            return Games(match, seat, for_play)
+        return Games(match, seat, for_play, gameplay.at_state(self.opponent.game, match.state).said)
 
-    def _look(self, match: Match, key: PRNGKeyArray, seat: Array) -> tuple[Any, ...]:
-        """The keys of the next step, listed from the player's seat onwards, and how the game stands."""
-        rules, (key, for_chance, for_seats) = self.game.rules, jax.random.split(key, 3)
-        by_seat = [jax.random.fold_in(for_seats, (seat + i) % rules.num_players) for i in range(rules.num_players)]
-        return key, for_chance, by_seat, rules.acting(match.state), rules.outcome(match.state)
+    def _looked(self, game: Games) -> tuple[PRNGKeyArray, Array, dict[str, Array]]:
+        """The player's key for the next step, and how the game stands."""
+        state = game.matches.state
+        return rounds.seat_key(game.keys, game.seats), self.game.rules.acting(state), self.game.rules.outcome(state)
 
-    def _stepped(
-        self, match: Match, apart: Reply | None, seat: Array, moves: list[Moves], key: PRNGKeyArray
-    ) -> tuple[Match, Reply | None, Any]:
-        game = self.game
-        acting, observation = game.rules.acting(match.state), game.rules.observe(match.state, seat)
-        replies = {PLAYER: moves[0].replies} | game.idle_replies(observation)
-        truth = game.truth(match.state, seat)
-        judged = {name: game.judge_reply(observation, truth, reply) for name, reply in replies.items()}
-        for offset, move in enumerate(moves):
-            at = (seat + offset) % len(moves)
-            if offset and apart is not None:
-                apart = gameplay.heard(apart, at, move.replies, acting[at])
-            else:
-                match = match._replace(said=gameplay.heard(match.said, at, move.replies, acting[at]))
-        actions = jax.tree.map(lambda *values: jnp.roll(jnp.stack(values), seat, 0), *(move.actions for move in moves))
-        return gameplay.step(game.rules, match, actions, key), apart, (judged, game.forecasts(truth, moves[0].replies))
+    def _stepped(self, game: Games, own: Moves, others: Moves) -> tuple[Games, _Decisions]:
+        observation = self.game.rules.observe(game.matches.state, game.seats)
+        truth = self.game.truth(game.matches.state, game.seats)
+        replies = {PLAYER: own.replies} | self.game.idle_replies(observation)
+        judged = {name: self.game.judge_reply(observation, truth, reply) for name, reply in replies.items()}
+        forecasts = self.game.forecasts(truth, own.replies)
+        decisions = _Decisions(judged, forecasts, own.valid, own.replies.readable, own.cut_off, others.valid)
+        return rounds.advance(self.game.rules, game, own, others), decisions
 
 
-def _gathered(
-    seats: np.ndarray, deals: np.ndarray, scores: dict[str, np.ndarray], noted: Any, recordings: list, ended: Any
-) -> Results:
-    """The games that have ended, from what was `noted` at each step."""
-    acted, (judged, forecasts, *of_replies), others = noted
-    acted, (others_acted, others_valid) = acted & ended, np.moveaxis(others, 2, 0)
-
-    def mean(values: np.ndarray) -> np.ndarray:  # NaN for a game that asked the seat nothing
-        asked = acted & ~np.isnan(values)
-        return values.sum(0, where=asked) / np.where(asked.any(0), asked.sum(0), np.nan)
-
-    by_game = jax.tree.map(lambda x: x[ended], (seats, deals, scores, jax.tree.map(mean, judged)))
-    by_decision = jax.tree.map(lambda x: x[acted], (*of_replies, forecasts, np.broadcast_to(deals, acted.shape)))
-    results = Results(*by_game, *by_decision, others_valid[others_acted & ended], list(compress(recordings, ended)))  # type: ignore[call-arg]
-    return results._replace(scores={name: results.scores[name] for name in scores})
+def _mean_over_turns(values: np.ndarray, acted: np.ndarray) -> np.ndarray:
+    """NaN for a game that asked the seat nothing."""
+    asked = acted & ~np.isnan(values)
+    return values.sum(0, where=asked) / np.where(asked.any(0), asked.sum(0), np.nan)

@@ -4,7 +4,7 @@ Only the names exported here, by `kit` and by `contract` are public. docs/api.md
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxrl_games.runtime.errors import UsageError
 
@@ -17,7 +17,7 @@ __all__ = ["UsageError", "load_policy", "make"]
 _HOMES = {"make": "jaxrl_games.games.registry", "load_policy": "jaxrl_games.policies.loader"}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # Imported on first use, so that a command's --help does not wait for JAX.
     if name in _HOMES:
         return getattr(import_module(_HOMES[name]), name)

@@ -1,18 +1,16 @@
 """Check that a game keeps the promises on which training and evaluation rely, over random games."""
 
-from typing import Any
-
 from jaxrl_games.runtime import cli, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
 
 __all__ = ["check"]
 
 
-def check(game: str, /, **options: Any) -> None:
+def check(game: str, /, **options: object) -> None:
     """Raise a `UsageError` that lists the promises which the game breaks."""
     from jaxrl_games.games import checks, registry
 
-    made = registry.make(game, **options)
+    made = registry.configure(plugins.named(game), options, None)
     with plugins.blamed(plugins.label(game)):
         broken = list(checks.faults(made.rules)) or list(checks.text_faults(made))
     if broken:

@@ -21,8 +21,8 @@ def reply_hidden(backbone, adapter, tree):
     _, size, length = tree.replies.shape
 
     def row(prompt, prompt_length, reply):
-        start = len(tree.rules) + prompt_length
-        tokens = jax.lax.dynamic_update_slice(jnp.concatenate([tree.rules, prompt, reply]), reply, [start])
+        start = len(tree.system) + prompt_length
+        tokens = jax.lax.dynamic_update_slice(jnp.concatenate([tree.system, prompt, reply]), reply, [start])
         return jax.lax.dynamic_slice_in_dim(hidden(backbone, adapter, tokens), start - 1, length)
 
     prompts, lengths = (jnp.repeat(x, size, axis=0) for x in (tree.prompts, tree.prompt_lengths))

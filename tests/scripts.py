@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxrl_games.generation.sampler import Samples
 from jaxrl_games.policies.game_generator import Generation
 from jaxrl_games.rollouts import opponent_mix
-from jaxrl_games.rollouts.batch import Rollouts
 from jaxrl_games.text import parsing
 
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from eval import compare as comparing
 from eval import evaluation
 from eval.report import page
@@ -26,7 +28,7 @@ Place = str | os.PathLike[str]
 INTERNAL = ("policy", "limits", "keep_scores", "keep_details")  # the fields of a request that are no keywords
 
 
-def train(recipe: Place | None = None, *, out: Place, platform: Platform = "auto", **keys: Any) -> str:
+def train(recipe: Place | None = None, *, out: Place, platform: Platform = "auto", **keys: object) -> str:
     """Start or resume a run, and return its folder, which is a policy. `keys` are recipe keys."""
     _name(keys.get("game"))
     _check_keys(keys, recipes.keys(recipes.Recipe) | recipes.keys(recipes.Stage))
@@ -96,7 +98,7 @@ def _names(group: Place | Sequence[Place]) -> list[str]:
     return [os.fspath(each) for each in ([group] if isinstance(group, str | os.PathLike) else group)]
 
 
-def _started(platform: Platform) -> Any:
+def _started(platform: Platform) -> jax.Device:
     gc.collect()  # the weights of the last call
     return platforms.start(platform)
 

@@ -3,7 +3,7 @@
 import math
 import tempfile
 import time
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,20 +14,18 @@ from jaxrl_games.policies.checkpoints import Checkpoints
 from jaxrl_games.runtime import cli, distributed, progress_bar, remote_dir
 from jaxrl_games.runtime.errors import UsageError
 from models import hub
+from models.backbone import Adapter
 from models.sharding import Shape
-from train.algorithms.grpo import GRPOTrainer
 from train.export import exporter, uploads
 from train.probes.recorder import Recorder
 from train.recipe import Recipe
 from train.report import run_report
 from train.run import datasets, directory, init_policy, loggers, preemption
-from train.run.loggers import Monitor
+from train.run.loggers import Logger
 from train.run.preemption import Watch
-from train.stages import prepare
-from train.stages.prepare import PreparedStage
+from train.stages.prepare import PreparedStage, prepare
 
 MOST_SKIPS = 3  # steps in a row with a non-finite gradient
-FLAT_STEPS = 5  # steps without anything to compare, before a warning
 
 
 class Diverged(UsageError):
@@ -44,24 +42,20 @@ class RunOptions(NamedTuple):
     profile: bool = False
 
 
-PLAIN = RunOptions()
-
-
-def train(recipe: Recipe, out: Path, device: str, conduct: RunOptions = PLAIN) -> bool:
+def train(recipe: Recipe, out: Path, device: str, options: RunOptions) -> bool:
     """Start or resume the run in `out`, having checked every stage. Returns whether it is complete."""
-    hub_id = conduct.hub_id
-    resuming, total = (out / policy_card.POLICY).exists(), recipe.last_steps[-1]
-    if hub_id:
-        hub.writable_files(hub_id)  # before the model is loaded
+    resuming = (out / policy_card.POLICY).exists()
+    if options.hub_id:
+        hub.writable_files(options.hub_id)  # before the model is loaded
     with tempfile.TemporaryDirectory(prefix="jaxrl-data-") as scratch, ExitStack() as held:
         data = datasets.gather(recipe, out, Path(scratch))
         policy = init_policy.resume(out, recipe) if resuming else init_policy.begin(recipe)
-        if hub_id:
-            exporter.check_repository(hub_id, merge=not (policy.backbone.lora and policy.source.folder))
+        if options.hub_id:
+            exporter.check_repository(options.hub_id, merge=not (policy.backbone.lora and policy.source.folder))
         fed = [list(map(data.get, datasets.names(stage, number))) for number, stage in enumerate(recipe.stages)]
-        courses = [
-            prepare.course(stage, policy, recipe.seed, fed[number], number, last - stage.steps)
-            for number, (stage, last) in enumerate(zip(recipe.stages, recipe.last_steps, strict=True))
+        stages = [
+            prepare(stage, policy, recipe.seed, fed[number], number, recipe.last_steps[number] - stage.steps)
+            for number, stage in enumerate(recipe.stages)
         ]
         recorder = Recorder(recipe, policy, [own for own, *_ in fed], out) if recipe.probes else None
         with distributed.together(), directory.writing(out):
@@ -76,112 +70,112 @@ def train(recipe: Recipe, out: Path, device: str, conduct: RunOptions = PLAIN) -
         mesh = policy.backbone.mesh
         devices = device if mesh.size == 1 else f"{mesh.size} x {device} ({Shape(**mesh.shape)})"
         cli.log(f"Training {recipe.model} on {devices}, in {remote_dir.home(out)}.")
-        if recipe.stages[0].kind == "grpo" and recipe.stages[0].beta and policy.adapted:
+        if recipe.stages[0].has_reference and policy.adapted:
             cli.log(f"The KL reference is the start of this run, not {policy.source.name}.")
-        monitor = held.enter_context(loggers.opened(conduct.report_to, out, recipe, Checkpoints(out).latest or 0))
-        return run_stages(courses, out, min(conduct.stop_after or total, total), conduct, recorder, monitor) == total
+        log = held.enter_context(loggers.opened(options.report_to, out, recipe, Checkpoints(out).latest or 0))
+        total = recipe.last_steps[-1]
+        return Loop(out, options, log).run(stages, min(options.stop_after or total, total), recorder) == total
 
 
-def run_stages(
-    courses: list[PreparedStage],
-    out: Path,
-    last: int,
-    conduct: RunOptions = PLAIN,
-    recorder: Recorder | None = None,
-    monitor: Monitor = lambda step, metrics: None,
-) -> int:
-    """Train from the latest checkpoint up to step `last`, and return the step reached."""
-    checkpoints, watch = Checkpoints(out, writable=True), Watch(conduct.save_minutes)
-    hub_id = conduct.hub_id if distributed.is_first() else None
-    if done := checkpoints.latest or 0:
-        cli.log(f"Resuming after step {done}.")
-        if hub_id:
-            uploads.upload(out, hub_id, checkpoints.find("best"))
-    directory.rewind(out, done, courses[0].learner.stage.save_every)
-    for course in courses:
-        learner = course.learner
-        if done < (end := min(course.steps_before + learner.stage.steps, last)):
-            if course.number:
-                best = checkpoints.find(f"stage{course.number - 1}")
-                learner.reference = checkpoints.restore(best, adapter=learner.reference)["adapter"]
-                role = ", which is also its KL reference" * (learner.stage.kind == "grpo" and learner.stage.beta > 0)
-                cli.log(f"Stage {course.number} starts from the best of the one before, step {best}{role}.")
-            if recorder:
-                recorder.before(course, learner.reference)
-            with watch.listening(), directory.writing(out), ExitStack() as afterwards:
-                afterwards.callback(_release, learner)
-                _run_stage(course, checkpoints, done, end, hub_id, watch, monitor, conduct.profile)
-            done = end
-        if recorder and done == course.steps_before + learner.stage.steps:
-            best = checkpoints.find(f"stage{course.number}")
-            recorder.after(course, checkpoints.restore(best, adapter=learner.reference)["adapter"])
-    return done
+class Loop:
+    def __init__(self, out: Path, options: RunOptions, log: Logger) -> None:
+        self.out = out
+        self.options = options
+        self.log = log
+        self.checkpoints = Checkpoints(out, writable=True)
+        self.watch = Watch(options.save_minutes)
+        self.hub_id = options.hub_id if distributed.is_first() else None
+
+    def run(self, stages: list[PreparedStage], last: int, recorder: Recorder | None = None) -> int:
+        """Train from the latest checkpoint up to step `last`, and return the step reached."""
+        if done := self.checkpoints.latest or 0:
+            cli.log(f"Resuming after step {done}.")
+            if self.hub_id:
+                uploads.upload(self.out, self.hub_id, self.checkpoints.find("best"))
+        directory.rewind(self.out, done, stages[0].trainer.stage.save_every)
+        for prepared in stages:
+            end = prepared.steps_before + prepared.trainer.stage.steps
+            if done < min(end, last):
+                start = self._start_of(prepared)
+                if recorder:
+                    recorder.before(prepared, start)
+                with self.watch.listening(), directory.writing(self.out), closing(prepared.trainer):
+                    self._run_stage(prepared, start, done, min(end, last))
+                done = min(end, last)
+            if recorder and done == end:
+                recorder.after(prepared, self._best(prepared.number, like=prepared.start)[1])
+        return done
+
+    def _run_stage(self, prepared: PreparedStage, adapter: Adapter, done: int, last: int) -> None:
+        trainer, _, _, number, before = prepared
+        stage = trainer.stage
+        state = trainer.begin(adapter)
+        if done > before:
+            restored = self.checkpoints.restore(done, adapter=adapter, training=state.stored())
+            adapter = restored["adapter"]
+            state = state.restored(restored["training"])
+
+        title = f"Stage {number}, {stage.kind} on {stage.game}:"
+        with progress_bar.progress(title, stage.steps, done - before) as advance:
+            for step in range(done + 1, last + 1):
+                profiled = self.options.profile and step == min(done + 2, last)
+                with loggers.traced(self.out, step) if profiled else nullcontext():
+                    started = time.perf_counter()
+                    adapter, state, on_device, batch = trainer.step(adapter, state)
+                    metrics = {name: value.item() for name, value in jax.device_get(on_device).items()}
+                    metrics["seconds"] = time.perf_counter() - started
+
+                diverged = int(state.opt_state.skipped_in_a_row) >= MOST_SKIPS
+                due = (step - before) % stage.save_every == 0 or step - before == stage.steps
+                figures, score = _validated(prepared, adapter, step) if due and not diverged else ({}, None)
+                self._record(number, step, metrics | figures)
+                if diverged:
+                    raise Diverged(
+                        f"The gradient was not finite for {MOST_SKIPS} steps in a row, up to step {step}. "
+                        f"The checkpoints in {self.out} are intact.\n"
+                        "Start again in a new --out, with a lower --learning-rate or smaller --rewards."
+                    )
+                if due or step == before + 1:
+                    samples = ({"stage": number, "step": step} | sample for sample in trainer.samples(batch))
+                    directory.append(self.out / directory.SAMPLES, samples)
+
+                overdue, stop = self.watch.poll()
+                if due or overdue or step == last:
+                    self.checkpoints.save(step, score, number, adapter=adapter, training=state.stored())
+                    self.watch.saved()
+                    if self.hub_id and (due or step == last) and self.checkpoints.find("best") == step:
+                        trainer.close()  # the export opens a game too
+                        uploads.upload(self.out, self.hub_id, step)
+                    _, stop = self.watch.poll()  # which may have come meanwhile
+                if stop:
+                    raise cli.Stopped(f"Saved step {step}. Run the same command to go on.", stop)
+                advance(1, trainer.status(state, metrics))
+
+    def _start_of(self, prepared: PreparedStage) -> Adapter:
+        if not prepared.number:
+            return prepared.start
+        step, adapter = self._best(prepared.number - 1, like=prepared.start)
+        role = ", which is also its KL reference" if prepared.trainer.stage.has_reference else ""
+        cli.log(f"Stage {prepared.number} starts from the best of the one before, step {step}{role}.")
+        return adapter
+
+    def _best(self, stage: int, like: Adapter) -> tuple[int, Adapter]:
+        step = self.checkpoints.find(f"stage{stage}")
+        return step, self.checkpoints.restore(step, adapter=like)["adapter"]
+
+    def _record(self, stage: int, step: int, metrics: dict[str, float]) -> None:
+        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
+        row = {"stage": stage, "step": step, **dict.fromkeys(metrics), **finite}
+        directory.append(self.out / directory.METRICS, [row])
+        self.log(step, finite)
 
 
-def _release(learner: object) -> None:
-    for part in getattr(learner, "parts", [learner]):
-        if isinstance(part, GRPOTrainer):
-            part.release()
-
-
-def _run_stage(
-    course: PreparedStage,
-    checkpoints: Checkpoints,
-    done: int,
-    last: int,
-    hub_id: str | None,
-    watch: Watch,
-    monitor: Monitor,
-    profile: bool,
-) -> None:
-    (learner, validator, number, before), out = course, checkpoints.run
-    stage = learner.stage
-    adapter, progress = learner.begin()
-    if done > before:
-        restored = checkpoints.restore(done, adapter=adapter, training=progress)
-        adapter, progress = restored["adapter"], restored["training"]
-
-    with progress_bar.progress(f"Stage {number}, {stage.kind} on {stage.game}:", stage.steps, done - before) as advance:
-        for step in range(done + 1, last + 1):
-            with loggers.traced(out, step) if profile and step == min(done + 2, last) else nullcontext():
-                started, merit = time.perf_counter(), None
-                adapter, progress, on_device, batch = learner.step(adapter, progress)  # type: ignore[arg-type]
-                metrics = {name: value.item() for name, value in jax.device_get(on_device).items()}
-                metrics["seconds"] = time.perf_counter() - started
-            diverged = int(progress.descent.skipped_in_a_row) >= MOST_SKIPS
-            due = (step - before) % stage.save_every == 0 or step - before == stage.steps
-            if due and not diverged:
-                on_batches, merit = learner.validate(adapter)
-                at_play, merit = validator(adapter, merit)
-                metrics |= on_batches | at_play
-                figures = (f"{name.removeprefix('validation/')} {metrics[name]:.3f}" for name in on_batches | at_play)
-                cli.log(f"Validation at step {step}: {', '.join(figures)}")
-            row = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
-            place = {"stage": number, "step": step}
-            directory.append(out / directory.METRICS, [place | row])
-            monitor(step, {name: value for name, value in row.items() if value is not None})
-            if diverged:
-                raise Diverged(
-                    f"The gradient was not finite for {MOST_SKIPS} steps in a row, up to step {step}. "
-                    f"The checkpoints in {out} are intact.\n"
-                    "Start again in a new --out, with a lower --learning-rate or smaller --rewards."
-                )
-            if due or step == before + 1:
-                directory.append(out / directory.SAMPLES, (place | sample for sample in learner.samples(batch)))  # type: ignore[arg-type]
-            overdue, stop = watch.poll()
-            if due or overdue or step == last:
-                merit = merit if merit is not None and math.isfinite(merit) else None
-                checkpoints.save(step, merit, number, adapter=adapter, training=progress)
-                watch.saved()
-                if hub_id and (due or step == last) and checkpoints.find("best") == step:
-                    _release(learner)  # the export opens a game too
-                    uploads.upload(out, hub_id, step)
-                stop = watch.poll()[1]  # which may have come meanwhile
-            if stop:
-                raise cli.Stopped(f"Saved step {step}. Run the same command to go on.", stop)
-            if getattr(progress, "flat_in_a_row", 0) == FLAT_STEPS:
-                cli.log(
-                    f"warning: for {FLAT_STEPS} steps nearly every group's rewards were equal, so nothing is being "
-                    "learnt from them. The policy has settled, or the reward cannot tell replies apart."
-                )
-            advance(1, learner.note(metrics))
+def _validated(prepared: PreparedStage, adapter: Adapter, step: int) -> tuple[dict[str, float], float | None]:
+    """The figures, and the score that picks the best checkpoint."""
+    figures, score = prepared.trainer.validate(adapter)
+    if prepared.validator:
+        at_play, score = prepared.validator(adapter, score)
+        figures |= at_play
+    shown = (f"{name.removeprefix('validation/')} {value:.3f}" for name, value in figures.items())
+    cli.log(f"Validation at step {step}: {', '.join(shown)}")
+    return figures, score if math.isfinite(score) else None

@@ -13,6 +13,7 @@ from eval.statistics import estimate
 from jaxrl_games.games.external.driver import Episode
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime import cli
+from jaxrl_games.runtime.policy_names import BOT, BotPolicy, parse_policy
 
 WATCHED = 100  # the first so many games give the mix and the samples
 MOST_TURNS = 100  # shown of a sample game
@@ -22,7 +23,7 @@ MOST_CHARACTERS, NAME_CHARACTERS = 20_000, 40  # of a prompt or a reply, and of 
 def of_matches(game: TextGame, policy: str, results: Results, baselines: Mapping[str, Results]) -> dict[str, Any]:
     rewards, others = results.scores["reward"], {bot: each for bot, each in baselines.items() if bot != policy}
     leads = {bot: estimate(rewards - each.scores["reward"], results.deals) for bot, each in others.items()}
-    made: dict[str, Any] = {"leads": leads, "constant": [f"bot:{name}" for name in game.constant_bots]}
+    made: dict[str, Any] = {"leads": leads, "constant": [BOT + name for name in game.constant_bots]}
     made |= _attempted("mix of actions", lambda: _mixes(game, results, others))
     return made | _attempted("sample games", lambda: _pictured(game, policy, results))
 
@@ -77,7 +78,7 @@ def _pictured(game: TextGame, policy: str, results: Results) -> dict[str, Any]:
         return list(filter(None, made))
 
     samples = _samples(results.scores["reward"], results.seats, frames)
-    prompt = "" if policy.startswith("bot:") else game.system_prompt
+    prompt = "" if isinstance(parse_policy(policy), BotPolicy) else game.system_prompt
     return {"games": samples, "pieces": list(pieces), "system_prompt": prompt}
 
 

@@ -12,6 +12,7 @@ import jinja2
 from eval import tables
 from eval.report import charts
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
 
 HERE = Path(__file__).parent
 SEAT_WIDTH = 370
@@ -52,7 +53,7 @@ def render(title: str, facts: dict[str, Any], warnings: Sequence[str], sections:
 
 
 def of_evaluation(report: dict[str, Any], details: dict[str, Any]) -> str:
-    name = report["policy"] if report["policy"].startswith("bot:") else "the model"
+    name = report["policy"] if isinstance(parse_policy(report["policy"]), BotPolicy) else "the model"
     facts = {"Policy": report["policy"], "Opponents": report["opponents"]}
     facts["Options"] = ", ".join(f"{key} = {value}" for key, value in report["game_options"].items())
     warnings = [*constant_bots(report, details, name), *filter(None, [report.get("failure")])]

@@ -34,8 +34,8 @@ def main() -> None:
     platforms.start(args.platform)
     from jaxrl_games.data import building, sources
     from jaxrl_games.games import registry
-    from jaxrl_games.policies.loader import BotPolicy
     from jaxrl_games.runtime import seeds
+    from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
 
     game, wanted = None, dict(args.game_options or [])
     if args.game:
@@ -43,7 +43,7 @@ def main() -> None:
     elif wanted or args.messages:
         raise UsageError(f"--{'game-options' if wanted else 'messages'} needs --game.")
     source: sources.Source
-    if any(name.startswith("bot:") for name in args.sources):
+    if any(isinstance(parse_policy(name), BotPolicy) for name in args.sources):
         if game is None or len(args.sources) > 1:
             raise UsageError("A bot needs --game, and must be the only source.")
         if args.messages:

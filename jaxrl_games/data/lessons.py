@@ -44,7 +44,7 @@ class Moves:
         answers = (self.generator.game.answer(*unstack(seen, row)) for row in range(self.size))
         replies = [_reply(self.vocabulary, json.dumps(answer, ensure_ascii=False)) for answer in answers]
         self._width = max(self._width, *map(len, replies))  # a text may outrun its budget in the form
-        return _tree(self.generator.prompts.rules, prompts, _padded(replies, self._width))
+        return _tree(self.generator.builder.system_ids, prompts, _padded(replies, self._width))
 
     def _looked(self, batch: Position, key: PRNGKeyArray) -> tuple[Any, Any]:
         game = self.generator.game
@@ -54,7 +54,7 @@ class Moves:
         matches = jax.vmap(partial(gameplay.joined, game))(batch.state, batch.seat)
         appraisal = batch.appraisal if game.answers_need_appraisal else None
         seen = observations, jax.vmap(game.truth)(batch.state, batch.seat), batch.action, appraisal
-        return jax.vmap(self.generator.prompts.tokens)(observations, matches.said), seen
+        return jax.vmap(self.generator.builder.tokens)(observations, matches.said), seen
 
 
 class Chats:

@@ -63,7 +63,7 @@ class DataSet:
         held = self.summary
         if held.game is None:
             raise UsageError("The data is chats, and only SFT can use those. Give positions of the game.")
-        records = registry.text_of(name).records
+        records = registry.in_jax(name).text.records
         if held.game != name or not (held.options == asdict(rules) or (records and records.any_options)):
             raise UsageError(
                 f"{self.folder} holds {held.game} with {held.options}, not {name} with {asdict(rules)}.\n"

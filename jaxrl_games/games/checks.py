@@ -1,13 +1,15 @@
 """The promises on which training and evaluation rely. Each function yields those that a game breaks."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array, PRNGKeyArray
 
+from envs_jax.protocol import Game, InTurns, State
 from jaxrl_games.games import gameplay
 from jaxrl_games.games.gameplay import bot_actions
+from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text import forms, templates
 
@@ -15,7 +17,7 @@ GAMES = 64
 MEMBERS = ("num_players", "max_decisions", "max_steps", "bots", "init", "step", "observe", "acting", "legal", "done")
 
 
-def shape_faults(rules: Any) -> Iterator[str]:
+def shape_faults(rules: Game) -> Iterator[str]:
     """Those that show without playing."""
     if missing := [name for name in MEMBERS if not hasattr(rules, name)]:
         yield f"its rules lack {', '.join(missing)}"
@@ -39,20 +41,20 @@ def shape_faults(rules: Any) -> Iterator[str]:
         yield "done must be one boolean, and acting one for each seat"
 
 
-def faults(rules: Any) -> Iterator[str]:
+def faults(rules: Game) -> Iterator[str]:
     if found := list(shape_faults(rules)):
         yield from found
         return
 
-    def play(key: Any) -> Any:
-        def turn(state: Any, key: Any) -> Any:
+    def play(key: PRNGKeyArray) -> tuple[State, Array, Array, Array]:
+        def turn(state: State, key: PRNGKeyArray) -> tuple[State, tuple[State, Array, Array, Array]]:
             for_bots, for_chance = jax.random.split(key)
             after, rewards = rules.step(state, bot_actions(rules, rules.bots["random"], state, for_bots), for_chance)
             return after, (state, rewards, rules.done(state), rules.acting(state))
 
         return jax.lax.scan(turn, rules.init(key), jax.random.split(key, rules.max_steps + 2))[1]
 
-    def same(one: Any, other: Any) -> bool:
+    def same(one: State, other: State) -> bool:
         return jax.tree.all(jax.tree.map(np.array_equal, one, other))
 
     keys = jax.random.split(jax.random.key(0), GAMES)
@@ -71,13 +73,13 @@ def faults(rules: Any) -> Iterator[str]:
             views(jax.jit(jax.vmap(rules.reshuffled))(early, keys)), views(early)
         ),
     }
-    if hasattr(rules, "mover"):
+    if isinstance(rules, InTurns):
         alone = np.asarray(jax.jit(jax.vmap(jax.vmap(rules.mover)))(states))[..., None] == np.arange(rules.num_players)
         promises["mover must be the one seat that acts"] = same(alone[~done], acting[~done])
     yield from (promise for promise, kept in promises.items() if not kept)
 
 
-def text_faults(game: Any) -> Iterator[str]:
+def text_faults(game: TextGame) -> Iterator[str]:
     silence, choices = forms.silence(game.form), forms.choices(game.form)
     views = gameplay.random_views(game, jax.random.key(0), 16)
     action = jax.eval_shape(game.rules.bots["random"], views[0][0], jax.random.key(0))
@@ -90,5 +92,5 @@ def text_faults(game: Any) -> Iterator[str]:
         yield "a prompt must not be empty"
 
 
-def _layout(tree: Any, types: bool = True) -> Any:
+def _layout(tree: State, types: bool = True) -> object:
     return jax.tree.structure(tree), [(x.shape, x.dtype if types else None) for x in jax.tree.leaves(tree)]

@@ -1,12 +1,10 @@
 """Single positions, apart from any live game: drawn from a bot's play, and appraised."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from envs_jax.protocol import Bot, Game, playable_seats
+from envs_jax.protocol import Action, Bot, Game, Observation, State, playable_seats
 from jaxrl_games.games import gameplay
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.records.protocol import History, Position
@@ -22,7 +20,7 @@ def played(rules: Game, bot: Bot, slips: float, key: PRNGKeyArray) -> tuple[Posi
     for_start, for_turns, for_choice = jax.random.split(key, 3)
     players = rules.num_players
 
-    def turn(state: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
+    def turn(state: State, key: PRNGKeyArray) -> tuple[State, tuple[State, Action, Action, Array]]:
         for_bot, for_random, for_slips, for_chance = jax.random.split(key, 4)
         made = meant = gameplay.bot_actions(rules, bot, state, for_bot)
         if slips:
@@ -42,7 +40,9 @@ def played(rules: Game, bot: Bot, slips: float, key: PRNGKeyArray) -> tuple[Posi
     return position, History(opening, made, step)
 
 
-def appraisals(game: TextGame, observations: Any, keys: PRNGKeyArray, playouts: int, platform: str = "") -> Any:
+def appraisals(
+    game: TextGame, observations: Observation, keys: PRNGKeyArray, playouts: int, platform: str = ""
+) -> PyTree[Array]:
     """`platform` is the one that is compiled for, if that may not be the one that is present."""
     # One position's playouts fill a CPU's cache; an accelerator wants many more.
     together = None if (platform or jax.default_backend()) == "cpu" else min(len(keys), 64)

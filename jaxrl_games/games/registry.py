@@ -1,16 +1,22 @@
-"""The registry of games with their text."""
+"""Every game, by name.
+
+To build one in, write its rules in `envs_jax` and its text in this folder, and list them in `envs_jax.GAMES` and in
+`TEXTS` below. A game of your own needs neither: see docs/your-own.md.
+"""
 
 import dataclasses
-from collections.abc import Mapping
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import envs_jax
 from jaxrl_games.games import checks
 from jaxrl_games.games.boardroom import BoardroomText
 from jaxrl_games.games.diplomacy import DiplomacyText
-from jaxrl_games.games.external import environment
+from jaxrl_games.games.external import adapters
+from jaxrl_games.games.external.environment import ExternalSpec
 from jaxrl_games.games.hanabi import HanabiText
 from jaxrl_games.games.kuhn import KuhnText
 from jaxrl_games.games.market import ArbitrageText, HaggleText
@@ -19,7 +25,7 @@ from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime import plugins
 from jaxrl_games.runtime.errors import UsageError
 
-TEXTS: dict[str, Any] = {
+TEXTS: dict[str, type[TextGame]] = {
     "boardroom": BoardroomText,
     "hanabi": HanabiText,
     "poker": PokerText,
@@ -30,61 +36,78 @@ TEXTS: dict[str, Any] = {
 }
 
 
-def make(name: str, /, system_prompt: str | None = None, **options: Any) -> TextGame:
+@dataclasses.dataclass(frozen=True)
+class JaxSpec:
+    """A game in JAX, before it is given its options."""
+
+    name: str
+    text: type[TextGame]
+    rules: Any  # a frozen dataclass, whose fields are the options of the rules
+
+    def configure(self, options: Mapping[str, object], system_prompt: str | None) -> TextGame:
+        limits = self.text.limits
+        known = [field.name for field in dataclasses.fields(self.rules)] + list(limits)
+        for key, value in options.items():
+            if key not in known:
+                raise UsageError(f"{self.name} has no option {key!r}. Choose from: {', '.join(known)}.")
+            if (allowed := limits.get(key)) and (type(value) is not type(allowed[0]) or value not in allowed):
+                raise UsageError(f"The option {key} must be {described(allowed)}, not {value!r}.")
+        for_rules = {key: value for key, value in options.items() if key not in limits}
+        for_text = {key: value for key, value in options.items() if key in limits}
+        with nullcontext() if self.name in TEXTS else plugins.blamed(self.name):
+            game = self.text(envs_jax.built(self.name, self.rules, for_rules), **for_text)  # type: ignore[arg-type]
+        game.system_prompt = system_prompt or game.system_prompt
+        return game
+
+    def options(self) -> Iterator[str]:
+        """Each one's name and default, for a command's help."""
+        yield from (f"{field.name} = {field.default}" for field in dataclasses.fields(self.rules))
+        defaults = inspect.signature(self.text).parameters
+        for key, allowed in self.text.limits.items():
+            yield f"{key} = {defaults[key].default}; {described(allowed)}"
+
+
+def find(name: str) -> JaxSpec | ExternalSpec:
+    """What a game's name stands for. One that is not built in must have been `plugins.named`."""
+    if name in TEXTS:
+        return JaxSpec(name, TEXTS[name], envs_jax.GAMES[name])
+    match plugins.parse(plugins.whole(name)):
+        case plugins.TextArenaId(label, game):
+            return ExternalSpec(label, partial(adapters.TextArena, game))
+        case plugins.OpenEnvServer(label, url):
+            return ExternalSpec(label, partial(adapters.OpenEnv, url))
+        case plugins.UserCode(label):
+            found = plugins.load(label)
+            return _checked(label, found) if TextGame in getattr(found, "__mro__", ()) else ExternalSpec(label, found)
+    others = "FILE.py:CLASS, textarena:ID or openenv:URL"
+    raise UsageError(f"Unknown game {name!r}. Choose from: {', '.join(TEXTS)}. Or give {others}.")
+
+
+def in_jax(name: str) -> JaxSpec:
+    if isinstance(spec := find(name), ExternalSpec):
+        raise UsageError(f"{spec.name} is not in JAX, so it can only be trained by GRPO, evaluated and exported.")
+    return spec
+
+
+def make(name: str, /, system_prompt: str | None = None, **options: object) -> TextGame:
     """Return a built-in game, or FILE.py:CLASS, with its text. Options go to the rules or to the text, by name."""
     return configure(plugins.named(name), options, system_prompt)
 
 
-def configure(name: str, options: Mapping[str, Any], system_prompt: str | None) -> TextGame:
-    name, text = plugins.label(name), text_of(name)
-    limits = text.limits
-    known = [field.name for field in dataclasses.fields(_rules_of(name))] + list(limits)
-    for key, value in options.items():
-        if key not in known:
-            raise UsageError(f"{name} has no option {key!r}. Choose from: {', '.join(known)}.")
-        if (allowed := limits.get(key)) and (type(value) is not type(allowed[0]) or value not in allowed):
-            ranged = isinstance(allowed, range)
-            wanted = f"from {allowed[0]} to {allowed[-1]}" if ranged else " or ".join(map(str, allowed)).lower()
-            raise UsageError(f"The option {key} must be {wanted}, not {value!r}.")
-    with plugins.blamed(name) if plugins.code(name) else nullcontext():
-        rules = envs_jax.built(name, _rules_of(name), {key: options[key] for key in options if key not in limits})
-        game = text(rules, **{key: value for key, value in options.items() if key in limits})
-    game.system_prompt = system_prompt or game.system_prompt
-    return game
+def configure(name: str, options: Mapping[str, object], system_prompt: str | None) -> TextGame:
+    return in_jax(name).configure(options, system_prompt)
 
 
-def text_of(name: str) -> Any:
-    """The game's class."""
-    if name in TEXTS:
-        return TEXTS[name]
-    if environment.is_one(name):
-        raise UsageError(
-            f"{plugins.label(name)} is not in JAX, so it can only be trained by GRPO, evaluated and exported."
-        )
-    if not plugins.code(name):
-        outside = "FILE.py:CLASS, textarena:ID or openenv:URL"
-        raise UsageError(f"Unknown game {name!r}. Choose from: {', '.join(TEXTS)}. Or give {outside}.")
-    return _checked(name, plugins.load(name))
+def described(allowed: Sequence[object]) -> str:
+    """The values that an option may take, in words."""
+    if isinstance(allowed, range):
+        return f"from {allowed[0]} to {allowed[-1]}"
+    return " or ".join(map(str, allowed)).lower()
 
 
-@cache
-def _checked(name: str, text: Any) -> Any:
-    kind: Any = getattr(text, "rules_class", None)
-    if not dataclasses.is_dataclass(kind) or kind.__hash__ is None:
-        raise UsageError(f"The rules_class of {plugins.label(name)} must be a frozen dataclass.")
-    with plugins.blamed(plugins.label(name)):
-        if faults := list(checks.shape_faults(text.rules_class())):
-            raise UsageError(f"{plugins.label(name)} breaks the contract: {'; '.join(faults)}.")
-    return text
-
-
-def _rules_of(name: str) -> Any:
-    return envs_jax.GAMES.get(name) or text_of(name).rules_class
-
-
-def with_players(name: str, options: Mapping[str, Any], players: int | None) -> dict[str, Any]:
+def with_players(name: str, options: Mapping[str, object], players: int | None) -> dict[str, object]:
     """The options, for a table of `players` if that is given."""
-    rules = _rules_of(name)()
+    rules = in_jax(name).rules()
     if players is not None and hasattr(rules, "players"):
         return {**options, "players": players}
     if players not in (None, rules.num_players):
@@ -92,6 +115,17 @@ def with_players(name: str, options: Mapping[str, Any], players: int | None) -> 
     return dict(options)
 
 
-def game_of(record: Any) -> str | None:
+def game_of(record: object) -> str | None:
     """The game whose format a decoded record is in."""
     return next((name for name, text in TEXTS.items() if text.records and text.records.recognises(record)), None)
+
+
+@cache
+def _checked(label: str, text: type[TextGame]) -> JaxSpec:
+    spec = JaxSpec(label, text, getattr(text, "rules_class", None))
+    if not dataclasses.is_dataclass(spec.rules) or spec.rules.__hash__ is None:
+        raise UsageError(f"The rules_class of {label} must be a frozen dataclass.")
+    with plugins.blamed(label):
+        if faults := list(checks.shape_faults(spec.rules())):  # type: ignore[arg-type, operator]
+            raise UsageError(f"{label} breaks the contract: {'; '.join(faults)}.")
+    return spec

@@ -4,15 +4,14 @@ When the weights are split too, the compiler puts exchanges inside those loops, 
 A shard that left a loop early would then stall the rest for ever.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 DATA = "data"
 
 
-def highest(value: Any) -> Any:
+def highest(value: Array) -> Array:
     """A count or a condition: the highest over the shards if they must keep together, and else the shard's own."""
     mesh = jax.sharding.get_abstract_mesh()
     if DATA not in mesh.manual_axes or mesh.size == mesh.shape[DATA]:

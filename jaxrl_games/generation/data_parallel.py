@@ -7,7 +7,7 @@ the other axes. A row's random numbers come with it, so no result depends on any
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,15 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from jaxrl_games.generation.collectives import DATA
-from jaxrl_games.generation.micro_batches import Tree
+from jaxrl_games.generation.micro_batches import Tree, ceiling
 from models import hardware, loading
 from models.backbone import Backbone
 from models.config import DecoderConfig
 from models.sharding import Shape
+
+Values = TypeVar("Values")
+Common = TypeVar("Common")
+Dealt = TypeVar("Dealt")
 
 UPDATE_SHARE = 4  # a row takes about this many times the memory in the update that it takes in the sampler
 
@@ -40,17 +44,17 @@ class BatchPartition:
         """With the least work on a shard, and then the fewest cuts. `most_rows` bounds a wave, unless it is 0."""
         most_rows = most_rows or groups * size
         possible = (cuts for cuts in range(1, size + 1) if size % cuts == 0 and size // cuts <= most_rows)
-        cuts = min(possible, key=lambda cuts: _ceiling(groups * cuts, shards) * (size // cuts))
-        on_a_shard = _ceiling(groups * cuts, shards)
-        waves = _ceiling(on_a_shard, most_rows // (size // cuts))
-        return cls(groups, size, cuts, shards, waves, _ceiling(on_a_shard, waves))
+        cuts = min(possible, key=lambda cuts: ceiling(groups * cuts, shards) * (size // cuts))
+        on_a_shard = ceiling(groups * cuts, shards)
+        waves = ceiling(on_a_shard, most_rows // (size // cuts))
+        return cls(groups, size, cuts, shards, waves, ceiling(on_a_shard, waves))
 
     @classmethod
     def of_update(cls, groups: int, size: int, shards: int, most_rows: int) -> "BatchPartition":
         return cls.of(groups, size, shards, most_rows and max(most_rows // UPDATE_SHARE, 1))
 
     @classmethod
-    def shares_store(cls, groups: int, size: int, shards: int, most_rows: int) -> bool:
+    def shares_cache(cls, groups: int, size: int, shards: int, most_rows: int) -> bool:
         """Whether the update can take over the sampler's keys and values, since both take the batch in one wave."""
         sampled = cls.of(groups, size, shards, most_rows)
         return sampled.waves == 1 and sampled == cls.of_update(groups, size, shards, most_rows)
@@ -60,15 +64,15 @@ class BatchPartition:
         """In a wave."""
         return self.units * self.size // self.cuts
 
-    def by_group(self, values: Any) -> Any:
+    def by_group(self, values: Values) -> Values:
         """[G, ...] to [parts, units, ...]."""
         return jax.tree.map(lambda x: self._parts(jnp.repeat(x, self.cuts, axis=0), self.units), values)
 
-    def by_row(self, values: Any) -> Any:
+    def by_row(self, values: Values) -> Values:
         """[G * S, ...] to [parts, rows, ...]."""
         return jax.tree.map(lambda x: self._parts(x, self.rows), values)
 
-    def joined(self, values: Any) -> Any:
+    def joined(self, values: Values) -> Values:
         """The inverse of `by_row`."""
         return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[: self.groups * self.size], values)
 
@@ -79,16 +83,16 @@ class BatchPartition:
             shape = self.groups * self.cuts, self.size // self.cuts, *x.shape[2:]
             return self._parts(x.reshape(shape), self.units)
 
-        rules = jnp.broadcast_to(tree.rules, (self.shards * self.waves, len(tree.rules)))
+        system = jnp.broadcast_to(tree.system, (self.shards * self.waves, len(tree.system)))
         prompts, lengths = self.by_group((tree.prompts, tree.prompt_lengths))
-        return Tree(rules, prompts, lengths, answers(tree.replies), answers(tree.reply_lengths))
+        return Tree(system, prompts, lengths, answers(tree.replies), answers(tree.reply_lengths))
 
     def _parts(self, x: Array, each: int) -> Array:
         parts = self.shards * self.waves
         return jnp.pad(x, [(0, parts * each - len(x))] + [(0, 0)] * (x.ndim - 1)).reshape(parts, each, *x.shape[1:])
 
 
-def on_shards(mesh: Mesh, work: Callable[[Any, Any], tuple[Any, Any]], common: Any, dealt: Any) -> tuple[Any, Any]:
+def on_shards(mesh: Mesh, work: Callable[[Common, Dealt], Values], common: Common, dealt: Dealt) -> Values:
     """Call `work(common, its share of dealt)` on each shard. It returns what all agree on, and its own share."""
     if mesh.shape[DATA] == 1:
         return work(common, dealt)
@@ -97,12 +101,12 @@ def on_shards(mesh: Mesh, work: Callable[[Any, Any], tuple[Any, Any]], common: A
     return jax.jit(mapped)(common, dealt)
 
 
-def summed(mesh: Mesh, values: Any) -> Any:
+def summed(mesh: Mesh, values: Values) -> Values:
     """Over the shards, from within `on_shards`."""
     return values if mesh.shape[DATA] == 1 else jax.lax.psum(values, DATA)
 
 
-def games(mesh: Mesh | None, values: Any) -> Any:
+def split_games(mesh: Mesh | None, values: Values) -> Values:
     """Split a batch of games over the data axis, if that divides it."""
     if mesh is None or mesh.shape[DATA] == 1 or len(jax.tree.leaves(values)[0]) % mesh.shape[DATA]:
         return values
@@ -125,7 +129,3 @@ def rows_that_fit(backbone: Backbone, tokens: int) -> int:
         cache_bytes(backbone.config, backbone.compute, backbone.mesh.shape["tensor"]) + 4 * backbone.config.width
     )
     return max((hardware.present().memory - held) // (4 * row), 1)
-
-
-def _ceiling(count: int, each: int) -> int:
-    return -(-count // each)

@@ -1,4 +1,4 @@
-"""The decoder's cache while replies are sampled: the rules once, each observation once, then each reply.
+"""The decoder's cache while replies are sampled: the system prompt once, each observation once, then each reply.
 
 A pass through the model has a fixed number of slots, which the rows share. Each row that has a token waiting gets
 one, and the slots that are left go to rows with forced text. So a long run of it in one row widens no other.
@@ -69,19 +69,22 @@ class Fed(NamedTuple):
 class Prefixes:
     """The prompts' keys and values, laid out for R rows that each feed a few tokens at a time.
 
-    A row's keys are those of the rules, of its observation, and of its reply. Each run takes kernels of its own, so
-    on an accelerator a small one is copied to the start of the next instead.
+    A row's keys are those of the system prompt, of its observation, and of its reply. Each run takes kernels of its
+    own, so on an accelerator a small one is copied to the start of the next instead.
     """
 
-    def __init__(self, tree: Tree, store: KVCache, group_size: int, layout: Layout) -> None:
-        self.store, self.rules_length = store, len(tree.rules)
+    def __init__(self, tree: Tree, prompt_cache: KVCache, layout: Layout) -> None:
+        self.prompt_cache, self.system_length = prompt_cache, len(tree.system)
         groups, room = tree.prompts.shape
+        group_size = tree.replies.shape[1]
         self.rows = groups * group_size
-        self.starts = self.rules_length + jnp.repeat(tree.prompt_lengths, group_size)
-        self._in_rules, self._in_prompt = (np.arange(_aligned(count)) for count in (self.rules_length, room))
-        key_bytes = max(2 * math.prod(kv.keys.shape[2:]) * kv.keys.dtype.itemsize for kv in store.kv)
+        self.active = jnp.repeat(tree.prompt_lengths > 0, group_size)
+        self.last = jnp.repeat(prompt_cache.hidden[tree.prompt_ends], group_size, axis=0)  # each prompt's final state
+        self.starts = self.system_length + jnp.repeat(tree.prompt_lengths, group_size)
+        self._in_system, self._in_prompt = (np.arange(_aligned(count)) for count in (self.system_length, room))
+        key_bytes = max(2 * math.prod(kv.keys.shape[2:]) * kv.keys.dtype.itemsize for kv in prompt_cache.kv)
         cheap_keys = CHEAP_COPY // key_bytes * layout.accelerated
-        self._copied = len(self._in_rules) + len(self._in_prompt)  # keys that come before each row's own
+        self._copied = len(self._in_system) + len(self._in_prompt)  # keys that come before each row's own
         if self.rows * self._copied > cheap_keys:
             self._copied = 0
 
@@ -90,12 +93,12 @@ class Prefixes:
             return jnp.pad(in_parts, [(0, 0)] * 3 + [(0, -in_parts.shape[3] % KEY_ALIGNMENT), (0, 0)])
 
         def runs(kv: KeysValues) -> list[KeysValues]:
-            rules = jax.tree.map(lambda x: by_layer(x[: self.rules_length], 1), kv)
-            observations = jax.tree.map(lambda x: by_layer(x[self.rules_length :], groups), kv)
-            cheap = groups * len(self._in_rules) <= cheap_keys
-            return [_joined(rules, observations)] if cheap else [rules, observations]
+            system = jax.tree.map(lambda x: by_layer(x[: self.system_length], 1), kv)
+            observations = jax.tree.map(lambda x: by_layer(x[self.system_length :], groups), kv)
+            cheap = groups * len(self._in_system) <= cheap_keys
+            return [_joined(system, observations)] if cheap else [system, observations]
 
-        self._runs = [runs(kv) for kv in store.kv]
+        self._runs = [runs(kv) for kv in prompt_cache.kv]
         self._pasts = [_Past([] if self._copied else runs, jnp.arange(len(runs[0].keys))) for runs in self._runs]
 
     def empty_cache(self, length: int) -> ReplyCache:
@@ -108,7 +111,7 @@ class Prefixes:
             return jnp.zeros((self.rows, length, x.shape[-1]), x.dtype)
 
         kv = [keys_values(runs) for runs in self._runs]
-        return ReplyCache(states(self.store.hidden), kv, jax.tree.map(states, self.store.midway))
+        return ReplyCache(states(self.prompt_cache.hidden), kv, jax.tree.map(states, self.prompt_cache.midway))
 
     def feed(
         self,
@@ -158,18 +161,18 @@ class Prefixes:
         counts = packing.taken.sum(1)
         return Fed(cache, counts, packing.by_row(hidden)[np.arange(rows), jnp.maximum(counts - 1, 0)])
 
-    def whole_store(self, cache: ReplyCache) -> KVCache:
-        """The store of the tree of prompts and replies, as `prefix_tree.forward` would fill it."""
+    def whole_cache(self, cache: ReplyCache) -> KVCache:
+        """The cache of the tree of prompts and replies, as `prefix_tree.forward` would fill it."""
         own = slice(self._copied, self._copied + cache.hidden.shape[1])
         kv = jax.tree.map(lambda x: x[:, :, :, own].transpose(2, 3, 0, 1, 4), cache.kv)
         by_row = KVCache(cache.hidden, kv, cache.midway)
-        return jax.tree.map(lambda a, b: jnp.concatenate([a, jax.lax.collapse(b, 0, 2)]), self.store, by_row)
+        return jax.tree.map(lambda a, b: jnp.concatenate([a, jax.lax.collapse(b, 0, 2)]), self.prompt_cache, by_row)
 
     def _visible(self, positions: Int[Array, "R W"], room: int, window: int | None) -> Bool[Array, "R*W keys"]:
-        """Over the rules, the row's observation and its reply. All of a reply before a token is in the cache."""
-        starts, in_prompt = self.starts[:, None], self.rules_length + self._in_prompt
+        """Over the system prompt, the row's observation and its reply, whose earlier tokens are all in the cache."""
+        starts, in_prompt = self.starts[:, None], self.system_length + self._in_prompt
         parts = [
-            causal(positions, jnp.asarray(self._in_rules), window) & (self._in_rules < self.rules_length),
+            causal(positions, jnp.asarray(self._in_system), window) & (self._in_system < self.system_length),
             causal(positions, jnp.asarray(in_prompt), window) & (in_prompt < starts[..., None]),
             causal(positions, starts + np.arange(room), window),
         ]

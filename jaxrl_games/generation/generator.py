@@ -1,119 +1,131 @@
-"""From prompts' ids to sampled replies: the prefixes and the sampler, over shards and waves."""
+"""From the ids of prompts to sampled replies: the prefill and the sampler, over shards and waves."""
 
-import copy
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from envs_jax.protocol import Masks
 from jaxrl_games.generation import data_parallel, kv_cache, prefix_tree, sampler
-from jaxrl_games.generation.data_parallel import DATA, BatchPartition
+from jaxrl_games.generation.collectives import DATA
+from jaxrl_games.generation.data_parallel import BatchPartition
 from jaxrl_games.generation.decoding import Prefixes
 from jaxrl_games.generation.kv_cache import KVCache
 from jaxrl_games.generation.micro_batches import Tree
 from jaxrl_games.generation.sampler import Samples
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text.automaton import Automaton, Cursor
 from jaxrl_games.text.tokenizer import Vocabulary
 from models.backbone import Adapter, Backbone
 from models.config import DecoderConfig
 
 
-class Generator:
-    def __init__(self, vocabulary: Vocabulary, automaton: Automaton, rules: np.ndarray, room: int) -> None:
-        """Every prompt is `rules`, and then at most `room` ids."""
-        self.vocabulary, self.automaton, self.rules, self.room = vocabulary, automaton, rules, room
-        self.micro_batch, self.wave_rows = 128, 0
+class Prompts(NamedTuple):
+    """G prompts, each to be answered S times."""
 
-    def sized(self, micro_batch: int, wave_rows: int) -> Self:
-        """A copy with these bounds on memory. `wave_rows` is the most replies that a shard samples at once, or 0."""
-        sized = copy.copy(self)
-        sized.micro_batch, sized.wave_rows = micro_batch, wave_rows
-        return sized
+    tokens: Int[Array, "G O"]  # those that follow the system prompt
+    lengths: Int[Array, "G"]  # 0 leaves a prompt out
+    allowed: Masks  # [G * S, ...]: the game's limits on each reply
+    keys: PRNGKeyArray  # [G, S]
+
+
+class SystemCache(NamedTuple):
+    """The system prompt's keys and values. They hold for as long as the adapter is the same."""
+
+    cache: KVCache
+    filled: Bool[Array, ""]
+
+
+class Generation(NamedTuple):
+    tree: Tree
+    samples: Samples
+    cursors: Cursor  # where each reply ended in its form
+    system: SystemCache
+    cache: KVCache | None  # of each shard's whole tree, if that was asked for and the update has room for it
+
+
+_Asked = tuple[Tree, Masks, Array]  # the prompts, the limits on their replies, and the replies' keys as raw data
+_Sampled = tuple[SystemCache, tuple[Samples, Cursor, KVCache | None]]
+
+
+class Generator:
+    def __init__(self, vocabulary: Vocabulary, automaton: Automaton, system_ids: np.ndarray, room: int) -> None:
+        """Every prompt is `system_ids`, and then at most `room` ids."""
+        self.vocabulary = vocabulary
+        self.automaton = automaton
+        self.system_ids = system_ids
+        self.room = room
+        self.micro_batch = 128
+        self.wave_rows = 0  # the most replies that a shard samples at once, or 0 for all
+
+    def bound_memory(self, micro_batch: int, wave_rows: int) -> Self:
+        """Call this before anything is compiled. It returns the generator itself."""
+        self.micro_batch = micro_batch
+        self.wave_rows = wave_rows
+        return self
 
     def check_fits(self, config: DecoderConfig) -> None:
-        longest = len(self.rules) + self.room + self.automaton.tables.longest
+        longest = len(self.system_ids) + self.room + self.automaton.tables.longest
         if longest > config.context:
             raise UsageError(
                 f"A prompt and its reply can take {longest} tokens, but the model reads {config.context}.\n"
                 "Shorten the system prompt or the reply, or use a model with a longer context."
             )
 
-    def no_rules(self, backbone: Backbone) -> KVCache:
-        return kv_cache.empty(backbone, len(self.rules))
+    def empty_system(self, backbone: Backbone) -> SystemCache:
+        return SystemCache(kv_cache.empty(backbone, len(self.system_ids)), jnp.array(False))
 
-    def write(
+    def generate(
         self,
         backbone: Backbone,
         adapter: Adapter,
-        prompts: Int[Array, "G O"],
-        lengths: Int[Array, "G"],
-        allowed: Any,
-        keys: PRNGKeyArray,
+        prompts: Prompts,
         temperature: Array | float,
-        rules: KVCache,
-        rules_ready: Array | bool,
-        keep_store: bool = False,
-    ) -> tuple[Tree, Samples, Cursor, KVCache, KVCache | None]:
-        """Sample S replies to each prompt whose length is not 0, given [G, S] keys and what each row is `allowed`.
+        system: SystemCache | None = None,
+        keep_cache: bool = False,
+    ) -> Generation:
+        """Sample the replies. `system` may be what an earlier call with the same adapter returned."""
+        groups, size = prompts.keys.shape
+        shape = groups, size, backbone.mesh.shape[DATA], self.wave_rows
+        partition = BatchPartition.of(*shape)
+        keep_cache &= BatchPartition.shares_cache(*shape)
 
-        `rules` is `no_rules`, or, with `rules_ready`, what an earlier call with the same adapter returned for it.
-        The last result is each shard's whole store, if that was asked for and the update has room for it.
-        """
-        groups, size = keys.shape
-        unanswered = jnp.zeros((groups, size, 0), jnp.int32), jnp.zeros((groups, size), jnp.int32)
-        tree = Tree(jnp.asarray(self.rules), prompts, lengths, *unanswered)
-        batch = groups, size, backbone.mesh.shape[DATA], self.wave_rows
-        spread = BatchPartition.of(*batch)
-        keep_store &= BatchPartition.shares_store(*batch)
-
-        def on_a_shard(common: Any, waves: Any) -> tuple[KVCache, Any]:
-            backbone, adapter, temperature, *known = common
+        def on_a_shard(common: tuple[Backbone, Adapter, Array, SystemCache], waves: _Asked) -> _Sampled:
+            backbone, adapter, temperature, system = common
             backbone = backbone.for_sampling()
 
-            def wave(known: Any, asked: Any) -> tuple[Any, Any]:
-                (rules, ready), (tree, allowed, keys) = known, asked
-                rules, *written = self._wave(
-                    backbone, adapter, temperature, rules, ready, tree, allowed, keys, keep_store
+            def wave(system: SystemCache, asked: _Asked) -> _Sampled:
+                tree, allowed, keys = asked
+                cache = kv_cache.padded(system.cache, tree.slots)
+                known = system.filled * len(tree.system)
+                cache = prefix_tree.forward(backbone, adapter, tree, cache, self.micro_batch, known)
+                prefixes = Prefixes(tree, cache, backbone.layout)
+                keys = jax.random.wrap_key_data(keys)
+                samples, cursors, replies = sampler.sample(
+                    backbone.bind(adapter), self.automaton, prefixes, allowed, keys, temperature, keep_cache
                 )
-                return [rules, jnp.array(True)], written
+                system = SystemCache(unstack(cache, slice(len(tree.system))), jnp.array(True))
+                return system, (samples, cursors, prefixes.whole_cache(replies) if keep_cache else None)
 
-            (rules, _), (samples, cursors, store) = jax.lax.scan(wave, known, waves)
-            return rules, (samples, cursors, jax.tree.map(lambda x: x[0], store))
+            scanned: _Sampled = jax.lax.scan(wave, system, waves)
+            system, (samples, cursors, caches) = scanned
+            return system, (samples, cursors, unstack(caches, 0))
 
-        common = backbone, adapter, jnp.asarray(temperature), rules, jnp.asarray(rules_ready)
-        waves = spread.trees(tree), *spread.by_row((allowed, jax.random.key_data(keys.ravel())))
-        rules, (*written, store) = data_parallel.on_shards(backbone.mesh, on_a_shard, common, waves)
-        samples, cursors = spread.joined(written)
-        answers = samples.tokens.reshape(groups, size, -1), samples.lengths.reshape(groups, size)
-        return Tree(tree.rules, prompts, lengths, *answers), samples, cursors, rules, store
+        def tree_of(replies: Int[Array, "G S L"], lengths: Int[Array, "G S"]) -> Tree:
+            return Tree(jnp.asarray(self.system_ids), prompts.tokens, prompts.lengths, replies, lengths)
 
-    def _wave(
-        self,
-        backbone: Backbone,
-        adapter: Adapter,
-        temperature: Array,
-        rules: KVCache,
-        rules_ready: Array,
-        tree: Tree,
-        allowed: Any,
-        keys: Array,
-        keep_store: bool,
-    ) -> tuple[KVCache, Samples, Cursor, KVCache | None]:
-        size, start = tree.replies.shape[1], len(tree.rules)
-        store = kv_cache.padded(rules, tree.slots)
-        store = prefix_tree.forward(backbone, adapter, tree, store, self.micro_batch, rules_ready * start)
-        last = store.hidden[tree.prompt_ends]
-        last, active = (jnp.repeat(x, size, axis=0) for x in (last, tree.prompt_lengths > 0))
-        prefixes, keys = Prefixes(tree, store, size, backbone.layout), jax.random.wrap_key_data(keys)
-        samples, cursors, cache = sampler.sample(
-            backbone.bind(adapter), self.automaton, prefixes, last, allowed, active, keys, temperature, keep_store
-        )
-        rules = jax.tree.map(lambda x: x[:start], store)
-        return rules, samples, cursors, prefixes.whole_store(cache) if keep_store else None
+        unanswered = tree_of(jnp.zeros((groups, size, 0), jnp.int32), jnp.zeros((groups, size), jnp.int32))
+        common = backbone, adapter, jnp.asarray(temperature), system or self.empty_system(backbone)
+        allowed, keys = partition.by_row((prompts.allowed, jax.random.key_data(prompts.keys.ravel())))
+        waves = partition.trees(unanswered), allowed, keys
+        system, (samples, cursors, cache) = data_parallel.on_shards(backbone.mesh, on_a_shard, common, waves)
+        samples, cursors = partition.joined((samples, cursors))
+        tree = tree_of(samples.tokens.reshape(groups, size, -1), samples.lengths.reshape(groups, size))
+        return Generation(tree, samples, cursors, system, cache)
 
-    def text(self, tokens: Any, length: Any) -> str:
+    def text(self, tokens: Array | np.ndarray, length: Array | int) -> str:
         """A reply as written, without its stop token."""
         return self.vocabulary.decode(token for token in tokens[:length] if token not in self.vocabulary.stop_ids)

@@ -25,13 +25,13 @@ def empty(backbone: Backbone, slots: int) -> KVCache:
 
 
 def no_cotangents(backbone: Backbone, slots: int) -> list[KeysValues]:
-    """For keys and values. They are float32, since those of the rules are a sum over the whole batch."""
+    """For keys and values. They are float32, since those of the system prompt are a sum over the whole batch."""
     return _no_keys(backbone, slots, "float32")
 
 
-def padded(store: KVCache, slots: int) -> KVCache:
+def padded(cache: KVCache, slots: int) -> KVCache:
     """With empty slots after its own, up to so many."""
-    return jax.tree.map(lambda x: jnp.pad(x, [(0, slots - len(x))] + [(0, 0)] * (x.ndim - 1)), store)
+    return jax.tree.map(lambda x: jnp.pad(x, [(0, slots - len(x))] + [(0, 0)] * (x.ndim - 1)), cache)
 
 
 def _no_keys(backbone: Backbone, slots: int, dtype: str) -> list[KeysValues]:

@@ -1,8 +1,8 @@
 """The order in which a tree's tokens go through the decoder, and which of them see which.
 
-A batch is a tree: the rules, G observations under them, and S replies under each. Its live tokens are streamed depth
-first, in full micro-batches, so the only padding is in the last one. In that order, whatever a run of tokens needs
-from earlier ones lies on the path to its first token: one short run of keys.
+A batch is a tree: the system prompt, G observations under it, and S replies under each. Its live tokens are streamed
+depth first, in full micro-batches, so the only padding is in the last one. In that order, whatever a run of tokens
+needs from earlier ones lies on the path to its first token: one short run of keys.
 """
 
 from dataclasses import dataclass
@@ -27,9 +27,9 @@ BLOCKS_IN_A_GROUP = 8  # about so many, in the upper layers; half of the last on
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Tree:
-    """Its slots are numbered through the rules, then every observation, then every reply."""
+    """Its slots are numbered through the system prompt, then every observation, then every reply."""
 
-    rules: Int[Array, "P"]
+    system: Int[Array, "P"]
     prompts: Int[Array, "G O"]
     prompt_lengths: Int[Array, "G"]  # 0 leaves a group out
     replies: Int[Array, "G S L"]
@@ -37,14 +37,14 @@ class Tree:
 
     @property
     def slots(self) -> int:
-        return self.rules.size + self.prompts.size + self.replies.size
+        return self.system.size + self.prompts.size + self.replies.size
 
     @property
     def levels(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The slot numbers of the rules, the prompts and the replies, in their shapes."""
-        bounds = np.cumsum([self.rules.size, self.prompts.size])
-        rules, prompts, replies = np.split(np.arange(self.slots, dtype=np.int32), bounds)
-        return rules, prompts.reshape(self.prompts.shape), replies.reshape(self.replies.shape)
+        """The slot numbers of the system prompt, the prompts and the replies, in their shapes."""
+        bounds = np.cumsum([self.system.size, self.prompts.size])
+        system, prompts, replies = np.split(np.arange(self.slots, dtype=np.int32), bounds)
+        return system, prompts.reshape(self.prompts.shape), replies.reshape(self.replies.shape)
 
     @property
     def prompt_ends(self) -> Int[Array, "G"]:
@@ -74,18 +74,18 @@ def micro_batch_size(layout: Layout, slots: int, most: int) -> int:
     """A CPU pays in full for the padding of the last micro-batch, so a small tree gets small ones. An accelerator
     pays for each pass, and gets the fewest equal ones."""
     if not layout.accelerated:
-        return min(max(ALIGNMENT * _ceiling(slots, ALIGNMENT * FEWEST_CHUNKS), SMALLEST_CHUNK), most)
-    equal = _ceiling(slots, _ceiling(slots, most))
-    return min(QUERY_BLOCK * _ceiling(equal, QUERY_BLOCK), most)
+        return min(max(ALIGNMENT * ceiling(slots, ALIGNMENT * FEWEST_CHUNKS), SMALLEST_CHUNK), most)
+    equal = ceiling(slots, ceiling(slots, most))
+    return min(QUERY_BLOCK * ceiling(equal, QUERY_BLOCK), most)
 
 
 def upper_sizes(layout: Layout, groups: int, reply_slots: int, most: int) -> tuple[int, int]:
     """For the upper layers: the tokens in a block, and the blocks in a micro-batch. `reply_slots` are one group's."""
     if not reply_slots:
-        return 1, min(groups, _ceiling(most, ALIGNMENT))
-    block = ALIGNMENT * _ceiling(reply_slots, ALIGNMENT * BLOCKS_IN_A_GROUP)
+        return 1, min(groups, ceiling(most, ALIGNMENT))
+    block = ALIGNMENT * ceiling(reply_slots, ALIGNMENT * BLOCKS_IN_A_GROUP)
     block = min(block, QUERY_BLOCK, most)
-    blocks = groups * _ceiling(reply_slots, block)
+    blocks = groups * ceiling(reply_slots, block)
     return block, min(max(micro_batch_size(layout, blocks * block, most) // block, 1), blocks)
 
 
@@ -93,11 +93,11 @@ class _Slots:
     """What there is to know of each slot."""
 
     def __init__(self, tree: Tree) -> None:
-        chex.assert_rank([tree.rules, tree.prompts, tree.replies], [1, 2, 3])
+        chex.assert_rank([tree.system, tree.prompts, tree.replies], [1, 2, 3])
         chex.assert_equal_shape_prefix([tree.prompts, tree.prompt_lengths, tree.replies], 1)
         chex.assert_shape(tree.reply_lengths, tree.replies.shape[:2])
         self.levels = tree.levels
-        rules, prompts, replies = self.levels
+        system, prompts, replies = self.levels
         groups, samples, length = replies.shape
 
         def per_slot(*levels: ArrayLike) -> Array:
@@ -106,8 +106,8 @@ class _Slots:
 
         in_prompt, in_reply, group = np.arange(prompts.shape[1]), np.arange(length), np.arange(groups)
         lengths = tree.prompt_lengths[:, None, None]
-        self.tokens = per_slot(tree.rules, tree.prompts, tree.replies)
-        self.positions = per_slot(rules, len(rules) + in_prompt, len(rules) + lengths + in_reply)
+        self.tokens = per_slot(tree.system, tree.prompts, tree.replies)
+        self.positions = per_slot(system, len(system) + in_prompt, len(system) + lengths + in_reply)
         self.group = per_slot(-1, group[:, None], group[:, None, None])
         self.sample = per_slot(-1, -1, np.arange(samples)[:, None])
         # A reply's last token predicts nothing, so it is not run.
@@ -115,10 +115,10 @@ class _Slots:
         self.live = per_slot(True, in_prompt < lengths[:, 0], needed)
 
     def chunk(self, slots: Int[Array, "T"]) -> Chunk:
-        rules, prompts, replies = map(jnp.asarray, self.levels)
+        system, prompts, replies = map(jnp.asarray, self.levels)
         first = slots[0]
         group, sample = jnp.maximum(self.group[first], 0), jnp.maximum(self.sample[first], 0)
-        context = jnp.concatenate([rules, prompts[group], replies[group, sample]])
+        context = jnp.concatenate([system, prompts[group], replies[group, sample]])
         context = jnp.pad(context, (0, -(len(context) + len(slots)) % KEY_ALIGNMENT), constant_values=len(self.live))
         keys = jnp.concatenate([context, slots])
         earlier = self.live[context] & (self.positions[context] < self.positions[first])
@@ -134,9 +134,9 @@ class LowerStream:
     def __init__(self, tree: Tree, layout: Layout, most: int, skip: Array | int) -> None:
         self._slots, self._skip = _Slots(tree), skip
         self._size = micro_batch_size(layout, tree.slots - (skip if isinstance(skip, int) else 0), most)
-        rules, prompts, replies = tree.levels
+        system, prompts, replies = tree.levels
         branches = np.concatenate([prompts, replies.reshape(len(replies), replies[0].size)], axis=1)
-        depth_first = jnp.asarray(np.concatenate([rules, branches.ravel()]))
+        depth_first = jnp.asarray(np.concatenate([system, branches.ravel()]))
         live, room = self._slots.live[depth_first], tree.slots + self._size
         places = jnp.where(live, jnp.cumsum(live) - 1, room)
         self._order = jnp.full(room, tree.slots).at[places].set(depth_first, mode="drop")
@@ -160,7 +160,7 @@ class UpperStream:
         live = self._slots.live[candidates]
         filled = (live.sum(1) + self._block - 1) // self._block
         starts = self._block * (jnp.cumsum(filled) - filled)
-        room = self._block * (len(replies) * _ceiling(candidates.shape[1], self._block) + self._blocks)
+        room = self._block * (len(replies) * ceiling(candidates.shape[1], self._block) + self._blocks)
         places = jnp.where(live, starts[:, None] + jnp.cumsum(live, 1) - 1, room)
         self._order = jnp.full(room, tree.slots).at[places].set(candidates, mode="drop").reshape(-1, self._block)
         self.chunks = collectives.highest((filled.sum() + self._blocks - 1) // self._blocks)
@@ -171,5 +171,6 @@ class UpperStream:
         return jax.vmap(self._slots.chunk)(blocks)
 
 
-def _ceiling(count: int, each: int) -> int:
+def ceiling(count: int, each: int) -> int:
+    """`count / each`, rounded up."""
     return -(-count // each)

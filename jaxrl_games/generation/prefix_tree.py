@@ -1,7 +1,7 @@
 """Running the decoder over a batch so that no shared prefix is computed twice, forwards or backwards.
 
-The lower layers take every live token of the tree, in the micro-batches of `streams`. The upper layers, if the model
-has any, then take only the tokens that predict one of a reply.
+The lower layers take every live token of the tree, in the micro-batches of `micro_batches.py`. The upper layers, if
+the model has any, then take only the tokens that predict one of a reply.
 
 The backward pass takes the micro-batches in reverse. Each adds to the cotangents of its prefixes' keys and
 values, which are therefore complete by the time their own micro-batch is reached.
@@ -28,48 +28,48 @@ Lent = dict[int, KeysValues]
 """By the number of the layer that lends them: the keys and values that each block sees, [blocks, keys, K, d]."""
 
 
-def of_rules(backbone: Backbone, adapter: Adapter, rules: np.ndarray, micro_batch: int) -> KVCache:
-    """The store of the rules alone, for `forward` to go on from."""
+def system_cache(backbone: Backbone, adapter: Adapter, system: np.ndarray, micro_batch: int) -> KVCache:
+    """The cache of the system prompt alone, for `forward` to go on from."""
     none = jnp.zeros((1, 1), jnp.int32)
-    tree = Tree(jnp.asarray(rules), none, none[0], jnp.zeros((1, 1, 0), jnp.int32), none)
-    store = _fill_lower(
+    tree = Tree(jnp.asarray(system), none, none[0], jnp.zeros((1, 1, 0), jnp.int32), none)
+    cache = _fill_lower(
         backbone, backbone.arranged(adapter), tree, kv_cache.empty(backbone, tree.slots), micro_batch, 0
     )
-    return backbone.with_sharding_constraint(jax.tree.map(lambda x: x[: len(rules)], store))
+    return backbone.with_sharding_constraint(jax.tree.map(lambda x: x[: len(system)], cache))
 
 
 def forward(
-    backbone: Backbone, adapter: Adapter, tree: Tree, store: KVCache, micro_batch: int, skip: Array | int = 0
+    backbone: Backbone, adapter: Adapter, tree: Tree, cache: KVCache, micro_batch: int, skip: Array | int = 0
 ) -> KVCache:
-    """Fill `store`, whose first `skip` live tokens (the rules, say) are in it already."""
+    """Fill `cache`, whose first `skip` live tokens (the system prompt, say) are in it already."""
     trainable = backbone.arranged(adapter)
     with jax.named_scope("forward"):
-        store = _fill_lower(backbone, trainable, tree, store, micro_batch, skip)
-        return store if store.midway is None else _fill_upper(backbone, trainable, tree, store, micro_batch)
+        cache = _fill_lower(backbone, trainable, tree, cache, micro_batch, skip)
+        return cache if cache.midway is None else _fill_upper(backbone, trainable, tree, cache, micro_batch)
 
 
 def backward(
     backbone: Backbone,
     adapter: Adapter,
     tree: Tree,
-    store: KVCache,
+    cache: KVCache,
     to_hidden: Float[Array, "slots D"],
     to_kv: list[KeysValues],
     micro_batch: int,
     skip: Array | int = 0,
 ) -> tuple[Adapter, list[KeysValues]]:
-    """Pull cotangents of the filled `store` back to the adapter, stopping short of the first `skip` tokens.
+    """Pull cotangents of the filled `cache` back to the adapter, stopping short of the first `skip` tokens.
 
     Also returns the cotangents of the keys and values, in which those tokens' share waits for a later call.
     """
     trainable = backbone.arranged(adapter)
     gradient = jax.tree.map(partial(jnp.zeros_like, dtype=jnp.float32), trainable)
     with jax.named_scope("backward"):
-        if store.midway is not None:
-            start = _Pulled(gradient, jnp.zeros_like(store.midway), to_kv)
-            gradient, to_hidden, to_kv = _pull_upper(backbone, trainable, tree, store, to_hidden, start, micro_batch)
+        if cache.midway is not None:
+            start = _Pulled(gradient, jnp.zeros_like(cache.midway), to_kv)
+            gradient, to_hidden, to_kv = _pull_upper(backbone, trainable, tree, cache, to_hidden, start, micro_batch)
         start = _Pulled(gradient, to_hidden, to_kv)
-        gradient, _, to_kv = _pull_lower(backbone, trainable, tree, store, start, micro_batch, skip)
+        gradient, _, to_kv = _pull_lower(backbone, trainable, tree, cache, start, micro_batch, skip)
     return backbone.restacked(gradient, backbone.trainable), to_kv
 
 
@@ -82,7 +82,7 @@ class _Pulled(NamedTuple):
 
 
 def _fill_lower(
-    backbone: Backbone, trainable: Arranged, tree: Tree, store: KVCache, micro_batch: int, skip: Array | int
+    backbone: Backbone, trainable: Arranged, tree: Tree, cache: KVCache, micro_batch: int, skip: Array | int
 ) -> KVCache:
     stream = LowerStream(tree, backbone.layout, micro_batch, skip)
 
@@ -91,29 +91,29 @@ def _fill_lower(
         new = _lower(backbone, chunk, trainable, _take(filled[1], chunk.context))
         return jax.tree.map(lambda whole, part: whole.at[chunk.slots].set(part, mode="drop"), filled, new)
 
-    if store.midway is None:
-        return KVCache(*jax.lax.fori_loop(0, stream.chunks, run, (store.hidden, store.kv)))
-    midway, kv = jax.lax.fori_loop(0, stream.chunks, run, (store.midway, store.kv))
-    return KVCache(store.hidden, kv, midway)
+    if cache.midway is None:
+        return KVCache(*jax.lax.fori_loop(0, stream.chunks, run, (cache.hidden, cache.kv)))
+    midway, kv = jax.lax.fori_loop(0, stream.chunks, run, (cache.midway, cache.kv))
+    return KVCache(cache.hidden, kv, midway)
 
 
-def _fill_upper(backbone: Backbone, trainable: Arranged, tree: Tree, store: KVCache, micro_batch: int) -> KVCache:
+def _fill_upper(backbone: Backbone, trainable: Arranged, tree: Tree, cache: KVCache, micro_batch: int) -> KVCache:
     stream = UpperStream(tree, backbone.layout, micro_batch)
 
     def run(index: Array, hidden: Array) -> Array:
-        assert store.midway is not None
+        assert cache.midway is not None
         chunk = stream.chunk(index)
-        new = _upper(backbone, chunk, trainable, _take(store.midway, chunk.slots), _lent(backbone, store.kv, chunk))
+        new = _upper(backbone, chunk, trainable, _take(cache.midway, chunk.slots), _lent(backbone, cache.kv, chunk))
         return hidden.at[chunk.slots].set(new, mode="drop")
 
-    return store._replace(hidden=jax.lax.fori_loop(0, stream.chunks, run, store.hidden))
+    return cache._replace(hidden=jax.lax.fori_loop(0, stream.chunks, run, cache.hidden))
 
 
 def _pull_lower(
     backbone: Backbone,
     trainable: Arranged,
     tree: Tree,
-    store: KVCache,
+    cache: KVCache,
     start: _Pulled,
     micro_batch: int,
     skip: Array | int,
@@ -122,7 +122,7 @@ def _pull_lower(
 
     def run(count: Array, so_far: _Pulled) -> _Pulled:
         chunk = stream.chunk(stream.chunks - 1 - count)
-        new, pull = jax.vjp(partial(_lower, backbone, chunk), trainable, _take(store.kv, chunk.context))
+        new, pull = jax.vjp(partial(_lower, backbone, chunk), trainable, _take(cache.kv, chunk.context))
         to_new = _take((so_far.to_states, so_far.to_kv), chunk.slots)
         to_trainable, to_past = pull(jax.tree.map(lambda cotangent, x: cotangent.astype(x.dtype), to_new, new))
         to_kv = jax.tree.map(lambda whole, part: whole.at[chunk.context].add(part, mode="drop"), so_far.to_kv, to_past)
@@ -135,7 +135,7 @@ def _pull_upper(
     backbone: Backbone,
     trainable: Arranged,
     tree: Tree,
-    store: KVCache,
+    cache: KVCache,
     to_hidden: Array,
     start: _Pulled,
     micro_batch: int,
@@ -144,7 +144,7 @@ def _pull_upper(
 
     def run(index: Array, so_far: _Pulled) -> _Pulled:
         chunk = stream.chunk(index)
-        inputs = trainable, _take(store.midway, chunk.slots), _lent(backbone, store.kv, chunk)
+        inputs = trainable, _take(cache.midway, chunk.slots), _lent(backbone, cache.kv, chunk)
         _, pull = jax.vjp(partial(_upper, backbone, chunk), *inputs)
         to_trainable, to_midway, to_lent = pull(_take(to_hidden, chunk.slots))
         to_kv = list(so_far.to_kv)

@@ -1,13 +1,14 @@
 """Sampling replies through an automaton: a loop that feeds the model and draws, with a cursor per row."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from envs_jax.protocol import Masks
 from jaxrl_games.generation import collectives, decode_passes
 from jaxrl_games.generation.decode_passes import Backlog, Pass
 from jaxrl_games.generation.decoding import Prefixes, ReplyCache
@@ -60,19 +61,17 @@ def sample(
     decoder: Decoder,
     automaton: Automaton,
     prefixes: Prefixes,
-    hidden: Float[Array, "R D"],
-    allowed: Any,
-    active: Bool[Array, "R"],
+    allowed: Masks,
     keys: PRNGKeyArray,
     temperature: Array | float,
     complete_cache: bool,
 ) -> tuple[Samples, Cursor, ReplyCache]:
-    """Write a reply per active row, after the prompt whose last state is `hidden`, within what its game `allowed`.
+    """Write a reply after each row's prompt, within what its game `allowed`.
 
     A token's randomness depends on its row's key and its place alone. With `complete_cache`, the forced
     tokens that end a reply are fed too, for a loss that teaches them.
     """
-    count, tables, length = len(active), automaton.tables, automaton.tables.longest
+    count, tables, length = prefixes.rows, automaton.tables, automaton.tables.longest
     every_row = np.arange(count)
     options_at = partial(jax.vmap(automaton.options), allowed=allowed)
 
@@ -114,7 +113,7 @@ def sample(
         ready = writing(rows) & (rows.options.forced | (carry.fed == rows.samples.lengths))
         draws = jax.vmap(jax.random.fold_in)(keys, rows.samples.lengths)
         options = rows.options._replace(open=rows.options.open & ready)
-        token, logprob = _draw(decoder, carry.last, options, tables.writable, draws, temperature, tables.free)
+        token, logprob = _sample_token(decoder, carry.last, options, tables.writable, draws, temperature, tables.free)
         token = jnp.where(rows.options.forced, rows.options.tokens.max(-1), token)
         rows = append(rows, ready, token, jnp.where(rows.options.forced, 0, logprob))
         if not decoder.layout.accelerated:
@@ -128,20 +127,20 @@ def sample(
     def step(size: Pass, carry: _Carry) -> _Carry:
         return extend(feed(carry, *size), size.width)
 
-    cursor = jax.vmap(automaton.start)(active)
+    cursor = jax.vmap(automaton.start)(prefixes.active)
     options, none_yet = options_at(cursor), jnp.zeros(count, jnp.int32)
     nothing = Options(NONE, False, NONE, IN_REPLY)  # type: ignore[arg-type]
     record = jax.tree.map(lambda x, fill: jnp.full((count, length, *x.shape[1:]), fill, x.dtype), options, nothing)
     blank = Samples(jnp.zeros((count, length), jnp.int32), none_yet, record, jnp.zeros((count, length)))
     opening = append_all_forced(_Rows(blank, cursor, options))
-    carry = _Carry(opening, prefixes.empty_cache(length), none_yet, hidden, jnp.int32(0))
+    carry = _Carry(opening, prefixes.empty_cache(length), none_yet, prefixes.last, jnp.int32(0))
     with jax.named_scope("sample"):
         carry = decode_passes.run(decoder.layout, tables, backlog, step, carry)
     fed = jnp.stack([carry.fed, jnp.full(count, carry.slots / count)], -1)
     return carry.rows.samples._replace(fed=fed), carry.rows.cursor, carry.cache
 
 
-def _draw(
+def _sample_token(
     decoder: Decoder,
     hidden: Array,
     options: Options,
@@ -150,14 +149,16 @@ def _draw(
     temperature: Array | float,
     all_text: bool = False,
 ) -> tuple[Array, Array]:
-    """A token per row from its options, and its log-probability. The writable tokens count as one more
-    option, so the whole vocabulary is touched only while some row is inside a text."""
+    """Sample a token for each row from its options, and return it with its log-probability.
+
+    The writable tokens count as one more option, so the whole vocabulary is touched only inside a text.
+    """
     temperature = jnp.maximum(temperature, COLDEST)
     for_text, for_option = jax.vmap(jax.random.split, out_axes=1)(keys)
 
     def draw_text() -> tuple[Array, Array, Array]:
         allowed = jnp.asarray(writable)[options.mask] if len(writable) > 1 else writable
-        return jax.vmap(_draw_wide)(jnp.where(allowed, decoder.logits(hidden) / temperature, MASKED), for_text)
+        return jax.vmap(_sample_vocabulary)(jnp.where(allowed, decoder.logits(hidden) / temperature, MASKED), for_text)
 
     nothing = jnp.zeros(len(hidden), jnp.int32), jnp.zeros(len(hidden)), jnp.zeros(len(hidden))
     word, word_logit, text_mass = (
@@ -170,7 +171,7 @@ def _draw(
     return jnp.column_stack([options.tokens, word])[pick], logit - jax.nn.logsumexp(masses, -1)
 
 
-def _draw_wide(logits: Float[Array, "V"], key: PRNGKeyArray) -> tuple[Array, Array, Array]:
+def _sample_vocabulary(logits: Float[Array, "V"], key: PRNGKeyArray) -> tuple[Array, Array, Array]:
     """A token, its logit, and the log-sum of all. Drawing a bin and then a token within it takes a few
     hundred random numbers, where one categorical draw takes V."""
     bins = jnp.pad(logits, (0, -len(logits) % VOCABULARY_BIN), constant_values=MASKED).reshape(-1, VOCABULARY_BIN)

@@ -1,18 +1,22 @@
 """A run's Orbax checkpoints."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import orbax.checkpoint as ocp
+from jaxtyping import Array, PyTree
 from orbax.checkpoint import checkpoint_managers as policies
+from orbax.checkpoint.checkpoint_managers import PolicyCheckpointInfo
 
 from jaxrl_games.runtime import distributed, formats, remote_dir
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.trees import Tree
 
 FORMAT = 1
+Metrics = Mapping[str, Any]  # as `save` wrote them
 
 
 class Checkpoints:
@@ -48,8 +52,8 @@ class Checkpoints:
             raise UsageError(f"{self.run} has no checkpoint {which!r}. Choose from: {', '.join(named)}.")
         return step
 
-    def save(self, step: int, validation: float | None, stage: int = 0, **items: Any) -> None:
-        saves = {name: ocp.args.StandardSave(_stored(tree)) for name, tree in items.items()}
+    def save(self, step: int, validation: float | None, stage: int = 0, **items: PyTree[Array]) -> None:
+        saves = {name: ocp.args.StandardSave(by_name(tree)) for name, tree in items.items()}
         metrics = {formats.KEY: FORMAT, "validation": validation, "stage": stage}
         with distributed.together():
             remote_dir.publish(self.run)  # so that the logs never lag behind a checkpoint
@@ -61,11 +65,11 @@ class Checkpoints:
                 "The earlier checkpoints are intact, and the same command goes on from the latest."
             ) from None
 
-    def restore(self, step: int, **like: Any) -> dict[str, Any]:
+    def restore(self, step: int, **like: PyTree[Array]) -> dict[str, PyTree[Array]]:
         """Read items into the shapes and devices of the trees given."""
         formats.check(self.folder / str(step), (self._manager.metrics(step) or {}).get(formats.KEY, FORMAT), FORMAT)
         wanted = {
-            name: ocp.args.StandardRestore(jax.tree.map(ocp.utils.to_shape_dtype_struct, _stored(tree)))
+            name: ocp.args.StandardRestore(jax.tree.map(ocp.utils.to_shape_dtype_struct, by_name(tree)))
             for name, tree in like.items()
         }
         try:
@@ -75,34 +79,35 @@ class Checkpoints:
                 f"Cannot read the checkpoint {self.folder / str(step)} ({type(error).__name__}).\n"
                 "Restore it from a copy, or move it away to use the other checkpoint."
             ) from None
-        return {name: _filled(tree, items[name]) for name, tree in like.items()}
+        return {name: filled(tree, items[name]) for name, tree in like.items()}
 
 
-def _name(path: Any) -> str:
+def _name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _stored(tree: Any) -> dict[str, Any]:
+def by_name(tree: PyTree[Array]) -> dict[str, Array]:
     """Arrays by name, so that a file does not depend on our classes. Orbax refuses empty arrays."""
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
 
 
-def _filled(tree: Any, stored: dict[str, Any]) -> Any:
+def filled(tree: Tree, stored: Mapping[str, Array]) -> Tree:
+    """The inverse of `by_name`."""
     return jax.tree.map_with_path(lambda path, leaf: stored[_name(path)] if leaf.size else leaf, tree)
 
 
-def _merit(metrics: dict[str, Any]) -> float:
+def _merit(metrics: Metrics) -> float:
     """A checkpoint that was not validated is the best only while there is no other."""
     return -math.inf if metrics.get("validation") is None else metrics["validation"]
 
 
-def _bests(metrics: dict[int, dict[str, Any]]) -> dict[int, int]:
+def _bests(metrics: dict[int, Metrics]) -> dict[int, int]:
     """Each stage's best step. A tie goes to the later one."""
     ranked = sorted(metrics, key=lambda step: (_merit(metrics[step]), step))
     return dict(sorted({metrics[step].get("stage", 0): step for step in ranked}.items()))
 
 
 class _BestOfEachStage:
-    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+    def should_preserve(self, checkpoints: Sequence[PolicyCheckpointInfo], *, context: object) -> list[bool]:
         kept = _bests({each.step: each.metrics or {} for each in checkpoints}).values()
         return [each.step in kept for each in checkpoints]

@@ -1,18 +1,15 @@
 """A model behind an OpenAI-compatible endpoint, named as `openai:MODEL@BASE_URL`."""
 
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.policy_names import API_KEY, EndpointPolicy
 from jaxrl_games.text.tokenizer import Chat
 
-PREFIX, KEY = "openai:", "OPENAI_API_KEY"
-NAME = re.compile(rf"{PREFIX}(?P<model>.+?)@(?P<url>https?://.+)", re.IGNORECASE)
 MOST_QUOTED = 200  # characters of a server's complaint
 MOST_CHARACTERS = 100_000  # of a reply, whatever the server makes of the token limit
 REFUSALS = (400, 422, 500, 501)  # the ways in which servers turn down a field that they do not know
@@ -35,38 +32,16 @@ class Completion(NamedTuple):
     cut_off: bool
 
 
-@dataclass(frozen=True)
-class EndpointPolicy:
-    name: str
-    model: str
-    url: str
-
-    @classmethod
-    def named(cls, name: str) -> "EndpointPolicy":
-        """Errors do not repeat the name, which may hold a secret by mistake."""
-        found = NAME.fullmatch(name)
-        try:
-            address = urlsplit(found["url"] if found else "")
-            sound = address.hostname and address.port != 0 and name.isprintable()
-        except ValueError:
-            sound = False
-        if not (found and sound):
-            raise UsageError("Name an endpoint as openai:MODEL@BASE_URL, such as openai:qwen@http://127.0.0.1:8000/v1.")
-        if "@" in address.netloc or address.query:
-            raise UsageError(f"An endpoint's address is logged, so it may have no password or query. Set {KEY}.")
-        return cls(name, found["model"], found["url"])
-
-
 class Client:
     """Retries are the official client's: on time-outs, lost connections, 429 and 5xx, and after any Retry-After."""
 
-    def __init__(self, policy: EndpointPolicy, limits: Limits, temperature: float, schema: dict[str, Any] | None):
+    def __init__(self, policy: EndpointPolicy, limits: Limits, temperature: float, schema: Mapping[str, object] | None):
         import openai
 
         self.policy, self.limits, self.temperature, self.schema = policy, limits, temperature, schema
-        self._key, self._limit_field = os.environ.get(KEY, "").strip(), "max_tokens"
+        self._key, self._limit_field = os.environ.get(API_KEY, "").strip(), "max_tokens"
         if not (self._key.isascii() and self._key.isprintable()):
-            raise UsageError(f"{KEY} holds a character that no key has. Set it again.")
+            raise UsageError(f"{API_KEY} holds a character that no key has. Set it again.")
         self._client = openai.OpenAI(
             api_key=self._key or "none", base_url=policy.url, timeout=limits.timeout, max_retries=limits.retries
         )
@@ -114,7 +89,7 @@ class Client:
 
     def _failure(self, error: Exception) -> EndpointError:
         said = " ".join(self._redacted(str(error)).split())[:MOST_QUOTED].rstrip(".")
-        cure = f"Check {KEY}" if getattr(error, "status_code", 0) in (401, 403) else "Check the server and the name"
+        cure = f"Check {API_KEY}" if getattr(error, "status_code", 0) in (401, 403) else "Check the server and the name"
         return EndpointError(f"{self.policy.name} failed: {said}.\n{cure}.")
 
     def _redacted(self, text: str) -> str:

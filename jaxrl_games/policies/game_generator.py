@@ -1,33 +1,40 @@
 """From observations to replies: the prompt and the form of one game, for one tokenizer."""
 
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from envs_jax.protocol import Masks, Observation
+from jaxrl_games.games import gameplay
+from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.generation.generator import Generator
-from jaxrl_games.generation.kv_cache import KVCache
-from jaxrl_games.generation.micro_batches import Tree
-from jaxrl_games.generation.sampler import Samples
+from jaxrl_games.generation.generator import Generation, Generator, Prompts
 from jaxrl_games.policies.prompts import PromptBuilder
 from jaxrl_games.runtime.trees import stack
 from jaxrl_games.text import forms, grammar, parsing
 from jaxrl_games.text.automaton import Automaton
 from jaxrl_games.text.forms import Reply
 from jaxrl_games.text.tokenizer import Vocabulary
-from models.backbone import Adapter, Backbone
+
+Decoding = Literal["form", "free"]
 
 
-class Generation(NamedTuple):
-    tree: Tree
-    samples: Samples
-    replies: Reply
-    valid: Bool[Array, "R"]  # readable and legal
-    rules: KVCache
-    store: KVCache | None = None  # of each shard's whole tree, if that was asked for and the update has room for it
+class Views(NamedTuple):
+    """What a seat has to go on, in each of G games."""
+
+    observations: Observation
+    said: Reply
+    active: Bool[Array, "G"]  # whether it is to reply
+
+    @classmethod
+    def of(cls, game: TextGame, matches: Match, seats: Int[Array, "G"], asked: Array | bool = True) -> Self:
+        observations = jax.vmap(game.rules.observe)(matches.state, seats)
+        due = jax.vmap(partial(gameplay.is_due, game.rules))(matches, seats)
+        return cls(observations, matches.said, due & asked)
 
 
 class GameGenerator(Generator):
@@ -35,61 +42,48 @@ class GameGenerator(Generator):
         self,
         game: TextGame,
         vocabulary: Vocabulary,
-        decoding: Literal["form", "free"] = "form",
+        decoding: Decoding = "form",
         free_tokens: int = 0,
         rivals_write: bool = False,
         thinking_tokens: int = 0,
     ) -> None:
-        self.game, self.free = game, decoding == "free"
-        self.prompts = PromptBuilder(game, vocabulary, rivals_write, thinking_tokens > 0)
+        self.game = game
+        self.free = decoding == "free"
+        self.builder = PromptBuilder(game, vocabulary, rivals_write, thinking_tokens > 0)
         if self.free:
-            tables = grammar.free_tables(vocabulary, max(free_tokens or game.free_tokens, 2), thinking_tokens)
-            automaton = Automaton(tables, {}, lambda *_: {})
+            automaton = Automaton.free(vocabulary, free_tokens or game.free_tokens, thinking_tokens)
         else:
             tables = grammar.form_tables(game.form, vocabulary, thinking_tokens)
             automaton = Automaton(tables, forms.choices(game.form), game.legal)
-        super().__init__(vocabulary, automaton, self.prompts.rules, self.prompts.room)
+        super().__init__(vocabulary, automaton, self.builder.system_ids, self.builder.room)
 
-    def speak(
-        self,
-        backbone: Backbone,
-        adapter: Adapter,
-        observations: Any,
-        said: Reply,
-        active: Bool[Array, "G"],
-        keys: PRNGKeyArray,
-        temperature: Array | float,
-        rules: KVCache,
-        rules_ready: Array | bool,
-        keep_store: bool = False,
-        read: bool = True,
-    ) -> Generation:
-        """As `write`, to G observations. Without `read`, the replies are left for `parsed` and `understood`."""
+    def prompts(self, views: Views, keys: PRNGKeyArray) -> Prompts:
+        """What `generate` takes, given [G, S] keys."""
         with jax.named_scope("prompts"):
-            prompts, lengths = jax.vmap(self.prompts.tokens)(observations, said)
-        allowed = self._allowed(observations, keys.shape[1])
-        asked = prompts, lengths * active, allowed, keys, temperature, rules, rules_ready, keep_store
-        tree, samples, cursors, rules, store = self.write(backbone, adapter, *asked)
-        spoken = Generation(tree, samples, None, None, rules, store)  # type: ignore[arg-type]
-        return self.understood(spoken, observations, self._read(samples, cursors)) if read else spoken
+            tokens, lengths = jax.vmap(self.builder.tokens)(views.observations, views.said)
+        return Prompts(tokens, lengths * views.active, self._allowed(views, keys.shape[1]), keys)
 
-    def understood(self, spoken: Generation, observations: Any, replies: Reply) -> Generation:
-        allowed = self._allowed(observations, spoken.tree.replies.shape[1])
-        return spoken._replace(replies=replies, valid=jax.vmap(self.game.is_valid)(allowed, replies))
-
-    def parsed(self, tokens: Any, lengths: Any) -> Reply:
-        """Free replies, on the host."""
-        form, texts = self.game.form, map(self.text, np.asarray(tokens), np.asarray(lengths))
-        read = (parsing.to_reply(form, self.game.parse(text), self.vocabulary.message_ids) for text in texts)
-        return stack(read)
-
-    def _allowed(self, observations: Any, size: int) -> Any:
-        return jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), jax.vmap(self.game.allowed)(observations))
-
-    def _read(self, samples: Samples, cursors: Any) -> Reply:
-        form, vocabulary = self.game.form, self.vocabulary
+    def read(self, generation: Generation) -> Reply:
+        """The replies as filled forms. Free ones are parsed in a callback to the host."""
+        form = self.game.form
         if not self.free:
-            return jax.vmap(lambda cursor: self.automaton.reply(form, vocabulary.message_bytes, cursor))(cursors)
-        rows = len(samples.lengths)
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), forms.silence(form))
-        return jax.pure_callback(self.parsed, shapes, samples.tokens, samples.lengths)
+            return jax.vmap(partial(self.automaton.reply, form, self.vocabulary.message_bytes))(generation.cursors)
+        samples = generation.samples
+        return jax.pure_callback(self.parse, self.reply_shapes(len(samples.lengths)), samples.tokens, samples.lengths)
+
+    def parse(self, tokens: Array, lengths: Array) -> Reply:
+        """Read free replies, on the host."""
+        texts = map(self.text, np.asarray(tokens), np.asarray(lengths))
+        parsed = map(self.game.parse, texts)
+        return stack(parsing.to_reply(self.game.form, each, self.vocabulary.message_ids) for each in parsed)
+
+    def reply_shapes(self, rows: int) -> Reply:
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), forms.silence(self.game.form))
+
+    def valid(self, views: Views, replies: Reply) -> Bool[Array, "G*S"]:
+        """Whether each reply is readable and legal."""
+        allowed = self._allowed(views, len(replies.readable) // len(views.active))
+        return jax.vmap(self.game.is_valid)(allowed, replies)
+
+    def _allowed(self, views: Views, size: int) -> Masks:
+        return jax.tree.map(lambda x: jnp.repeat(x, size, axis=0), jax.vmap(self.game.allowed)(views.observations))

@@ -3,17 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jax
 
-from envs_jax.protocol import Bot, Game
-from jaxrl_games.policies import endpoints, nano, policy_card
+from jaxrl_games.policies import nano, policy_card
 from jaxrl_games.policies.checkpoints import Checkpoints
-from jaxrl_games.policies.endpoints import EndpointPolicy
 from jaxrl_games.policies.policy_card import PolicyCard
 from jaxrl_games.runtime import cli, remote_dir
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.policy_names import BotPolicy, EndpointPolicy, ModelName, parse_policy
 from jaxrl_games.text.tokenizer import Vocabulary, load_tokenizer
 from models import ModelError, adapters, hub, loading, peft, sources
 from models.backbone import Adapter, Backbone
@@ -22,17 +21,6 @@ from models.sources import Files, Seeded, Source
 
 UNADAPTED = LoraConfig(rank=1)
 TOKENIZER_CONFIG = "tokenizer_config.json"
-
-
-@dataclass(frozen=True)
-class BotPolicy:
-    name: str
-
-    def script(self, rules: Game) -> Bot:
-        if (script := rules.bots.get(self.name.removeprefix("bot:"))) is None:
-            known = ", ".join(f"bot:{name}" for name in rules.bots)
-            raise UsageError(f"This game has no {self.name!r}. Choose from: {known}.")
-        return script
 
 
 @dataclass(frozen=True)
@@ -52,15 +40,57 @@ class ModelPolicy:
         return self.name != self.source.name
 
 
-Policy = BotPolicy | EndpointPolicy | ModelPolicy
+class Origin(NamedTuple):
+    """What a model policy is made from, as its files say. Finding this out reads no weights."""
+
+    kind: Literal["model", "adapter", "run"]
+    folder: Path
+    base: str
+    lora: LoraConfig
+    numerics: Numerics  # as it was trained
+    tokenizer: Path | None  # its own, as opposed to the base's
+    card: PolicyCard | None
+
+    @classmethod
+    def of(cls, name: str) -> "Origin":
+        folder = split(name)[0]
+        card = read_card(name)
+        if (folder / peft.CONFIG).exists():
+            base, lora, quantize = peft.read_config(folder)
+            numerics = card.numerics if card else Numerics(quantize=quantize)
+            tokenizer = folder if (folder / TOKENIZER_CONFIG).exists() else None
+            return cls("adapter", folder, base, lora, numerics, tokenizer, card)
+        if card is None or (folder / sources.CONFIG).exists():
+            return cls("model", folder, name, UNADAPTED, Numerics(card.dtype if card else "auto"), None, card)
+        return cls.of_run(folder, card)
+
+    @classmethod
+    def of_run(cls, run: Path, card: PolicyCard) -> "Origin":
+        numerics = replace(card.numerics, masters=card.lora is None)
+        return cls("run", run, card.base_model, card.lora or UNADAPTED, numerics, run / policy_card.TOKENIZER, card)
+
+    @property
+    def made_up(self) -> Seeded | None:
+        """The base, if its weights are random."""
+        if self.kind == "run" and (config := self.folder / policy_card.SEEDED_CONFIG).exists():
+            return Seeded(self.base, sources.read_config(config))
+        if self.base == nano.NAME:
+            return Seeded(self.base, nano.CONFIG)
+        if sources.is_config(self.base):
+            return Seeded(self.base, sources.read_config(Path(self.base)))
+        return None
+
+    def tokenizer_folder(self, base_folder: Path | None) -> Path | None:
+        """None if the policy has no tokenizer at all."""
+        beside_config = self.base != nano.NAME and (Path(self.base).parent / TOKENIZER_CONFIG).exists()
+        return self.tokenizer or base_folder or (Path(self.base).parent if beside_config else None)
 
 
-def load_policy(name: str) -> Policy:
+def load_policy(name: str) -> BotPolicy | EndpointPolicy | ModelPolicy:
     """Load `bot:NAME`, a run folder (`RUN` or `RUN@best|latest|stageN|STEP`), a PEFT adapter, a Hugging Face model,
     `openai:MODEL@BASE_URL`, or random weights: `nano`, or a `config.json` file."""
-    if name.startswith(endpoints.PREFIX):
-        return EndpointPolicy.named(name)
-    return BotPolicy(name) if name.startswith("bot:") else load_model_policy(name)
+    parsed = parse_policy(name)
+    return load_model_policy(name) if isinstance(parsed, ModelName) else parsed
 
 
 def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> ModelPolicy:
@@ -68,30 +98,41 @@ def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> 
 
     A model without a tokenizer gets one for the games to be `played`, or for all.
     """
-    if name.startswith(endpoints.PREFIX):
+    if isinstance(parse_policy(name), EndpointPolicy):
         raise UsageError("An endpoint has no weights to load. It can be evaluated, or be named in opponents.")
-    (folder, which), card = split(name), read_card(name)
+    origin = Origin.of(name)
+    checkpoints = Checkpoints(origin.folder) if origin.kind == "run" else None
+    step = checkpoints.find(split(name)[1]) if checkpoints else None
+    base = load_base(origin, replace(origin.numerics, **changes), played)
+    adapter = base.adapter
+    if checkpoints and step is not None:
+        adapter = checkpoints.restore(step, adapter=adapter)["adapter"]
+    elif origin.kind == "adapter":
+        adapter = peft.read(origin.folder, base.backbone)
+    elif origin.card is None and base.source.folder and (base.source.folder / policy_card.POLICY).exists():
+        cli.log(f"warning: {name} is used as a plain model. For its prompt, options and lineage, {hub.DOWNLOAD}.")
+    return replace(base, name=name, adapter=adapter, card=origin.card, step=step)
 
-    def numerics(trained: Numerics) -> Numerics:
-        return replace(trained, **changes)
 
-    if (folder / peft.CONFIG).exists():
-        base_model, lora, quantize = peft.read_config(folder)
-        trained = card.numerics if card else Numerics(quantize=quantize)
-        own_tokenizer = folder if (folder / TOKENIZER_CONFIG).exists() else None
-        base = load_model(_open_base(base_model, folder / peft.CONFIG), lora, numerics(trained), own_tokenizer)
-        _check_base(base, card, folder)
-        return replace(base, name=name, adapter=peft.read(folder, base.backbone), card=card)
-    if card is None or (folder / sources.CONFIG).exists():
-        model = load_model(name, UNADAPTED, numerics(Numerics(card.dtype if card else "auto")), played=played)
-        if card is None and model.source.folder and (model.source.folder / policy_card.POLICY).exists():
-            cli.log(f"warning: {name} is used as a plain model. For its prompt, options and lineage, {hub.DOWNLOAD}.")
-        return replace(model, card=card)
-    checkpoints = Checkpoints(folder)
-    step = checkpoints.find(which)
-    base = load_trained_base(folder, card, numerics(card.numerics))
-    adapter = checkpoints.restore(step, adapter=base.adapter)["adapter"]
-    return replace(base, name=name, adapter=adapter, card=card, step=step)
+def load_base(origin: Origin, numerics: Numerics, played: Iterable[str] = ()) -> ModelPolicy:
+    """The base model, with the policy's own tokenizer and an untrained tree of the policy's shape."""
+    source = origin.made_up or _files(origin)
+    folder = origin.tokenizer_folder(source.folder)
+    tokenizer = load_tokenizer(folder) if folder else nano.tokenizer(frozenset(played))
+    # A made-up model's config may speak of another tokenizer, in which its stop ids are ordinary words.
+    stop_ids = [id_ for id_ in source.stop_ids if source.folder or id_ in tokenizer.added_tokens_decoder]
+    vocabulary = Vocabulary(tokenizer, source.config.vocab_size, stop_ids, source.config.media_tokens)
+    trained_whole = origin.numerics.masters
+    backbone, fingerprint = loading.load(
+        source, origin.lora, replace(numerics, masters=numerics.masters or trained_whole)
+    )
+    if origin.kind != "model" and origin.card and origin.card.fingerprint != fingerprint:
+        raise UsageError(
+            f"{origin.folder} was trained on {origin.card.base_model} with fingerprint {origin.card.fingerprint}, "
+            f"but {source.name} has {fingerprint}.\nUse the original weights."
+        )
+    base = ModelPolicy(source.name, source, fingerprint, backbone, backbone.new_adapter(jax.random.key(0)), vocabulary)
+    return thawed(base) if trained_whole else base
 
 
 def read_card(name: str) -> PolicyCard | None:
@@ -101,37 +142,6 @@ def read_card(name: str) -> PolicyCard | None:
     if card and len(card.stages) > 1 and (folder / policy_card.TOKENIZER).exists():
         return card.until(Checkpoints(folder).find(which))
     return card
-
-
-def load_model(
-    model: str | Source,
-    lora: LoraConfig,
-    numerics: Numerics | None = None,
-    tokenizer: Path | None = None,
-    played: Iterable[str] = (),
-) -> ModelPolicy:
-    """A base model, with an adapter that changes nothing."""
-    source = _open(model) if isinstance(model, str) else model
-    vocabulary = _vocabulary(source, tokenizer, frozenset(played))
-    backbone, fingerprint = loading.load(source, lora, numerics)
-    return ModelPolicy(source.name, source, fingerprint, backbone, backbone.new_adapter(jax.random.key(0)), vocabulary)
-
-
-def load_trained_base(run: Path, card: PolicyCard, numerics: Numerics) -> ModelPolicy:
-    """The model under a run, with the run's own tokenizer and an untrained tree of the run's shape."""
-    made_up = run / policy_card.SEEDED_CONFIG
-    if made_up.exists():
-        source: Source = Seeded(card.base_model, sources.read_config(made_up))
-    else:
-        source = _open_base(card.base_model, run / policy_card.POLICY)
-    base = load_model(
-        source,
-        card.lora or UNADAPTED,
-        replace(numerics, masters=numerics.masters or not card.lora),
-        run / policy_card.TOKENIZER,
-    )
-    _check_base(base, card, run)
-    return base if card.lora else thawed(base)
 
 
 def thawed(policy: ModelPolicy) -> ModelPolicy:
@@ -149,38 +159,13 @@ def split(name: str) -> tuple[Path, str]:
     return Path(name), "best"
 
 
-def _open(model: str) -> Source:
-    if model == nano.NAME:
-        return Seeded(model, nano.CONFIG)
-    if sources.is_config(model):
-        return Seeded(model, sources.read_config(Path(model)))
-    return Files(model, hub.locate(model))
-
-
-def _open_base(model: str, named_in: Path) -> Source:
+def _files(origin: Origin) -> Files:
     try:
-        return _open(model)
+        return Files(origin.base, hub.locate(origin.base))
     except ModelError as error:
-        if not Path(model).is_absolute() or Path(model).exists():
+        if origin.kind == "model" or not Path(origin.base).is_absolute() or Path(origin.base).exists():
             raise
+        named_in = origin.folder / (peft.CONFIG if origin.kind == "adapter" else policy_card.POLICY)
         raise UsageError(
-            f"The base model {model} is gone. If it has moved, put its new place in {named_in}."
+            f"The base model {origin.base} is gone. If it has moved, put its new place in {named_in}."
         ) from error
-
-
-def _vocabulary(source: Source, folder: Path | None, played: frozenset[str]) -> Vocabulary:
-    folder = folder or source.folder
-    if folder is None and source.name != nano.NAME and Path(source.name).with_name(TOKENIZER_CONFIG).exists():
-        folder = Path(source.name).parent
-    tokenizer = load_tokenizer(folder) if folder else nano.tokenizer(played)
-    # A made-up model's config may speak of another tokenizer, in which its stop ids are ordinary words.
-    stop_ids = [id_ for id_ in source.stop_ids if source.folder or id_ in tokenizer.added_tokens_decoder]
-    return Vocabulary(tokenizer, source.config.vocab_size, stop_ids, source.config.media_tokens)
-
-
-def _check_base(base: ModelPolicy, card: PolicyCard | None, folder: Path) -> None:
-    if card and card.fingerprint != base.fingerprint:
-        raise UsageError(
-            f"{folder} was trained on {card.base_model} with fingerprint {card.fingerprint}, but {base.name} "
-            f"has {base.fingerprint}.\nUse the original weights."
-        )

@@ -1,21 +1,21 @@
-"""From the terms of play and the names of policies to the game and its players."""
+"""From the options of play and the names of policies to the game and its players."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 from jaxrl_games.games import registry
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.policies import endpoints
-from jaxrl_games.policies.endpoints import Client, EndpointPolicy, Limits
-from jaxrl_games.policies.game_generator import GameGenerator
-from jaxrl_games.policies.loader import BotPolicy, ModelPolicy, load_model_policy, read_card
+from jaxrl_games.policies.endpoints import Client, Limits
+from jaxrl_games.policies.game_generator import Decoding, GameGenerator
+from jaxrl_games.policies.loader import ModelPolicy, load_model_policy, read_card
 from jaxrl_games.policies.players import BotPlayer, ModelPlayer, Player
 from jaxrl_games.policies.policy_card import Setting
 from jaxrl_games.policies.text_players import EndpointPlayer, RetokenizedPlayer
 from jaxrl_games.runtime import distributed, plugins
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.policy_names import BotPolicy, EndpointPolicy, ModelName, parse_policy
 from jaxrl_games.text.retokenize import Codec
 from jaxrl_games.text.tokenizer import Vocabulary
 
@@ -26,60 +26,68 @@ class MatchupOptions:
 
     policy: str
     game: str | None = None
-    game_options: dict[str, Any] = field(default_factory=dict)
+    game_options: dict[str, object] = field(default_factory=dict)
     system_prompt: str | None = None
     players: int | None = None
     temperature: float | None = None
-    decoding: Literal["form", "free"] | None = None
+    decoding: Decoding | None = None
     thinking_tokens: int | None = None
     free_tokens: int = 0
     memory: Literal["own", "engine"] = "own"
     limits: Limits = field(default_factory=Limits)  # for endpoints
 
+    def budgets(self, trained: Setting | None) -> tuple[int, int]:
+        """The most tokens of a free reply, or 0 for the game's own limit, and the most of its thinking."""
+        free_tokens, thinking_tokens = (trained.free_tokens, trained.thinking_tokens) if trained else (0, 0)
+        if self.thinking_tokens is not None:
+            thinking_tokens = self.thinking_tokens
+        return self.free_tokens or free_tokens, thinking_tokens
+
 
 @dataclass(frozen=True)
 class Matchup:
-    """The game, as `host` reads it."""
+    """The game, with the options and the system prompt of the policy `lead`."""
 
-    terms: MatchupOptions
-    host: str
+    asked: MatchupOptions
+    lead: str
     name: str
-    options: dict[str, Any]
+    options: dict[str, object]
     game: TextGame
 
     @classmethod
-    def of(cls, terms: MatchupOptions, policies: Sequence[str]) -> "Matchup":
-        """The first of `policies` that was trained on the game supplies what the terms leave open."""
-        name = game_name(terms, policies)
-        host = next((policy for policy in policies if trained_setting(policy, name)), policies[0])
-        trained = trained_setting(host, name)
-        asked = (trained.game_options if trained else {}) | terms.game_options
-        options = registry.with_players(name, asked, terms.players)
-        prompt = terms.system_prompt or _trained_prompt(trained, options)
-        return cls(terms, host, name, options, registry.configure(name, options, prompt))
+    def of(cls, asked: MatchupOptions, policies: Sequence[str]) -> "Matchup":
+        """The first of `policies` that was trained on the game supplies whatever was not asked for."""
+        name = game_name(asked, policies)
+        lead = next((policy for policy in policies if trained_setting(policy, name)), policies[0])
+        trained = trained_setting(lead, name)
+        options = (trained.game_options if trained else {}) | asked.game_options
+        options = registry.with_players(name, options, asked.players)
+        system_prompt = asked.system_prompt or _trained_prompt(trained, options)
+        return cls(asked, lead, name, options, registry.configure(name, options, system_prompt))
 
     @property
     def temperature(self) -> float:
-        return self.game.temperature if self.terms.temperature is None else self.terms.temperature
+        return self.game.temperature if self.asked.temperature is None else self.asked.temperature
 
     def players(self, names: Sequence[str], meets_itself: bool = True) -> list[tuple[Player, Player]]:
         """For each name, who plays as the one being judged, and who as one of the others.
 
-        The first never takes the others' seats unless it `meets_itself`. All the messages at the table are in the
+        The first never takes the others' seats unless it `meets_itself`. All the messages in a game are in the
         tokens of the first that writes any.
         """
-        bots = {name: BotPlayer(self.game, BotPolicy(name)) for name in names if name.startswith("bot:")}
-        writers = {name: self._load(name) for name in dict.fromkeys(names) if name not in bots}  # after a wrong bot
-        rivals = writers.keys() & names[not meets_itself :]
-        rivals_write, table = self.game.relays and bool(rivals), list[Codec]()
+        parsed = {name: parse_policy(name) for name in names}
+        bots = {name: BotPlayer(self.game, each) for name, each in parsed.items() if isinstance(each, BotPolicy)}
+        writers = {name: self._load(each) for name, each in parsed.items() if not isinstance(each, BotPolicy)}
+        rivals = writers.keys() & (names if meets_itself else names[1:])
+        codecs: list[Codec] = []
 
         @cache
         def seated(name: str, far_side: bool) -> Player:
             if name in bots:
                 return bots[name]
-            player = self._player(name, writers[name], int(far_side), rivals_write)
-            table.append(player.codec)  # type: ignore[arg-type]
-            return self._at_table(player, table[0]) if self.game.relays else player
+            player = self._player(writers[name], int(far_side), self.game.relays and bool(rivals))
+            codecs.append(player.codec)
+            return self._in_tokens_of(codecs[0], player) if self.game.relays else player
 
         one_sided = self.game.seats < self.game.rules.num_players
         judged = names if meets_itself else names[:1]
@@ -88,20 +96,20 @@ class Matchup:
             for name in names
         ]
 
-    def guest(self, name: str, codec: Codec, loaded: ModelPolicy | None = None) -> Player:
-        """A player for the other seats of a table that already has its tokens."""
-        return RetokenizedPlayer(self._player(name, loaded or self._load(name), 1, self.game.relays), self.game, codec)
+    def opponent(self, policy: ModelName | EndpointPolicy | ModelPolicy, codec: Codec) -> Player:
+        """A player for the other seats of a game whose messages are in the tokens of `codec`."""
+        return RetokenizedPlayer(self._player(self._load(policy), 1, self.game.relays), self.game, codec)
 
     def player(self, name: str, seat: int) -> Player:
         """One for `seat`'s side of the game, who keeps its own tokens."""
-        if name.startswith("bot:"):
-            return BotPlayer(self.game.for_seat(seat), BotPolicy(name))
-        return self._player(name, self._load(name), seat, self.game.relays)
+        if isinstance(policy := parse_policy(name), BotPolicy):
+            return BotPlayer(self.game.for_seat(seat), policy)
+        return self._player(self._load(policy), seat, self.game.relays)
 
-    def _load(self, name: str) -> ModelPolicy | EndpointPolicy:
-        return EndpointPolicy.named(name) if name.startswith(endpoints.PREFIX) else load_model_policy(name, [self.name])
+    def _load(self, policy: ModelName | EndpointPolicy | ModelPolicy) -> ModelPolicy | EndpointPolicy:
+        return load_model_policy(policy.name, [self.name]) if isinstance(policy, ModelName) else policy
 
-    def _at_table(self, player: Player, codec: Codec) -> Player:
+    def _in_tokens_of(self, codec: Codec, player: Player) -> Player:
         its = player.codec
         alike = its is codec or (
             isinstance(its, Vocabulary) and isinstance(codec, Vocabulary) and its.texts == codec.texts
@@ -109,39 +117,39 @@ class Matchup:
         same_form = player.game.form.fields.keys() == self.game.form.fields.keys()
         return player if alike and same_form else RetokenizedPlayer(player, self.game, codec)
 
-    def _player(self, name: str, policy: ModelPolicy | EndpointPolicy, seat: int, rivals_write: bool) -> Player:
-        game, own_memory = self._game_of(name).for_seat(seat), self.terms.memory == "own"
+    def _player(
+        self, policy: ModelPolicy | EndpointPolicy, seat: int, rivals_write: bool
+    ) -> ModelPlayer | EndpointPlayer:
+        asked = self.asked
+        game = self._game_of(policy.name).for_seat(seat)
+        own_memory = asked.memory == "own"
         if isinstance(policy, EndpointPolicy):
             distributed.check_alone("Playing an endpoint")
-            schema = None if self.terms.decoding == "free" else game.schema
-            return EndpointPlayer(game, Client(policy, self.terms.limits, self.temperature, schema), own_memory)
-        terms, trained = self.terms, dict[str, Any](decoding="form")
-        if policy.card:
-            trained = {key: getattr(policy.card.setting, key) for key in ("decoding", "free_tokens", "thinking_tokens")}
-        trained["decoding"] = terms.decoding or trained["decoding"]
-        trained["free_tokens"] = terms.free_tokens or trained.get("free_tokens", 0)
-        if terms.thinking_tokens is not None:
-            trained["thinking_tokens"] = terms.thinking_tokens
-        generator = GameGenerator(game, policy.vocabulary, rivals_write=rivals_write, **trained)
+            schema = None if asked.decoding == "free" else game.schema
+            return EndpointPlayer(game, Client(policy, asked.limits, self.temperature, schema), own_memory)
+        trained = policy.card.setting if policy.card else None
+        decoding = asked.decoding or (trained.decoding if trained else "form")
+        free_tokens, thinking_tokens = asked.budgets(trained)
+        generator = GameGenerator(game, policy.vocabulary, decoding, free_tokens, rivals_write, thinking_tokens)
         return ModelPlayer(generator, policy, self.temperature, own_memory)
 
     def _game_of(self, policy: str) -> TextGame:
-        """A guest reads its own system prompt. Where no words pass between seats, it keeps its own form too."""
-        if policy == self.host:
+        """Each policy reads its own system prompt. Where no words pass between seats, it keeps its own form too."""
+        if policy == self.lead:
             return self.game
-        trained, options, limits = trained_setting(policy, self.name), self.options, self.game.limits
+        trained = trained_setting(policy, self.name)
+        options = self.options
         if trained and not self.game.relays:
-            own_text = {key: value for key, value in trained.game_options.items() if key in limits}
-            options = {key: value for key, value in options.items() if key not in limits} | own_text
+            of_rules = {key: value for key, value in options.items() if key not in self.game.limits}
+            of_text = {key: value for key, value in trained.game_options.items() if key in self.game.limits}
+            options = of_rules | of_text
         return registry.configure(self.name, options, _trained_prompt(trained, options))
 
 
-def game_name(terms: MatchupOptions, policies: Sequence[str]) -> str:
-    for policy in policies:
-        if policy.startswith(endpoints.PREFIX):
-            EndpointPolicy.named(policy)
-    cards = filter(None, map(read_card, policies))
-    if (name := terms.game or next((card.setting.game for card in cards), None)) is None:
+def game_name(asked: MatchupOptions, policies: Sequence[str]) -> str:
+    models = [policy for policy in policies if isinstance(parse_policy(policy), ModelName)]
+    trained_on = (card.setting.game for card in map(read_card, models) if card)
+    if (name := asked.game or next(trained_on, None)) is None:
         raise UsageError(f"Name the game to play with --game: {', '.join(registry.TEXTS)}.")
     return plugins.label(name)
 
@@ -151,7 +159,7 @@ def trained_setting(policy: str, game: str) -> Setting | None:
     return card.setting if card and card.setting.game == game else None
 
 
-def _trained_prompt(trained: Setting | None, options: dict[str, Any]) -> str | None:
+def _trained_prompt(trained: Setting | None, options: dict[str, object]) -> str | None:
     """The run's system prompt. The game's own text quotes its options, so it follows a change in them."""
     if trained is None or (not trained.custom_prompt and options != trained.game_options):
         return None

@@ -3,13 +3,15 @@
 import json
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 
 from jaxrl_games.games import gameplay, registry
-from jaxrl_games.games.external import environment
 from jaxrl_games.text import forms, templates
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
 
 NAME = "nano"
 VOCABULARY = 2048
@@ -46,7 +48,7 @@ STATES = 32  # per game, whose prompts the tokenizer learns from
 
 
 @cache
-def tokenizer(played: frozenset[str] = frozenset()) -> Any:
+def tokenizer(played: frozenset[str] = frozenset()) -> "PreTrainedTokenizerFast":
     """Byte-level BPE, for any model with made-up weights and no tokenizer of its own.
 
     It is learnt from the games to be `played` alone, so that a result does not depend on which other games exist.
@@ -73,9 +75,10 @@ def tokenizer(played: frozenset[str] = frozenset()) -> Any:
 def _corpus(names: list[str]) -> Iterator[str]:
     yield "system\nuser\nmodel\nthought"
     for name in names:
-        if environment.is_one(name):  # it has no text to show until it is played, so bytes must do
+        spec = registry.find(name)
+        if not isinstance(spec, registry.JaxSpec):  # it has no text to show until it is played, so bytes must do
             continue
-        game = registry.configure(name, {}, None)
+        game = spec.configure({}, None)
         yield game.system_prompt
         choices = forms.choices(game.form)
         yield from dict.fromkeys(key for path in choices for key in path.split("."))

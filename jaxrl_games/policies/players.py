@@ -4,22 +4,23 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from envs_jax.protocol import OneSided
+from envs_jax.protocol import Action, Observation, OneSided
 from jaxrl_games.games import gameplay
 from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.generation.data_parallel import DATA, rows_that_fit
-from jaxrl_games.generation.kv_cache import KVCache
-from jaxrl_games.policies.game_generator import GameGenerator
-from jaxrl_games.policies.loader import BotPolicy, ModelPolicy
-from jaxrl_games.runtime.trees import select
+from jaxrl_games.generation.generator import SystemCache
+from jaxrl_games.policies.game_generator import GameGenerator, Views
+from jaxrl_games.policies.loader import ModelPolicy
+from jaxrl_games.runtime.policy_names import BOT, BotPolicy
+from jaxrl_games.runtime.trees import select, unstack
 from jaxrl_games.text import forms
 from jaxrl_games.text.forms import Reply
 from jaxrl_games.text.retokenize import Codec
@@ -27,14 +28,22 @@ from models.backbone import Adapter, Backbone
 
 
 class Moves(NamedTuple):
-    actions: Any
+    actions: Action
     replies: Reply
     valid: Bool[Array, "B"]  # readable and legal
     cut_off: Bool[Array, "B"]  # the thinking, or an endpoint's reply, ran into its budget
     logprob: Float[Array, "B"]  # of a model's whole reply
 
+    @classmethod
+    def of(cls, game: TextGame, observation: Observation, reply: Reply) -> Self:
+        """The move that one reply makes."""
+        valid = game.is_valid(game.allowed(observation), reply)
+        return cls(game.to_action(reply), reply, valid, jnp.array(False), jnp.float32(jnp.nan))
 
-Transcript = Callable[[int], dict[str, Any]]
+
+Seats = Array | np.ndarray
+Asked = np.ndarray | bool
+Transcript = Callable[[int], dict[str, str]]
 """What the player in a given row read and wrote."""
 
 
@@ -46,13 +55,15 @@ class Player(Protocol):
     def codec(self) -> Codec | None:
         """What its messages are written in; None if it writes nothing."""
 
-    def __call__(self, matches: Match, seats: Any, keys: PRNGKeyArray, asked: Any = True) -> tuple[Moves, Transcript]:
+    def __call__(
+        self, matches: Match, seats: Seats, keys: PRNGKeyArray, asked: Asked = True
+    ) -> tuple[Moves, Transcript]:
         """It need answer only the rows that are `asked`, and in which the seat is due."""
 
 
 def baseline_names(game: TextGame) -> list[str]:
     informed = game.rules.informed_bots if isinstance(game.rules, OneSided) else {}
-    return [f"bot:{name}" for name in [*game.rules.bots, *informed]]
+    return [BOT + name for name in [*game.rules.bots, *informed]]
 
 
 def batch_size(count: int, most: int) -> int:
@@ -65,7 +76,9 @@ class BotPlayer:
     codec = None
 
     def __init__(self, game: TextGame, policy: BotPolicy) -> None:
-        self.game, self.name, rules = game, policy.name.removeprefix("bot:"), game.rules
+        self.game = game
+        self.name = policy.bot
+        rules = game.rules
         informed = rules.informed_bots.get(self.name) if isinstance(rules, OneSided) else None
         script = rules.bots[rules.default_bot] if informed else policy.script(rules)
 
@@ -77,7 +90,9 @@ class BotPlayer:
 
         self._move = jax.jit(jax.vmap(move))
 
-    def __call__(self, matches: Match, seats: Any, keys: PRNGKeyArray, asked: Any = True) -> tuple[Moves, Transcript]:
+    def __call__(
+        self, matches: Match, seats: Seats, keys: PRNGKeyArray, asked: Asked = True
+    ) -> tuple[Moves, Transcript]:
         return self._move(matches, seats, keys), lambda row: {}
 
 
@@ -87,35 +102,40 @@ class ModelPlayer:
     def __init__(
         self, generator: GameGenerator, policy: ModelPolicy, temperature: float, own_memory: bool = True
     ) -> None:
-        generator.check_fits(policy.backbone.config)
-        tokens = generator.prompts.room + generator.automaton.tables.longest
-        generator = generator.sized(
-            generator.micro_batch, generator.wave_rows or rows_that_fit(policy.backbone, tokens)
-        )
-        self.generator, self.game, self.policy, self.codec = generator, generator.game, policy, policy.vocabulary
-        self.temperature, self.own_memory = temperature, own_memory
-        self.rows = ModelPlayer.rows * policy.backbone.mesh.shape[DATA]
-        self._rules = jax.device_put(generator.no_rules(policy.backbone), policy.backbone.replicated)
-        self._rules_ready = False
+        backbone = policy.backbone
+        generator.check_fits(backbone.config)
+        wave_rows = generator.wave_rows or rows_that_fit(backbone, generator.room + generator.automaton.tables.longest)
+        self.generator = generator.bound_memory(generator.micro_batch, wave_rows)
+        self.game = generator.game
+        self.policy = policy
+        self.codec = policy.vocabulary
+        self.temperature = temperature
+        self.own_memory = own_memory
+        self.rows = ModelPlayer.rows * backbone.mesh.shape[DATA]
         self._move = jax.jit(self._moves)
+        self.use(policy.adapter)
 
     def use(self, adapter: Adapter) -> None:
         """Play with other trained weights, without compiling again."""
-        self.policy, self._rules_ready = replace(self.policy, adapter=adapter), False
+        self.policy = replace(self.policy, adapter=adapter)
+        backbone = self.policy.backbone
+        self._system = jax.device_put(self.generator.empty_system(backbone), backbone.replicated)
 
-    def __call__(self, matches: Match, seats: Any, keys: PRNGKeyArray, asked: Any = True) -> tuple[Moves, Transcript]:
-        weights, generator = (self.policy.backbone, self.policy.adapter), self.generator
+    def __call__(
+        self, matches: Match, seats: Seats, keys: PRNGKeyArray, asked: Asked = True
+    ) -> tuple[Moves, Transcript]:
+        backbone = self.policy.backbone
         asked = np.broadcast_to(asked, len(seats))
         inputs = matches, seats, jax.random.key_data(keys), asked, np.array(self.own_memory)
-        inputs = jax.device_put(inputs, self.policy.backbone.replicated)
-        moves, self._rules, record = self._move(*weights, *inputs, self.temperature, self._rules, self._rules_ready)
-        self._rules_ready = True
-        if self.policy.backbone.mesh.size > 1:  # the referee and the other players have devices of their own
+        inputs = jax.device_put(inputs, backbone.replicated)
+        moves, self._system, record = self._move(backbone, self.policy.adapter, inputs, self.temperature, self._system)
+        if backbone.mesh.size > 1:  # the referee and the other players have devices of their own
             moves, record = jax.device_get((moves, record))
 
-        def transcript(row: int) -> dict[str, Any]:
-            observation, said, tokens, length = jax.tree.map(lambda x: np.asarray(x)[row], record)
-            return {"prompt": generator.prompts.text(observation, said), "reply": generator.text(tokens, length)}
+        def transcript(row: int) -> dict[str, str]:
+            views, tokens, length = unstack(jax.device_get(record), row)
+            prompt = self.generator.builder.text(views.observations, views.said)
+            return {"prompt": prompt, "reply": self.generator.text(tokens, length)}
 
         return moves, transcript
 
@@ -123,23 +143,16 @@ class ModelPlayer:
         self,
         backbone: Backbone,
         adapter: Adapter,
-        matches: Match,
-        seats: Array,
-        keys: Array,
-        asked: Array,
-        own_memory: bool,
+        inputs: tuple[Match, Array, Array, Array, Array],
         temperature: float,
-        rules: KVCache,
-        rules_ready: bool,
-    ) -> tuple[Moves, KVCache, Any]:
-        game, keys = self.generator.game, jax.random.wrap_key_data(keys)
-        matches = jax.vmap(partial(gameplay.reminded, game, own=own_memory))(matches, seats)
-        observations = jax.vmap(game.rules.observe)(matches.state, seats)
-        active = jax.vmap(partial(gameplay.is_due, game.rules))(matches, seats) & asked
-        spoken = self.generator.speak(
-            backbone, adapter, observations, matches.said, active, keys[:, None], temperature, rules, rules_ready
-        )
-        actions, logprob = jax.vmap(game.to_action)(spoken.replies), spoken.samples.logprobs.sum(-1)
-        moves = Moves(actions, spoken.replies, spoken.valid, spoken.samples.cut_off, logprob)
-        record = observations, matches.said, spoken.samples.tokens, spoken.samples.lengths
-        return backbone.with_sharding_constraint((moves, spoken.rules, record))
+        system: SystemCache,
+    ) -> tuple[Moves, SystemCache, tuple[Views, Array, Array]]:
+        matches, seats, keys, asked, own_memory = inputs
+        matches = jax.vmap(partial(gameplay.reminded, self.game, own=own_memory))(matches, seats)
+        views = Views.of(self.game, matches, seats, asked)
+        prompts = self.generator.prompts(views, jax.random.wrap_key_data(keys)[:, None])
+        generation = self.generator.generate(backbone, adapter, prompts, temperature, system)
+        samples = generation.samples
+        moves = jax.vmap(partial(Moves.of, self.game))(views.observations, self.generator.read(generation))
+        moves = moves._replace(cut_off=samples.cut_off, logprob=samples.logprobs.sum(-1))
+        return backbone.with_sharding_constraint((moves, generation.system, (views, samples.tokens, samples.lengths)))

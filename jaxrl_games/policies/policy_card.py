@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypedDict
 
 from jaxrl_games.runtime import formats
 from jaxrl_games.runtime.errors import UsageError
@@ -22,13 +22,21 @@ class Setting:
     kind: str
     last_step: int  # steps are counted through the whole run
     game: str
-    game_options: dict[str, Any]
+    game_options: dict[str, object]
     system_prompt: str
     custom_prompt: bool  # whether the user wrote it, rather than the game
-    decoding: str
+    decoding: Literal["form", "free"]
     free_tokens: int
     thinking_tokens: int
     mixed_with: list[str] = field(default_factory=list)  # the other games of a mix
+
+
+class Ancestor(TypedDict):
+    """A trained policy that a run went on from."""
+
+    name: str
+    games: list[str]
+    step: int | None
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class PolicyCard:
     lora_alpha: float
     dtype: str
     quantize: str
-    lineage: list[dict[str, Any]]  # the trained policies that led to this one, oldest first: name, step and games
+    lineage: list[Ancestor]  # oldest first
     stages: list[Setting]
 
     @property

@@ -1,11 +1,10 @@
 """A game's prompts for one tokenizer: the fixed opening as ids, and the rest built on the device."""
 
-from typing import Any
-
 import jax
 import numpy as np
 from jaxtyping import Array
 
+from envs_jax.protocol import Observation
 from jaxrl_games.games import gameplay
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime.errors import UsageError
@@ -24,20 +23,20 @@ class PromptBuilder:
             opening, self._closing = vocabulary.render(game.chat(PLACEHOLDER), thinking=thinking).split(PLACEHOLDER)
         except Exception as error:  # a chat template may raise anything
             raise UsageError(f"This model's chat template cannot hold a system and a user message ({error}).") from None
-        self.rules = np.array(vocabulary.encode(opening), np.int32)
+        self.system_ids = np.array(vocabulary.encode(opening), np.int32)
         self.tokens = jax.jit(self._tokens)
         self.room = self._verify()
 
-    def text(self, observation: Any, said: Reply) -> str:
+    def text(self, observation: Observation, said: Reply) -> str:
         """The user message."""
         return templates.to_text(self.game.prompt(observation, said, self.rivals_write), self.vocabulary.decode)
 
-    def decoded(self, tokens: Any) -> str:
-        """The user message, from the ids that follow `rules`."""
+    def decoded(self, tokens: Array) -> str:
+        """The user message, from the ids that follow `system_ids`."""
         return self.vocabulary.decode(tokens[: len(tokens) - len(self.vocabulary.piece(self._closing))])
 
-    def _tokens(self, observation: Any, said: Reply) -> tuple[Array, Array]:
-        """The ids that follow `rules`, and their count."""
+    def _tokens(self, observation: Observation, said: Reply) -> tuple[Array, Array]:
+        """The ids that follow `system_ids`, and their count."""
         parts = self.game.prompt(observation, said, self.rivals_write)
         return templates.to_tokens([*parts, self._closing], self.vocabulary)
 
@@ -47,7 +46,7 @@ class PromptBuilder:
         for view in views:
             tokens, length = jax.device_get(self.tokens(*view))
             expected = self.vocabulary.chat_ids(self.game.chat(self.text(*view)), self.thinking)
-            if [*self.rules, *tokens[:length]] != expected:
+            if [*self.system_ids, *tokens[:length]] != expected:
                 raise UsageError(
                     "This tokenizer merges tokens across the prompt's pieces, so prompts built on the device "
                     "would differ from its own.\nUse another model, such as HuggingFaceTB/SmolLM2-135M-Instruct."

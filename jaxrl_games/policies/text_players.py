@@ -1,18 +1,17 @@
 """Players that exchange text on the host: an endpoint, and any player with a tokenizer or a form of its own."""
 
 from functools import partial
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from envs_jax.protocol import Observation
 from jaxrl_games.games import gameplay
 from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies.endpoints import Client, Completion
-from jaxrl_games.policies.players import Moves, Player, Transcript
+from jaxrl_games.policies.players import Asked, Moves, Player, Seats, Transcript
 from jaxrl_games.runtime.trees import stack, unstack
 from jaxrl_games.text import parsing, retokenize, templates
 from jaxrl_games.text.forms import Reply
@@ -25,29 +24,27 @@ class EndpointPlayer:
     def __init__(self, game: TextGame, client: Client, own_memory: bool = True) -> None:
         self.game, self.client, self.own_memory, self.codec = game, client, own_memory, Words()
         self.rows = client.limits.concurrency  # more would only leave more games unfinished if the server died
-        self._look, self._play = jax.jit(jax.vmap(self._view)), jax.jit(jax.vmap(self._move))
+        self._look, self._play = jax.jit(jax.vmap(self._view)), jax.jit(jax.vmap(partial(Moves.of, game)))
 
-    def __call__(self, matches: Match, seats: Any, keys: PRNGKeyArray, asked: Any = True) -> tuple[Moves, Transcript]:
-        game, (observations, said, due) = self.game, jax.device_get(self._look(matches, seats))
-        prompts = {
-            row: self._prompt(*unstack((observations, said), row)) for row in np.flatnonzero(due & asked).tolist()
-        }
-        written = dict(zip(prompts, self.client.complete(list(map(game.chat, prompts.values()))), strict=True))
+    def __call__(
+        self, matches: Match, seats: Seats, keys: PRNGKeyArray, asked: Asked = True
+    ) -> tuple[Moves, Transcript]:
+        game = self.game
+        observations, said, due = jax.device_get(self._look(matches, seats))
+        rows = np.flatnonzero(due & asked).tolist()
+        prompts = {row: self._prompt(unstack(observations, row), unstack(said, row)) for row in rows}
+        written = dict(zip(rows, self.client.complete(list(map(game.chat, prompts.values()))), strict=True))
         texts, cut_off = zip(*(written.get(row, Completion("", False)) for row in range(len(due))), strict=True)
-        replies = (parsing.to_reply(game.form, game.parse(text), self.codec.message_ids) for text in texts)
-        moves = self._play(observations, stack(replies), np.array(cut_off))
+        replies = stack(parsing.to_reply(game.form, game.parse(text), self.codec.message_ids) for text in texts)
+        moves = self._play(observations, replies)._replace(cut_off=np.array(cut_off))
         return moves, lambda row: {"prompt": prompts[row], "reply": texts[row]}
 
-    def _prompt(self, observation: Any, said: Reply) -> str:
+    def _prompt(self, observation: Observation, said: Reply) -> str:
         return templates.to_text(self.game.prompt(observation, said, rivals_write=True), self.codec.decode)
 
-    def _view(self, match: Match, seat: Array) -> tuple[Any, Reply, Array]:
-        rules, said = self.game.rules, gameplay.reminded(self.game, match, seat, self.own_memory).said
-        return rules.observe(match.state, seat), said, gameplay.is_due(rules, match, seat)
-
-    def _move(self, observation: Any, reply: Reply, cut_off: Array) -> Moves:
-        valid = self.game.is_valid(self.game.allowed(observation), reply)
-        return Moves(self.game.to_action(reply), reply, valid, cut_off, jnp.float32(jnp.nan))
+    def _view(self, match: Match, seat: Array) -> tuple[Observation, Reply, Array]:
+        said = gameplay.reminded(self.game, match, seat, self.own_memory).said
+        return self.game.rules.observe(match.state, seat), said, gameplay.is_due(self.game.rules, match, seat)
 
 
 class RetokenizedPlayer:
@@ -59,6 +56,8 @@ class RetokenizedPlayer:
         self._inwards = partial(retokenize.translated, source=table, target=own)
         self._outwards = partial(retokenize.translated, source=own, target=table)
 
-    def __call__(self, matches: Match, seats: Any, keys: PRNGKeyArray, asked: Any = True) -> tuple[Moves, Transcript]:
+    def __call__(
+        self, matches: Match, seats: Seats, keys: PRNGKeyArray, asked: Asked = True
+    ) -> tuple[Moves, Transcript]:
         moves, transcript = self.player(matches._replace(said=self._inwards(matches.said)), seats, keys, asked)
         return moves._replace(replies=self._outwards(moves.replies)), transcript

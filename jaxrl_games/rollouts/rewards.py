@@ -1,13 +1,12 @@
 """A user's own reward terms. A function is given what its parameters name, and runs on the host if any is text."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxrl_games.runtime import plugins
@@ -15,13 +14,15 @@ from jaxrl_games.runtime.errors import UsageError
 
 ON_DEVICE = ("state", "seat", "observation", "action")
 ON_HOST = ("prompt", "reply", "state", "seat")
+Case = Mapping[str, object]
+"""One reply, with a value for each of `ON_HOST`."""
 BATCHED = dict(zip(("prompts", "replies", "states", "seats"), ON_HOST, strict=True))
 
 
 @dataclass(frozen=True)
 class Term:
     name: str
-    function: Callable[..., Any]
+    function: Callable[..., ArrayLike]
     wants: tuple[str, ...]
 
     @classmethod
@@ -29,9 +30,8 @@ class Term:
         function = plugins.load(name)
         parameters = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
         known = {*ON_DEVICE, *ON_HOST, *BATCHED}
-        term = cls(
-            plugins.label(name), function, tuple(p.name for p in parameters if p.name in known or p.default is p.empty)
-        )
+        wants = tuple(p.name for p in parameters if p.name in known or p.default is p.empty)
+        term = cls(plugins.label(name), function, wants)
         offered = BATCHED if term.batched else ON_HOST if term.on_host else ON_DEVICE
         if unknown := [each for each in term.wants if each not in offered]:
             raise UsageError(
@@ -49,7 +49,11 @@ class Term:
     def on_host(self) -> bool:
         return self.batched or "prompt" in self.wants or "reply" in self.wants
 
-    def traced(self, **given: Any) -> Float[Array, ""]:
+    @property
+    def wants_states_on_host(self) -> bool:
+        return self.on_host and not {"state", "states"}.isdisjoint(self.wants)
+
+    def traced(self, **given: object) -> Float[Array, ""]:
         """For one reply."""
         with plugins.blamed(f"The reward term {self.name}"):
             value = jnp.asarray(self.function(**{name: given[name] for name in self.wants}), jnp.float32)
@@ -57,8 +61,9 @@ class Term:
             raise UsageError(f"The reward term {self.name} must give one number, not an array of shape {value.shape}.")
         return value
 
-    def hosted(self, cases: Sequence[Mapping[str, Any]]) -> np.ndarray:
+    def hosted(self, cases: Sequence[Case]) -> np.ndarray:
         with plugins.blamed(f"The reward term {self.name}"):
+            found: object
             if self.batched:
                 found = self.function(**{name: [case[BATCHED[name]] for case in cases] for name in self.wants})
             else:
@@ -72,20 +77,22 @@ class Term:
         return values
 
 
-def among(names: Sequence[str] | Mapping[str, Any]) -> tuple[Term, ...]:
-    return tuple(Term.load(name) for name in names if plugins.code(name))
+def among(names: Iterable[str]) -> tuple[Term, ...]:
+    return tuple(Term.load(name) for name in names if isinstance(plugins.parse(name), plugins.UserCode))
 
 
 def completed(
-    terms: Sequence[Term], values: dict[str, Any], live: Any, case: Callable[[tuple[int, ...]], dict[str, Any]]
-) -> dict[str, Any]:
+    terms: Sequence[Term], values: dict[str, Array], where: ArrayLike, case: Callable[..., Case]
+) -> dict[str, Array]:
     """A batch's `values`, with those of the host's terms filled in from the `case` at each live place, and checked."""
-    live, values = np.asarray(jax.device_get(live)), dict(values)
-    cases = [case(tuple(at)) for at in np.argwhere(live).tolist()] if any(term.on_host for term in terms) else []
+    live = np.asarray(where)
+    values = dict(values)
+    cases = [case(*at) for at in np.argwhere(live).tolist()] if any(term.on_host for term in terms) else []
     for term in terms:
         found = term.hosted(cases) if term.on_host else np.asarray(values[term.name])[live]
         if not np.isfinite(found).all():
             raise UsageError(f"The reward term {term.name} gave {found[~np.isfinite(found)][0]}, and must be finite.")
-        values[term.name] = np.zeros(live.shape, np.float32)
-        values[term.name][live] = found
+        filled = np.zeros(live.shape, np.float32)
+        filled[live] = found
+        values[term.name] = filled  # type: ignore[assignment]
     return values

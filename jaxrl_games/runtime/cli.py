@@ -36,8 +36,8 @@ class Stopped(Exception):
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str, description: str | None) -> None:
-        super().__init__(prog=prog, description=description, allow_abbrev=False)
+    def __init__(self, prog: str, description: str | None, add_help: bool = True) -> None:
+        super().__init__(prog=prog, description=description, allow_abbrev=False, add_help=add_help)
 
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: --"):
@@ -50,8 +50,8 @@ class Parser(argparse.ArgumentParser):
 
     def add_devices(self) -> None:
         """The flags that `platforms.start_from` takes."""
-        self.add_platform()
-        add = self.add_argument_group("several devices and hosts").add_argument
+        add = self.add_argument_group("devices and machines").add_argument
+        add("--platform", choices=get_args(Platform), default="auto", help="where to run (default: auto)")
         add("--mesh", type=mesh, metavar="data=N,fsdp=N,tensor=N", help="default: chosen from the model and devices")
         add("--cluster", metavar="tpu|slurm|HOST:PORT", help="join other processes; HOST is the first one's")
         add("--processes", type=ranged(int, 1), metavar="N", help="with HOST:PORT, how many there are")

@@ -5,11 +5,14 @@ import shlex
 import sys
 from importlib import util
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from jaxrl_games.runtime import distributed
 from jaxrl_games.runtime.errors import UsageError
 from models import GPU_SHARE, has_cuda_plugin
+
+if TYPE_CHECKING:
+    import jax
 
 Platform = Literal["auto", "cpu", "gpu", "tpu"]
 FLAGS = ("platform", "mesh", "cluster", "processes", "process_id", "cache")
@@ -22,7 +25,7 @@ def start(
     processes: int | None = None,
     process_id: int | None = None,
     cache: str | None = None,
-) -> Any:
+) -> "jax.Device":
     """Return this process's first device. A platform that is asked for and absent is an error."""
     if cluster == "tpu" and platform != "tpu":
         raise UsageError("--cluster tpu asks Google Cloud for the other hosts, so it goes with --platform tpu alone.")
@@ -70,7 +73,7 @@ def start(
     return device
 
 
-def start_from(flags: dict[str, Any]) -> Any:
+def start_from(flags: dict[str, Any]) -> "jax.Device":
     """As `start`, with a command's flags, which are taken out of the dictionary."""
     return start(**{name: flags.pop(name) for name in FLAGS if name in flags})
 

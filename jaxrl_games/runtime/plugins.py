@@ -8,8 +8,9 @@ import hashlib
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -18,47 +19,69 @@ from typing import Any
 from jaxrl_games.runtime import spelling
 from jaxrl_games.runtime.errors import UsageError
 
-TEXTARENA, OPENENV = "textarena:", "openenv:"
 CODE = re.compile(r"(.+\.py):(\w+)", re.DOTALL)
 SERVER = re.compile(r"(openenv:[\w-]+)(?:=|$)|openenv:")  # openenv:NAME=URL, or openenv:URL
 
+
+@dataclass(frozen=True)
+class Name:
+    """Of a game or a reward term. A built-in one has this type itself, and the others a subclass."""
+
+    label: str  # what stays the same when the file or the server moves
+
+
+@dataclass(frozen=True)
+class UserCode(Name):
+    path: Path
+    attribute: str
+
+
+@dataclass(frozen=True)
+class TextArenaId(Name):
+    game: str
+
+
+@dataclass(frozen=True)
+class OpenEnvServer(Name):
+    url: str
+
+
 _named: dict[str, str] = {}  # by label
-_sources: dict[str, bytes] = {}  # as they were first read, so that an edit does not change a run under way
+_sources: dict[Name, bytes] = {}  # as they were first read, so that an edit does not change a run under way
 
 
-def is_outside(name: str) -> bool:
-    return name.startswith((TEXTARENA, OPENENV))
+def parse(name: str) -> Name:
+    if name.startswith("textarena:"):
+        return TextArenaId(name, name.removeprefix("textarena:"))
+    if server := SERVER.match(name):
+        return OpenEnvServer(server[1] or server[0], name[server.end() :])
+    if code := CODE.fullmatch(name):
+        return UserCode(f"{Path(code[1]).name}:{code[2]}", Path(code[1]), code[2])
+    return Name(name)
 
 
 def is_built_in(name: str) -> bool:
-    """Whether it has the shape of one of our own names. A user's code and outside games have a colon."""
-    return ":" not in name
-
-
-def code(name: str) -> tuple[Path, str] | None:
-    """The file and the name within it, if that is what `name` is."""
-    found = None if is_outside(name) else CODE.fullmatch(name)
-    return (Path(found[1]), found[2]) if found else None
+    return type(parse(name)) is Name
 
 
 def label(name: str) -> str:
-    """What stays the same when the file or the server moves. Any other name is its own label."""
-    if parts := code(name):
-        return f"{parts[0].name}:{parts[1]}"
-    return found[1] or OPENENV if (found := SERVER.match(name)) else name
+    return parse(name).label
 
 
 def located(name: str, folder: Path) -> str:
-    found = code(name)
-    return f"{(folder / found[0].expanduser()).resolve()}:{found[1]}" if found else name
+    """The name with a file's path resolved from `folder`."""
+    if isinstance(code := parse(name), UserCode):
+        return f"{(folder / code.path.expanduser()).resolve()}:{code.attribute}"
+    return name
 
 
 def named(name: str) -> str:
     """Note that the user has asked for this, and return its label."""
-    name = spelling.folded(name) if is_built_in(name) else located(name, Path())
-    if code(name) or is_outside(name):
-        _named[label(name)] = name
-        _sources.pop(name, None)
+    if is_built_in(name):
+        return spelling.folded(name)
+    name = located(name, Path())
+    _named[label(name)] = name
+    _sources.pop(parse(name), None)
     return label(name)
 
 
@@ -68,33 +91,33 @@ def forget() -> None:
 
 def whole(name: str) -> str:
     """The name as the user gave it."""
-    if not (code(name) or is_outside(name)):
+    if is_built_in(name):
         return name
-    if (known := _named.get(label(name))) is None:
-        spelt = (
-            f"{label(name)}=URL".replace(":=", ":")
-            if name.startswith(OPENENV)
-            else f"FOLDER/{label(name)}"
-            if code(name)
-            else name
-        )
-        raise UsageError(
-            f"This policy's game is {label(name)}, which is not built in, and runs only if you name it.\n"
-            f"If you trust it, add --game {spelt}."
-        )
-    return known
+    parsed = parse(name)
+    if parsed.label in _named:
+        return _named[parsed.label]
+    if isinstance(parsed, OpenEnvServer):
+        name = f"{parsed.label}=URL".replace(":=", ":")
+    elif isinstance(parsed, UserCode):
+        name = f"FOLDER/{parsed.label}"
+    raise UsageError(
+        f"This policy's game is {parsed.label}, which is not built in, and runs only if you name it.\n"
+        f"If you trust it, add --game {name}."
+    )
 
 
-def load(name: str) -> Any:
-    path, attribute = code(name := whole(name))  # type: ignore[misc]
+def load(name: str) -> Callable[..., Any]:
+    """The class or function behind FILE.py:NAME."""
+    code = parse(whole(name))
+    assert isinstance(code, UserCode)
     try:
-        source = _sources[name] = _sources.get(name) or path.read_bytes()
+        source = _sources[code] = _sources.get(code) or code.path.read_bytes()
     except OSError as error:
-        raise UsageError(f"Cannot read {path}, for {label(name)}: {error.strerror}.") from None
-    with blamed(label(name)):
-        module = _module(path, source)
-    if not callable(found := getattr(module, attribute, None)):
-        raise UsageError(f"{path} has no class or function {attribute}.")
+        raise UsageError(f"Cannot read {code.path}, for {code.label}: {error.strerror}.") from None
+    with blamed(code.label):
+        module = _module(code.path, source)
+    if not callable(found := getattr(module, code.attribute, None)):
+        raise UsageError(f"{code.path} has no class or function {code.attribute}.")
     return found
 
 
@@ -106,7 +129,7 @@ def blamed(name: str) -> Iterator[None]:
     except UsageError:
         raise
     except Exception as error:
-        files = {str(found[0]) for found in map(code, _named.values()) if found}
+        files = {str(code.path) for code in map(parse, _named.values()) if isinstance(code, UserCode)}
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
         where = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
         cause = next(iter(str(error).splitlines()), "")[:300]

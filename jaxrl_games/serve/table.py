@@ -3,24 +3,28 @@
 import threading
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from envs_jax.protocol import Masks, Observation, State
 from jaxrl_games.data.feeds import Stored
 from jaxrl_games.data.reading import DataSet
 from jaxrl_games.games import gameplay, registry
 from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import check_seat
+from jaxrl_games.policies import rounds
 from jaxrl_games.policies.matchup import Matchup, MatchupOptions, trained_setting
 from jaxrl_games.policies.players import Moves
+from jaxrl_games.policies.rounds import Games
 from jaxrl_games.policies.text_players import RetokenizedPlayer
 from jaxrl_games.runtime import seeds
 from jaxrl_games.runtime.errors import UsageError
-from jaxrl_games.runtime.trees import select, unstack
+from jaxrl_games.runtime.policy_names import BOT, BotPolicy
+from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text import forms, parsing, templates
 from jaxrl_games.text.forms import Reply
 from jaxrl_games.text.retokenize import Words
@@ -32,10 +36,10 @@ MOST_DEALS = 100  # in a row that end before the client's first turn
 class Sight(NamedTuple):
     """How a game stands for the client."""
 
-    observation: Any
+    observation: Observation
     said: Reply
-    allowed: Any
-    acting: Array  # by seat
+    allowed: Masks
+    acting: np.ndarray  # by seat
     outcome: dict[str, Array]
 
 
@@ -68,11 +72,11 @@ class Table:
         self, terms: MatchupOptions, seat: int | Literal["all"] | None = None, data: Path | None = None
     ) -> None:
         """The policy of `terms` takes the other seats. If it is "", the game's usual bot does."""
-        matchup = Matchup.of(terms, [terms.policy or "bot:"])
+        matchup = Matchup.of(terms, [terms.policy or BOT])
         rules = self._rules = matchup.game.rules
-        self.name, self.opponents = matchup.name, terms.policy or f"bot:{rules.default_bot}"
+        self.name, self.opponents = matchup.name, terms.policy or BotPolicy.default(rules).name
         # Where only one side of a game is trained, a checkpoint keeps that side.
-        usual = matchup.game.seats % rules.num_players if trained_setting(terms.policy or "bot:", matchup.name) else 0
+        usual = matchup.game.seats % rules.num_players if trained_setting(terms.policy or BOT, matchup.name) else 0
         self._seat = seat if seat is not None else "all" if rules.duplicate or data else usual
         check_seat(self._seat, rules.num_players)
         if terms.policy and rules.num_players == 1:
@@ -88,7 +92,7 @@ class Table:
         self._opponent = matchup.player(self.opponents, int(not far_side))
         self._lock = threading.Lock()  # a data set's reader, or a player that writes, serves one game at a time
         self._begin, self._look, self._step = jax.jit(self._beginning), jax.jit(self._looked), jax.jit(self._stepped)
-        self._crowd, self._silence = jax.jit(self._for_the_others), forms.silence(self.game.form)
+        self._silence = forms.silence(self.game.form)
         self._idle: Moves | None = None
 
     def start(self, seed: int) -> Turn:
@@ -121,24 +125,24 @@ class Table:
         return turn
 
     def _advanced(self, turn: Turn, reply: Reply) -> tuple[Turn, bool]:
+        games = Games(unstack(turn.match, None), jnp.array([turn.seat]), turn.key[None])
+        due = turn.sight.acting & (np.arange(self._rules.num_players) != turn.seat)
         if self._idle is None:  # this also compiles the opponents, even if none of them is due
-            self._idle = self._others_moves(turn, asked=False)
-        moves = self._others_moves(turn) if np.delete(turn.sight.acting, turn.seat).any() else self._idle
-        match, key, valid = self._step(turn.match, turn.seat, turn.key, reply, moves)
-        return self._turn(match, turn.seat, key, turn.words), bool(valid)
+            self._idle = self._others_moves(games, turn.words, due & False)
+        others = self._others_moves(games, turn.words, due) if due.any() else self._idle
+        after, valid = self._step(Games(turn.match, jnp.int32(turn.seat), turn.key), reply, unstack(others, 0))
+        return self._turn(after.matches, turn.seat, after.keys, turn.words), bool(valid)
 
     def _turn(self, match: Match, seat: int, key: PRNGKeyArray, words: Words) -> Turn:
         match = jax.device_get(match)  # host arrays have no weak types, which would compile everything twice
         return Turn(match, seat, key, words, jax.device_get(self._look(match, seat)))
 
-    def _others_moves(self, turn: Turn, asked: bool = True) -> Moves:
-        matches, seats, keys = self._crowd(turn.match, turn.seat, turn.key)
+    def _others_moves(self, games: Games, words: Words, due: np.ndarray) -> Moves:
+        opponent = RetokenizedPlayer(self._opponent, self.game, words)
         with self._lock if self._opponent.codec else nullcontext():
-            return jax.device_get(
-                RetokenizedPlayer(self._opponent, self.game, turn.words)(matches, seats, keys, asked)[0]
-            )
+            return jax.device_get(rounds.others_moves(opponent, games, due[None], max(len(due) - 1, 1), self._idle))
 
-    def _beginning(self, numbers: Array, recorded: Any) -> tuple[Match, PRNGKeyArray]:
+    def _beginning(self, numbers: Array, recorded: State) -> tuple[Match, PRNGKeyArray]:
         key = seeds.stream(0, "serving")
         for number in numbers:
             key = jax.random.fold_in(key, number)
@@ -147,27 +151,11 @@ class Table:
         return gameplay.at_state(self.game, state), for_play
 
     def _looked(self, match: Match, seat: Array) -> Sight:
-        observation, said = self._rules.observe(match.state, seat), gameplay.reminded(self.game, match, seat).said
-        outcome = {name: values[seat] for name, values in self._rules.outcome(match.state).items()}
-        return Sight(observation, said, self.game.allowed(observation), self._rules.acting(match.state), outcome)
+        observation = self._rules.observe(match.state, seat)
+        said = gameplay.reminded(self.game, match, seat).said
+        outcome = unstack(self._rules.outcome(match.state), seat)
+        return Sight(observation, said, self.game.allowed(observation), self._rules.acting(match.state), outcome)  # type: ignore[arg-type]
 
-    def _others(self, seat: Array) -> Array:
-        return (seat + jnp.arange(1, self._rules.num_players)) % self._rules.num_players
-
-    def _for_the_others(self, match: Match, seat: Array, key: PRNGKeyArray) -> tuple[Match, Array, PRNGKeyArray]:
-        """A batch with a row for each of the other seats."""
-        seats = self._others(seat)
-        copies = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(seats), *x.shape)), match)
-        return copies, seats, seeds.keys(jax.random.split(key, 3)[2], len(seats))
-
-    def _stepped(
-        self, match: Match, seat: Array, key: PRNGKeyArray, reply: Reply, moves: Moves
-    ) -> tuple[Match, PRNGKeyArray, Array]:
-        def by_seat(own: Array, others: Array) -> Array:
-            return jnp.roll(jnp.concatenate([jnp.asarray(own, others.dtype)[None], others]), seat, 0)
-
-        game, (key, for_chance, _) = self.game, jax.random.split(key, 3)
-        actions, replies = jax.tree.map(by_seat, (game.to_action(reply), reply), (moves.actions, moves.replies))
-        said = jax.vmap(select)(self._rules.acting(match.state), replies, match.said)
-        valid = game.is_valid(game.allowed(self._rules.observe(match.state, seat)), reply)
-        return gameplay.step(self._rules, match._replace(said=said), actions, for_chance), key, valid
+    def _stepped(self, game: Games, reply: Reply, others: Moves) -> tuple[Games, Array]:
+        own = Moves.of(self.game, self._rules.observe(game.matches.state, game.seats), reply)
+        return rounds.advance(self._rules, game, own, others), own.valid

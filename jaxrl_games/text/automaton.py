@@ -1,17 +1,19 @@
 """Running a compiled form on the device, one row at a time."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from envs_jax.protocol import Masks
 from jaxrl_games.text import forms
 from jaxrl_games.text.forms import ABSENT, Choice, Message, Record, Reply
-from jaxrl_games.text.grammar import END, NONE, START, Tables
+from jaxrl_games.text.grammar import END, NONE, START, Tables, free_tables
+from jaxrl_games.text.tokenizer import Vocabulary
 
-Legal = Callable[[Any, Mapping[str, Array]], Mapping[str, Array]]
+Legal = Callable[[Masks, Mapping[str, Array]], Mapping[str, Array]]
 """(what the game allows, picks so far) -> a mask over the options of each choice that is constrained.
 
 Picks that no space separates, such as a list's last value and its closing bracket, are made together:
@@ -46,6 +48,11 @@ class Automaton:
         self._phrases = max((choice.times[0] for choice in choices.values() if choice.loops), default=1)
         self._more = tables.picks[:, [at for at, choice in enumerate(choices.values()) if choice.loops]]
 
+    @classmethod
+    def free(cls, vocabulary: Vocabulary, tokens: int, thinking_tokens: int) -> Self:
+        """One that allows any text of up to so many tokens."""
+        return cls(free_tables(vocabulary, max(tokens, 2), thinking_tokens), {}, lambda *_: {})
+
     def start(self, active: Bool[Array, ""]) -> Cursor:
         count, width = max(self.tables.text.max() + 1, 1), max(self.tables.budget.max(), 1)
         return Cursor(
@@ -56,7 +63,7 @@ class Automaton:
             lengths=jnp.zeros(count, jnp.int32),
         )
 
-    def options(self, cursor: Cursor, allowed: Any) -> Options:
+    def options(self, cursor: Cursor, allowed: Masks) -> Options:
         tables = self.tables
         legal_path = self._legal_paths(self._masks(cursor, allowed))
         before = jnp.pad(jnp.cumsum(legal_path), (1, 0))  # legal paths before each, to count them in a range
@@ -101,7 +108,7 @@ class Automaton:
             texts[path] = Message(tokens, length, (raw > ord(" ")).any(), _mentions(raw.ravel(), text.mentions))
         return Reply(self._named(cursor.picks), texts, (cursor.picks != ABSENT).any() | cursor.lengths.any())
 
-    def _masks(self, cursor: Cursor, allowed: Any) -> dict[str, Array]:
+    def _masks(self, cursor: Cursor, allowed: Masks) -> dict[str, Array]:
         """The game's masks for the phrase at hand. A full list ends, whatever the game says."""
         given = self.legal(allowed, self._named(cursor.picks))
         masks = {path: mask[cursor.phrase] if self.choices[path].times else mask for path, mask in given.items()}
@@ -123,7 +130,7 @@ class Automaton:
         return {path: picks[row, at] for at, (path, row) in enumerate(zip(self.choices, rows, strict=True))}
 
 
-def _at(index: Any, *tables: np.ndarray) -> list[Array]:
+def _at(index: Array | tuple[Array, Array], *tables: np.ndarray) -> list[Array]:
     return [jnp.asarray(table)[index] for table in tables]
 
 

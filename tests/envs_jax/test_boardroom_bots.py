@@ -9,8 +9,8 @@ import pytest
 import jaxrl_games
 from envs_jax.boardroom.state import opening
 from eval.matches import Referee
-from jaxrl_games.policies.loader import BotPolicy
 from jaxrl_games.policies.players import BotPlayer
+from jaxrl_games.runtime.policy_names import BotPolicy
 
 GAMES = 20_000
 # Reward, its deviation, win rate and survival of seat 0 against six heuristics, over 20,000 games each.

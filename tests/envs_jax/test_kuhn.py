@@ -7,8 +7,8 @@ import pytest
 import jaxrl_games
 from envs_jax.kuhn import BET, PASS, Kuhn, State
 from eval.exploitability import GameTree
-from jaxrl_games.policies.loader import BotPolicy
 from jaxrl_games.policies.players import BotPlayer
+from jaxrl_games.runtime.policy_names import BotPolicy
 
 GAME = jaxrl_games.make("kuhn")
 JACK, QUEEN, KING = range(3)

@@ -9,7 +9,8 @@ from eval import tables
 from eval.evaluation import evaluate
 from eval.request import Request
 from jaxrl_games.games import registry
-from jaxrl_games.policies.endpoints import Client, EndpointError, EndpointPolicy, Limits
+from jaxrl_games.policies.endpoints import Client, EndpointError, Limits
+from jaxrl_games.runtime.policy_names import EndpointPolicy
 from tests.commands import run
 from tests.endpoint import HANG_UP, completion, serving
 

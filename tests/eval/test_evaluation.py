@@ -7,9 +7,9 @@ import jaxrl_games
 from eval.evaluation import Request, evaluate
 from eval.matches import Referee
 from jaxrl_games.games.boardroom import COMPANIES
-from jaxrl_games.policies.loader import BotPolicy
 from jaxrl_games.policies.players import BotPlayer
 from jaxrl_games.runtime import cli
+from jaxrl_games.runtime.policy_names import BotPolicy
 from tests.commands import refuse, succeed
 
 

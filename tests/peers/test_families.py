@@ -24,7 +24,7 @@ from tests.peers.families import relative_error, their_logits
 RNG = np.random.default_rng(0)
 TREE = Tree(RNG.integers(3, 890, 11), RNG.integers(3, 890, (2, 9)), np.array([9, 4]),
             RNG.integers(3, 890, (2, 2, 7)), np.full((2, 2), 7))  # fmt: skip
-ROWS = [[*TREE.rules, *TREE.prompts[g, : TREE.prompt_lengths[g]], *reply] for g in (0, 1) for reply in TREE.replies[g]]
+ROWS = [[*TREE.system, *TREE.prompts[g, : TREE.prompt_lengths[g]], *reply] for g in (0, 1) for reply in TREE.replies[g]]
 WEIGHTS = RNG.normal(size=(4, 7, 900)).astype(np.float32)  # of each reply logit in a loss
 LORA = config.LoraConfig(rank=4, alpha=6.0)
 

@@ -99,7 +99,9 @@ def test_loss_and_gradient_match_trl(base, model_folder, tmp_path, loss, scale, 
     compared = advantages(REWARDS, live, method)
     np.testing.assert_allclose(compared.ravel(), inputs["advantages"], atol=1e-5)
     objective = Objective(replace(STAGE, loss=loss), np.ones((1, 900), bool))
-    reference = Reference(adapter, prefix_tree.of_rules(base.backbone, adapter, tree.rules, STAGE.micro_batch_tokens))
+    reference = Reference(
+        adapter, prefix_tree.system_cache(base.backbone, adapter, tree.system, STAGE.micro_batch_tokens)
+    )
     targets = jax.jit(objective.targets)(base.backbone, reference, batch, compared)
     gradient, metrics = jax.jit(objective.gradient)(base.backbone, moved, batch, targets, 0.0)
 

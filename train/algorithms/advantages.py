@@ -1,5 +1,6 @@
 """Turning each group's rewards into advantages. A seat is only ever compared with itself."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import chex
@@ -11,6 +12,10 @@ from jaxrl_games.rollouts.batch import Batch
 Method = Literal["stakes", "group", "unscaled"]
 EPSILON = 1e-4
 RESIDUE = 1e-6  # rewards this close, relative to their size, differ only by float32 rounding
+
+
+def weighted_rewards(terms: Mapping[str, Array], weights: Mapping[str, float]) -> Array:
+    return jnp.stack([weight * terms[name] for name, weight in sorted(weights.items())]).sum(0)
 
 
 def flat_groups(rewards: Float[Array, "G S"], live: Bool[Array, "G S"]) -> Bool[Array, "G"]:
@@ -53,7 +58,8 @@ def by_seat(batch: Batch, rewards: Float[Array, "W G S"], players: int, method: 
         return advantages(rewards[0], batch.live[0], method)[None], _flat_share(rewards[0], batch.live[0])
     at = batch.seats, batch.turns, jnp.arange(groups)[:, None], jnp.arange(size)
     blank = jnp.zeros((players, waves, groups, size))
-    arranged, live = blank.at[at].add(jnp.where(batch.live, rewards, 0)), blank.at[at].add(batch.live) > 0
+    arranged = blank.at[at].add(jnp.where(batch.live, rewards, 0))
+    live = blank.at[at].add(batch.live) > 0
     last = jnp.take_along_axis(arranged, jnp.maximum(live.sum(1, keepdims=True) - 1, 0), 1)
     arranged = jnp.where(live, arranged, last).reshape(-1, size)
     compared = (live | (live.sum(-1, keepdims=True) == 1)).reshape(-1, size)

@@ -1,12 +1,73 @@
-"""The GRPO objective per token, and the weights that reduce it to a loss."""
+"""The losses. Each takes one part of a batch and returns its share, so that the parts can simply be added up."""
 
 from typing import Literal, NamedTuple
 
 import chex
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxrl_games.generation.logprobs import Scores
+from jaxrl_games.generation.sampler import Samples
+from train.recipe.schema import LossKeys
 
 LOG_RATIO_LIMIT = 20.0  # applied before `exp`; the product of two such ratios still fits float32
+GRPO_METRICS = ("loss", "form_loss", "kl", "entropy", "clip_ratio")
+SFT_METRICS = ("loss", "mean_token_accuracy")
+
+
+class Targets(NamedTuple):
+    """For R replies of L tokens. They stay fixed while a batch is learnt from."""
+
+    advantages: Float[Array, "... R"]
+    reference: Float[Array, "... R L"]  # the log-probabilities under the reference
+    weights: Float[Array, "... R L"]  # of `token_weights`
+    taught: Bool[Array, "... R"]  # the replies on which the form is taught
+
+
+class Totals(NamedTuple):
+    """Over the whole batch."""
+
+    replies: Int[Array, ""]
+    tokens: Int[Array, ""]  # that were chosen, and not forced
+    taught: Int[Array, ""]
+    scale: Float[Array, ""]  # takes a mean over replies to the scale of the chosen reduction
+    exploration: Float[Array, ""]  # the weight of that term at this step
+
+
+def grpo_loss(
+    keys: LossKeys, scores: Scores, samples: Samples, targets: Targets, totals: Totals
+) -> tuple[Float[Array, ""], dict[str, Array]]:
+    """The loss and its metrics, given the `scores` that the current weights give the `samples`:
+
+        sum over tokens of weight * (-min(rA, clip(r)A) + beta * KL)     see `token_losses` and `token_weights`
+        + form_weight * mean over taught replies of -log P(legal tokens)  teaches valid replies without masks
+        + exploration * mean over replies of KL(uniform, policy)          keeps rare choices alive
+
+    The first line is GRPO (arXiv:2402.03300). The other two are for replies inside a form, and are 0 for free ones.
+    """
+    each = token_losses(
+        scores.logprob,
+        samples.logprobs,
+        targets.reference,
+        targets.advantages,
+        keys.beta,
+        keys.clip_low,
+        keys.clip_high,
+    )
+    policy = (each.loss * targets.weights).sum()
+    form = -scores.legal.sum() / totals.taught
+    from_uniform = scores.from_uniform.sum() / totals.replies
+    loss = policy + totals.scale * (keys.form_weight * form + totals.exploration * from_uniform)
+
+    by_token = {"kl": each.kl, "entropy": scores.entropy, "clip_ratio": each.clipped}
+    means = {name: (values * samples.chosen).sum() / totals.tokens for name, values in by_token.items()}
+    return loss, {"loss": loss, "form_loss": form, **means}
+
+
+def sft_loss(likelihoods: Float[Array, "2 R L"], tokens: Int[Array, ""]) -> tuple[Float[Array, ""], dict[str, Array]]:
+    """The cross-entropy and its metrics: the mean of -log pi over the batch's reply `tokens`, stop tokens included."""
+    likelihood, accuracy = likelihoods.sum((1, 2)) / tokens
+    return -likelihood, {"loss": -likelihood, "mean_token_accuracy": accuracy}
 
 
 class TokenLosses(NamedTuple):
@@ -33,7 +94,8 @@ def token_losses(
     ratio = jnp.exp(jnp.clip(logprobs - old, -LOG_RATIO_LIMIT, LOG_RATIO_LIMIT))
     gap = jnp.clip(reference - logprobs, -LOG_RATIO_LIMIT, LOG_RATIO_LIMIT)
     kl = ratio * (jnp.expm1(gap) - gap)
-    plain, bounded = (ratio * advantages[:, None], jnp.clip(ratio, 1 - clip_low, 1 + clip_high) * advantages[:, None])
+    plain = ratio * advantages[:, None]
+    bounded = jnp.clip(ratio, 1 - clip_low, 1 + clip_high) * advantages[:, None]
     return TokenLosses(-jnp.minimum(plain, bounded) + beta * kl, kl, bounded < plain)
 
 
@@ -48,7 +110,8 @@ def token_weights(
     - `dr_grpo`: the sum over replies times the longest possible length.
     """
     chex.assert_rank([mask, live], [2, 1])
-    mask, replies = mask & live[:, None], live.sum()
+    mask = mask & live[:, None]
+    replies = live.sum()
     denominator = {
         "stakes": replies,
         "grpo": replies * mask.sum(-1, keepdims=True),

@@ -1,7 +1,9 @@
 """A GRPO stage of several parts, each with its own game. Every update follows the weighted sum of their gradients."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import reduce
+from operator import add
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,91 +11,89 @@ from jaxtyping import Array, Int
 
 from jaxrl_games.rollouts.batch import Batch
 from models.backbone import Adapter, Backbone
-from train.algorithms.grpo import GRPOTrainer, Progress
+from train.algorithms import batch_metrics
+from train.algorithms.grpo import GRPOTrainer
 from train.algorithms.objective import Reference
 from train.algorithms.optimizer import OptState
+from train.algorithms.protocols import Collected, Metrics, Sample, Step
+from train.algorithms.state import RolloutState, TrainState
 
 SHARED = ("loss", "reward", "kl", "entropy", "completion_length", "frac_reward_zero_std")  # also logged as means
+Number = TypeVar("Number", float, Array)
 
 
-class Mixed(NamedTuple):
+class MixState(NamedTuple):
     step: Int[Array, ""]
-    parts: list[Progress]  # without optimisers of their own
-    descent: OptState
+    parts: list[RolloutState]
 
 
-class Mixture:
-    """The first part is the stage itself. `reference` is where it starts."""
-
+class MixtureTrainer:
     def __init__(self, parts: Sequence[GRPOTrainer]) -> None:
-        self.parts, self.stage, self.backbone, self.reference = (
-            parts,
-            parts[0].stage,
-            parts[0].backbone,
-            parts[0].reference,
-        )
-        self.shares = [part.stage.weight / sum(each.stage.weight for each in parts) for part in parts]
+        """The first part is the stage itself, and lends its optimiser."""
+        self.parts = parts
+        self.stage = parts[0].stage
         self.update = jax.jit(self._update)
 
-    def begin(self) -> tuple[Adapter, Mixed]:
-        for part in self.parts:
-            part.reference = self.reference
-        begun = [part.begin()[1] for part in self.parts]
-        return self.reference, Mixed(begun[0].step, [each._replace(descent=None) for each in begun], begun[0].descent)  # type: ignore[arg-type]
+    def begin(self, start: Adapter) -> TrainState[MixState]:
+        games = [part.begin(start).progress for part in self.parts[1:]]
+        own, opt_state = self.parts[0].begin(start)
+        return TrainState(MixState(own.step, [own, *games]), opt_state)
 
-    def step(self, adapter: Adapter, mixed: Mixed) -> tuple[Adapter, Mixed, dict[str, Array], Sequence[Batch]]:
-        gathered = (part.gather(adapter, own) for part, own in zip(self.parts, mixed.parts, strict=True))
-        progresses, batches, sampled = zip(*gathered, strict=True)
-        mixed = mixed._replace(parts=list(progresses))
-        references = [part.kl_reference for part in self.parts]
-        return *self.update(self.backbone, adapter, references, mixed, batches, sampled), batches
+    def step(self, adapter: Adapter, state: TrainState[MixState]) -> Step[MixState, list[Batch]]:
+        pairs = zip(self.parts, state.progress.parts, strict=True)
+        collected = [part.collector.collect(adapter, games) for part, games in pairs]
+        references = [part.reference for part in self.parts]
+        adapter, state, metrics = self.update(self.parts[0].backbone, adapter, references, state.opt_state, collected)
+        return Step(adapter, state, metrics, [each.batch for each in collected])
 
     def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
-        rewards = [part.validate(adapter, in_a_mix=True)[1] for part in self.parts]
+        rewards = [part.validate(adapter)[1] for part in self.parts]
+        mean = self._mean(rewards)
         named = {f"validation/part{number}/reward": reward for number, reward in enumerate(rewards)}
-        return named | {"validation/reward": (mean := self._weighed(rewards))}, mean
+        return named | {"validation/reward": mean}, mean
 
-    def note(self, metrics: dict[str, float]) -> str:
-        return self.parts[0].note(metrics)
+    def samples(self, batch: list[Batch]) -> Iterator[Sample]:
+        for number, part in enumerate(self.parts):
+            yield from ({"part": number} | sample for sample in part.samples(batch[number]))
 
-    def samples(self, batches: Sequence[Batch]) -> Iterator[dict[str, Any]]:
-        for number, (part, batch) in enumerate(zip(self.parts, batches, strict=True)):
-            yield from ({"part": number} | sample for sample in part.samples(batch))
+    def status(self, state: TrainState[MixState], metrics: dict[str, float]) -> str:
+        return batch_metrics.status(self.stage, state.progress.parts, metrics)
+
+    def close(self) -> None:
+        for part in self.parts:
+            part.close()
 
     def _update(
         self,
         backbone: Backbone,
         adapter: Adapter,
-        references: Sequence[Reference],
-        mixed: Mixed,
-        batches: Any,
-        sampled: Any,
-    ) -> tuple[Adapter, Mixed, dict[str, Array]]:
-        each = list(zip(self.parts, mixed.parts, batches, strict=True))
-        compared = (
-            part.compare(backbone, fixed, own, batch)
-            for (part, own, batch), fixed in zip(each, references, strict=True)
-        )
-        slopes, flats = zip(*compared, strict=True)
+        references: list[Reference],
+        opt_state: OptState,
+        collected: list[Collected],
+    ) -> tuple[Adapter, TrainState[MixState], Metrics]:
+        numbers = range(len(self.parts))
+        compared = [self.parts[at].compare(backbone, references[at], collected[at]) for at in numbers]
 
-        def slope(adapter: Adapter, stores: Any) -> tuple[Adapter, dict[str, Array]]:
-            found = [one(adapter, store) for one, store in zip(slopes, stores or [None] * len(slopes), strict=True)]
-            gradient = jax.tree.map(lambda *values: self._weighed(values), *(gradient for gradient, _ in found))
-            return gradient, _by_part([metrics for _, metrics in found])
+        def grad_fn(adapter: Adapter, first: bool) -> tuple[Adapter, Metrics]:
+            gradients, metrics = zip(*(each(adapter, first) for each, _ in compared), strict=True)
+            return jax.tree.map(lambda *values: self._mean(values), *gradients), _by_part(metrics)
 
-        adapter, descended, metrics = self.parts[0].descend(adapter, mixed.step, mixed.descent, slope, sampled)
-        closed = [part.close(adapter, own, batch, flat) for (part, own, batch), flat in zip(each, flats, strict=True)]
-        metrics |= _by_part([described for _, described in closed])
-        numbers = range(len(closed))
-        metrics |= {name: self._weighed([metrics[f"part{at}/{name}"] for at in numbers]) for name in SHARED}
-        metrics["decisions"] = jnp.stack([metrics[f"part{at}/decisions"] for at in numbers]).sum()
-        return backbone.with_sharding_constraint(
-            (adapter, Mixed(mixed.step + 1, [own for own, _ in closed], descended), metrics)
-        )
+        step = collected[0].state.step
+        adapter, opt_state, metrics = self.parts[0].optimizer.step(adapter, opt_state, grad_fn, step)
+        games = []
+        described = []
+        for part, own, (_, flat_share) in zip(self.parts, collected, compared, strict=True):
+            games.append(own.state.advanced(part.stage, adapter, flat_share))
+            described.append(part.describe(own.batch) | {"frac_reward_zero_std": flat_share})
+        metrics |= _by_part(described)
+        metrics |= {name: self._mean([metrics[f"part{at}/{name}"] for at in numbers]) for name in SHARED}
+        metrics["decisions"] = jnp.stack([each["decisions"] for each in described]).sum()
+        return backbone.with_sharding_constraint((adapter, TrainState(MixState(step + 1, games), opt_state), metrics))
 
-    def _weighed(self, values: Sequence[Any]) -> Any:
-        return sum(share * value for share, value in zip(self.shares, values, strict=True))
+    def _mean(self, values: Sequence[Number]) -> Number:
+        total = sum(part.stage.weight for part in self.parts)
+        return reduce(add, (part.stage.weight / total * value for part, value in zip(self.parts, values, strict=True)))
 
 
-def _by_part(metrics: Sequence[dict[str, Array]]) -> dict[str, Array]:
+def _by_part(metrics: Sequence[Metrics]) -> Metrics:
     return {f"part{number}/{name}": value for number, own in enumerate(metrics) for name, value in own.items()}

@@ -9,8 +9,7 @@ from jax.flatten_util import ravel_pytree
 from models import loading, sharding
 from models.config import Numerics
 from models.layout import STACKED
-from train.algorithms.jax_collectors import Learner
-from train.algorithms.objective import Reference
+from train.algorithms.grpo import GRPOTrainer
 from train.algorithms.sft import SFTTrainer
 from train.recipe import Recipe, Stage
 from train.run import init_policy
@@ -23,12 +22,12 @@ def gradient_distance(recipe: Recipe) -> float:
     """Between SFT gradients of every weight, in float32, as a share of the CPU's length."""
     stage = Stage(kind="sft", game="kuhn", data="bot:nash", validation_games=0)
     policy = init_policy.begin(replace(recipe, model="nano", dtype="float32", stages=(stage,)))
-    learner = prepare.course(stage, policy, seed=0).learner
-    assert isinstance(learner, SFTTrainer)
-    given = policy.adapter, learner.lessons.batch("train", 0)
+    trainer = prepare.prepare(stage, policy, seed=0).trainer
+    assert isinstance(trainer, SFTTrainer)
+    given = policy.adapter, trainer.lessons.batch("train", 0)
     on_cpu = replace(policy.backbone, mesh=_one_cpu(), layout=STACKED, numerics=Numerics("float32"))
     found, expected = (
-        np.asarray(ravel_pytree(jax.device_get(jax.jit(learner.gradient)(*inputs)[0]))[0])
+        np.asarray(ravel_pytree(jax.device_get(jax.jit(trainer.gradient)(*inputs)[0]))[0])
         for inputs in [(policy.backbone, *given), (on_cpu, *jax.device_put(jax.device_get(given), on_cpu.replicated))]
     )
     return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
@@ -39,16 +38,16 @@ def sampler_gap(recipe: Recipe) -> float:
     CPU gives the same replies in float32."""
     stage = Stage(game_options={"turns": 2, "message_tokens": 4}, playouts=1, validation_games=0)
     policy = init_policy.begin(replace(recipe, model="nano", tuning="lora", dtype="bfloat16", stages=(stage,)))
-    learner = prepare.course(stage, policy, seed=0).learner
-    assert isinstance(learner, Learner) and policy.backbone.lora
+    trainer = prepare.prepare(stage, policy, seed=0).trainer
+    assert isinstance(trainer, GRPOTrainer) and policy.backbone.lora
     random = np.random.default_rng(0)
     adapter = policy.backbone.place(lambda each: ADAPTER_NOISE * random.standard_normal(each.shape, np.float32))
-    _, batch, _ = learner.gather(adapter, learner.begin()[1])
+    batch = trainer.collector.collect(adapter, trainer.collector.begin(adapter)).batch
 
     on_cpu, _ = loading.load(policy.source, policy.backbone.lora, Numerics("float32", layout="cpu"), _one_cpu())
     adapter, batch = jax.device_put(jax.device_get((adapter, batch)), on_cpu.replicated)
-    reference = Reference(adapter, learner.read_rules(on_cpu, adapter))
-    expected = jax.jit(learner.objective.logprobs)(on_cpu, reference, batch)
+    reference = trainer.objective.reference(on_cpu, adapter)
+    expected = jax.jit(trainer.objective.logprobs)(on_cpu, reference, batch)
     return float(np.abs(expected - batch.samples.logprobs)[batch.samples.chosen].mean())
 
 

@@ -12,13 +12,13 @@ from models.layout import STACKED
 from train.recipe import Stage
 
 
-def of(stage: Stage, backbone: Backbone, batch: Batch, reuses_store: bool) -> dict[str, float]:
+def of(stage: Stage, backbone: Backbone, batch: Batch, reuses_cache: bool) -> dict[str, float]:
     """For a batch on the host, from one device that took each wave whole."""
     trees, layout, most = batch.trees, backbone.layout, stage.micro_batch_tokens
     waves, groups, room = trees.prompts.shape
     going = batch.live.any((1, 2))
-    rules, slots = trees.rules.shape[1], trees.slots // waves
-    first_rules = rules * (np.arange(waves) == 0)[going]  # later waves find them there
+    system, slots = trees.system.shape[1], trees.slots // waves
+    first_system = system * (np.arange(waves) == 0)[going]  # later waves find them there
     prompts = trees.prompt_lengths.sum(1)[going]
     replies = np.maximum(trees.reply_lengths - 1, 0).sum(2)[going]  # by wave and group
     predictors = replies + (trees.prompt_lengths > 0)[going]
@@ -36,10 +36,10 @@ def of(stage: Stage, backbone: Backbone, batch: Batch, reuses_store: bool) -> di
 
     reply_slots = trees.replies[0, 0].size
     decoding = np.reshape(batch.samples.fed, (-1, 2)).sum(0)  # type: ignore[arg-type]
-    prefill = in_passes(first_rules + prompts, rules + groups * room, predictors - replies, 0)
-    policy = in_passes(first_rules + below, slots, predictors, reply_slots)
-    reference = in_passes(below, slots - rules, predictors, reply_slots)
-    live, computed = prefill + decoding + (2 - reuses_store) * policy + (stage.beta > 0) * reference
+    prefill = in_passes(first_system + prompts, system + groups * room, predictors - replies, 0)
+    policy = in_passes(first_system + below, slots, predictors, reply_slots)
+    reference = in_passes(below, slots - system, predictors, reply_slots)
+    live, computed = prefill + decoding + (2 - reuses_cache) * policy + (stage.beta > 0) * reference
     return {
         "padding": float(1 - live / computed),
         "sampler_padding": float((decoding[1] - decoding[0]) / computed),
@@ -68,7 +68,7 @@ def _read_for_a_token(backbone: Backbone) -> int:
 
 def _flops(stage: Stage, backbone: Backbone, batch: Batch, tokens: int, predictors: int) -> float:
     """Two for each multiplication in one reference, one forward and one backward pass. A shared token counts once, and
-    what is done again to save memory does not count. `tokens` are those below the rules."""
+    what is done again to save memory does not count. `tokens` are those below the system prompt."""
     config, trees, samples = backbone.config, batch.trees, batch.samples
     forwards, head = 1 + (stage.beta > 0), config.vocab_size * config.width
     backwards = 1 if backbone.lora else 2  # a trained matrix needs its own gradient too
@@ -85,16 +85,16 @@ def _flops(stage: Stage, backbone: Backbone, batch: Batch, tokens: int, predicto
 
         return float(np.sum(total(before + count) - total(before)))
 
-    rules, attention = trees.rules.shape[1], 0.0
+    system, attention = trees.system.shape[1], 0.0
     prompts, replies = np.asarray(trees.prompt_lengths), np.maximum(np.asarray(trees.reply_lengths) - 1, 0)
     for layer in config.layers:
         window = layer.window or math.inf
-        pairs = seen(rules + prompts[..., None], replies, window)
+        pairs = seen(system + prompts[..., None], replies, window)
         if layer.kv_source is None:
-            pairs += seen(0, rules, window) + seen(rules, prompts, window)
+            pairs += seen(0, system, window) + seen(system, prompts, window)
         attention += 2 * pairs * layer.heads * layer.head_size
     layers = attention * (forwards + 2)
     for (lower, upper), passes in [(_matrices(backbone), backwards), (_matrices(backbone, lora=True), 2)]:
         layers += (tokens * lower + predictors * upper) * (forwards + passes)
-        layers += rules * lower * (1 + passes)  # the reference has read them once for the stage
+        layers += system * lower * (1 + passes)  # the reference has read them once for the stage
     return 2.0 * (layers + head * (int(in_text.sum()) * (forwards - 1) + int(wide.sum()) * (1 + backwards)))

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ from safetensors import SafetensorError
 
 from eval import evaluation
 from jaxrl_games.games import registry
-from jaxrl_games.games.external import environment
 from jaxrl_games.games.external.driver import Driver
+from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies import loader, policy_card
+from jaxrl_games.policies.game_generator import Decoding
 from jaxrl_games.policies.loader import ModelPolicy
 from jaxrl_games.policies.policy_card import PolicyCard
 from jaxrl_games.runtime.errors import UsageError
@@ -21,7 +23,7 @@ from jaxrl_games.text.tokenizer import Chat
 from models import hub, merged, peft, sources
 from train import recipe as recipes
 from train.export.model_card import SCHEMA, SYSTEM_PROMPT, ModelCard
-from train.export.verification import Probe, Spoilt
+from train.export.verification import Expected, Spoilt
 from train.recipe import Recipe
 from train.run import directory
 from train.stages.validation import yardsticks
@@ -41,7 +43,10 @@ def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, h
     policy = loader.load_model_policy(run)
     if merge:
         dtype = dtype or (merged.stored_type(policy.source) if card.lora and not made_up else "float32")
-    probe, step = Probe.of(policy, policy.vocabulary.chat_ids(chat, card.setting.thinking_tokens > 0)), policy.step
+    expected, step = (
+        Expected.of(policy, policy.vocabulary.chat_ids(chat, card.setting.thinking_tokens > 0)),
+        policy.step,
+    )
     try:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
@@ -50,16 +55,15 @@ def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, h
             if merge and card.lora and not made_up:
                 _write(staged / policy_card.UNMERGED, policy, card, None)
             del policy  # make room for the copy that is read back
-            drift, reports = probe.compare(staged, dtype), _evaluations(staged, card, recipe, opponents, episodes)
+            drift, reports = expected.compare(staged, dtype), _evaluations(staged, card, recipe, opponents, episodes)
             name, example = hub_id or str(out), chat[-1]["content"]
             shown = recipe.labelled.to_toml()
             described = ModelCard(name, card, step, merge, made_up, shown, drift, reports, example, bool(schema))
-            texts = {
-                "README.md": described,
-                SYSTEM_PROMPT: card.setting.system_prompt,
-            } | ({SCHEMA: json.dumps(schema, indent=2)} if schema else {})
+            texts = {"README.md": str(described), SYSTEM_PROMPT: card.setting.system_prompt}
+            if schema:
+                texts[SCHEMA] = json.dumps(schema, indent=2)
             for file, text in texts.items():
-                (staged / file).write_text(str(text), encoding="utf-8")
+                (staged / file).write_text(text, encoding="utf-8")
             for path in sorted(staged.iterdir(), key=lambda path: path.name in (peft.CONFIG, sources.CONFIG)):
                 path.rename(out / path.name)  # the config goes last, so that a part never loads
     except (OSError, SafetensorError) as error:
@@ -80,10 +84,10 @@ def check_repository(hub_id: str, merge: bool) -> None:
 def _example(card: PolicyCard, recipe: Recipe) -> tuple[Chat, dict[str, Any] | None, str]:
     """A chat of the game, its reply's schema if it has a form, and whom it is judged against."""
     setting, stage = card.setting, recipe.stages[len(card.stages) - 1]
-    if not environment.is_one(setting.game):
-        game = registry.configure(setting.game, setting.game_options, setting.system_prompt)
+    game = registry.find(setting.game).configure(setting.game_options, setting.system_prompt)
+    if isinstance(game, TextGame):
         return game.messages(game.rules.init(jax.random.key(0)), 0), game.schema, yardsticks(stage, game)[0]
-    with closing(Driver(environment.configure(setting.game, setting.game_options, setting.system_prompt))) as driver:
+    with closing(Driver(game)) as driver:
         return driver.opening(), None, evaluation.SELF
 
 
@@ -102,11 +106,6 @@ def _write(staged: Path, policy: ModelPolicy, card: PolicyCard, merged_as: str |
 def _evaluations(staged: Path, card: PolicyCard, recipe: Recipe, opponents: str, episodes: int) -> list[dict[str, Any]]:
     """The exported files at play: as they were trained, and without masks."""
     stage = recipe.stages[len(card.stages) - 1]
-    setting: dict[str, Any] = {
-        "opponents": opponents,
-        "seat": stage.seat,
-        "episodes": episodes,
-        "seed": recipe.seed,
-    }
-    decodings: Any = dict.fromkeys([card.setting.decoding, "free"]) if episodes else []
-    return [evaluation.evaluate(evaluation.Request(str(staged), decoding=each, **setting)) for each in decodings]
+    request = evaluation.Request(str(staged), opponents=opponents, seat=stage.seat, episodes=episodes, seed=recipe.seed)
+    decodings: list[Decoding] = [card.setting.decoding, "free"] if episodes else []
+    return [evaluation.evaluate(replace(request, decoding=each)) for each in dict.fromkeys(decodings)]

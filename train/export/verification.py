@@ -44,7 +44,7 @@ class Drift(NamedTuple):
         return text + (f" Training moved them by up to {self.effect:.2g}." if self.effect is not None else "")
 
 
-class Probe(NamedTuple):
+class Expected(NamedTuple):
     """What the checkpoint makes of one prompt. It holds no weights, so that only one model is loaded at a time."""
 
     ids: np.ndarray
@@ -53,7 +53,7 @@ class Probe(NamedTuple):
     numerics: Numerics
 
     @classmethod
-    def of(cls, policy: ModelPolicy, prompt: list[int]) -> "Probe":
+    def of(cls, policy: ModelPolicy, prompt: list[int]) -> "Expected":
         ids, backbone, effect = np.array(prompt), policy.backbone, None
         logits = np.asarray(_logits(backbone, policy.adapter, ids))
         if backbone.lora:

@@ -7,36 +7,30 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import jax
-from jax.stages import Compiled, Traced
+from jax.stages import Compiled, Traced, Wrapped
 from jaxtyping import PyTree
 
 from jaxrl_games.policies.loader import ModelPolicy
 from jaxrl_games.runtime import files
 from jaxrl_games.runtime.errors import UsageError
-from jaxrl_games.text import forms
 from models import cards, loading, sharding
 from models.backbone import Adapter, Backbone
 from models.hardware import GIB, Hardware
-from train.algorithms.grpo import Progress
-from train.algorithms.jax_collectors import Learner
-from train.algorithms.mixture import Mixed, Mixture
+from train.algorithms.grpo import GRPOTrainer
+from train.algorithms.jax_collectors import JaxCollector
+from train.algorithms.mixture import MixtureTrainer
 from train.algorithms.objective import Reference
+from train.algorithms.protocols import Collected
 from train.algorithms.sft import SFTTrainer
 from train.launch import dry_run
 from train.launch.dry_run import Outline
 from train.recipe import Recipe, Stage
-from train.stages import autotune, prepare
+from train.stages import autotune, plan, prepare
+from train.stages.plan import JaxPlan
 
 Shapes: TypeAlias = PyTree[jax.ShapeDtypeStruct]
 Finish = Callable[[str, Traced], Shapes]
 """Lowers or compiles a named program, and returns the shapes of its results, which the next program takes."""
-
-
-class _Collected(NamedTuple):
-    reference: Reference
-    progress: Progress
-    batch: Shapes
-    sampled: Shapes
 
 
 def target(hardware: Hardware, present: bool) -> Sequence[jax.Device]:
@@ -51,7 +45,8 @@ def describe(recipe: Recipe, hardware: Hardware, devices: Sequence[jax.Device], 
     """Save each program's optimised HLO in `folder`, and say how much memory XLA gives it."""
     model = dry_run.outline(recipe, hardware)
     for number, stage in enumerate(recipe.stages):
-        if any(map(prepare.is_hosted, stage.parts)):
+        plans = [plan.of(part, model.vocabulary) for part in stage.parts]
+        if any(not isinstance(each, JaxPlan) or (stage.kind == "grpo" and each.seating.rival) for each in plans):
             yield f"Stage {number} is not compiled, since the host plays its games one call at a time."
             continue
         if stage.kind == "sft" and stage.reads_files:
@@ -63,8 +58,8 @@ def describe(recipe: Recipe, hardware: Hardware, devices: Sequence[jax.Device], 
         yield f"Stage {number}, compiled for {hardware.name}:"
         for each in found:
             yield f"{each.peak / GIB:8.2f} GiB  {each.file}, in {each.seconds:.0f} s"
-        loads = (prepare.writer_of(part, model.vocabulary)[1] for part in stage.parts)
-        estimate = max(autotune.best(*each, model.footprint).total for each in zip(stage.parts, loads, strict=True))
+        fits = (autotune.best(part, each.load, model.footprint) for part, each in zip(stage.parts, plans, strict=True))
+        estimate = max(fit.total for fit in fits)
         peak = max(each.peak for each in found)
         yield f"XLA's peak is {peak / GIB:.2f} GiB, and our estimate {estimate / GIB:.2f} ({estimate / peak - 1:+.0%})."
 
@@ -76,18 +71,22 @@ def trace(stage: Stage, model: Outline, devices: Sequence[jax.Device], finish: F
     backbone = loading.outline(config, lora, numerics, mesh, model.footprint.layout)
     adapter = _placed(backbone, {each.path: jax.ShapeDtypeStruct(each.shape, "float32") for each in backbone.trainable})
     policy = ModelPolicy(model.source.name, model.source, "", backbone, adapter, model.vocabulary)
-    learner, _ = prepare.prepared(stage, policy, adapter, model.footprint.hardware, seed=0)
-    if isinstance(learner, SFTTrainer):
-        progress = _placed(backbone, jax.eval_shape(learner.beginning, adapter))
-        examples = jax.eval_shape(lambda: learner.lessons.batch("train", 0))
-        finish("update", learner.update.trace(backbone, adapter, progress, examples))
-    elif isinstance(learner, Mixture):
-        parts = [_collect(part, adapter, f"part{index}-", finish) for index, part in enumerate(learner.parts)]
-        references, progresses, batches, sampled = zip(*parts, strict=True)
-        mixed = Mixed(progresses[0].step, [each._replace(descent=None) for each in progresses], progresses[0].descent)
-        finish("update", learner.update.trace(backbone, adapter, list(references), mixed, batches, sampled))
+    trainer = prepare.build(stage, policy, model.footprint.hardware, seed=0).trainer
+    if isinstance(trainer, SFTTrainer):
+        state = _placed(backbone, jax.eval_shape(trainer.begin, adapter))
+        examples = jax.eval_shape(lambda: trainer.lessons.batch("train", 0))
+        finish("update", trainer.update.trace(backbone, adapter, state, examples))
+        return
+    assert isinstance(trainer, GRPOTrainer | MixtureTrainer)
+    if isinstance(trainer, MixtureTrainer):
+        parts = [_collect(part, adapter, f"part{index}-", finish) for index, part in enumerate(trainer.parts)]
+        reference, collected = map(list, zip(*parts, strict=True))
+        optimizer = trainer.parts[0].optimizer
     else:
-        finish("update", learner.update.trace(backbone, adapter, *_collect(learner, adapter, "", finish)))
+        reference, collected = _collect(trainer, adapter, "", finish)  # type: ignore[assignment]
+        optimizer = trainer.optimizer
+    opt_state = _placed(backbone, jax.eval_shape(partial(optimizer.init, backbone), adapter))
+    finish("update", trainer.update.trace(backbone, adapter, reference, opt_state, collected))
 
 
 def peak(compiled: Compiled) -> int:
@@ -116,23 +115,23 @@ def _compile(folder: Path, prefix: str, found: list[_Found], name: str, traced: 
     return compiled.out_info
 
 
-def _collect(learner: object, adapter: Adapter, prefix: str, finish: Finish) -> _Collected:
+def _collect(trainer: GRPOTrainer, adapter: Adapter, prefix: str, finish: Finish) -> tuple[Reference, Collected]:
     """The programs that come before the update."""
-    assert isinstance(learner, Learner)
-    stage, backbone, odds = learner.stage, learner.backbone, learner.rollouts.odds
-    key = jax.random.key_data(jax.random.key(0))
-    progress = _placed(backbone, jax.eval_shape(learner.beginning, adapter, odds, key, key, 0))
-    given = jax.eval_shape(partial(learner.feed.batch, "train", 0, stage.groups)) if learner.feed else None
-    inputs = backbone, adapter, progress, odds, given
-    if learner.parses_on_the_host:
-        games, spoken, sampled = finish(prefix + "collect", learner.branch.trace(*inputs))
-        rows, silence = stage.groups * stage.group_size, forms.silence(learner.rollouts.generator.game.form)
-        replies = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape), x.dtype), silence)
-        batch, *_ = finish(prefix + "value", learner.value.trace(progress, odds, given, games, spoken, replies))
-    else:
-        batch, _, sampled, _ = finish(prefix + "collect", learner.collect.trace(*inputs))
-    rules = finish(prefix + "rules", learner.read_rules.trace(backbone, adapter)) if stage.beta else None
-    return _Collected(Reference(adapter, rules), progress, batch, sampled)
+    stage = trainer.stage
+    backbone = trainer.backbone
+    collector = trainer.collector
+    assert isinstance(collector, JaxCollector)
+    state = _placed(backbone, jax.eval_shape(collector.begin, adapter))
+    given = jax.eval_shape(partial(collector.feed.batch, "train", 0, stage.groups)) if collector.feed else None
+    inputs = collector.setup, backbone, adapter, state, given
+    if isinstance(collector.program, Wrapped):
+        batch, _, cache = finish(prefix + "collect", collector.program.trace(*inputs))
+    else:  # forks, whose free replies the host parses in between
+        games, made, cache = finish(prefix + "collect", collector.branch.trace(*inputs))
+        replies = collector.generator.reply_shapes(stage.groups * stage.group_size)
+        batch, _ = finish(prefix + "value", collector.value.trace(collector.setup, state, given, games, made, replies))
+    system = finish(prefix + "rules", trainer.objective.read_system.trace(backbone, adapter)) if stage.beta else None
+    return Reference(adapter, system), Collected(batch, state, cache)
 
 
 def _placed(backbone: Backbone, shapes: Shapes) -> Shapes:

@@ -3,20 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
-from itertools import starmap
-from operator import or_
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxrl_games.policies import loader, nano, policy_card
+from jaxrl_games.policies import loader, nano
 from jaxrl_games.text.tokenizer import Vocabulary, load_tokenizer
-from models import ModelError, hub, loading, peft, presets, sources
-from models.config import LoraConfig, Numerics
+from models import ModelError, hub, loading, presets, sources
 from models.hardware import GIB, Hardware
 from models.sources import Seeded
 from train.recipe import Recipe, Stage
 from train.run import datasets, init_policy
-from train.stages import autotune, prepare
+from train.stages import autotune, plan
 from train.stages.memory import Footprint
 
 
@@ -28,40 +25,18 @@ class Outline(NamedTuple):
 
 
 def outline(recipe: Recipe, hardware: Hardware) -> Outline:
-    folder, card = loader.split(recipe.model)[0], loader.read_card(recipe.model)
-    base, rank, numerics = recipe.model, recipe.lora_rank, Numerics()
-    if (folder / peft.CONFIG).exists():
-        base, lora, quantize = peft.read_config(folder)
-        rank, numerics = max(rank, lora.rank), Numerics(quantize=quantize)
-    if card and not (folder / sources.CONFIG).exists():
-        made_up = folder / policy_card.SEEDED_CONFIG
-        base, rank, numerics = (
-            str(made_up) if made_up.exists() else card.base_model,
-            max(rank, card.lora_rank),
-            card.numerics,
-        )
-    source, home = _shapes(base)
-    home = next(
-        (each for each in (folder / policy_card.TOKENIZER, home) if each and (each / loader.TOKENIZER_CONFIG).exists()),
-        None,
-    )
-    tokenizer = load_tokenizer(home) if home else nano.tokenizer(frozenset(recipe.played))
-    whole = init_policy.trains_whole(recipe, card)
-    numerics = replace(
-        numerics, masters=whole, **init_policy.methods(recipe, hardware), **init_policy.number_types(recipe, whole)
-    )
-    numerics = loading.resolved(numerics, source.config, hardware.platform)
-    shape = loading.mesh_shape(source.config, numerics, hardware)
+    _, origin = init_policy.located(recipe)
+    lora, changes = init_policy.tuning(recipe, origin, hardware)
+    source, base_folder = (origin.made_up, None) if origin.made_up else _config_alone(origin.base)
+    folder = origin.tokenizer_folder(base_folder)
+    has_tokenizer = folder is not None and (folder / loader.TOKENIZER_CONFIG).exists()
+    tokenizer = load_tokenizer(folder) if folder and has_tokenizer else nano.tokenizer(frozenset(recipe.played))
+    numerics = loading.resolved(replace(origin.numerics, **changes), source.config, hardware.platform)
     footprint = Footprint(
-        source.config,
-        None if whole else LoraConfig(rank, recipe.lora_alpha * rank / recipe.lora_rank),
-        numerics,
-        shape,
-        hardware,
+        source.config, lora, numerics, loading.mesh_shape(source.config, numerics, hardware), hardware
     )
-    return Outline(
-        footprint, Vocabulary(tokenizer, source.config.vocab_size), bool(home) or base not in presets.CONFIGS, source
-    )
+    vocabulary = Vocabulary(tokenizer, source.config.vocab_size)
+    return Outline(footprint, vocabulary, has_tokenizer or origin.base not in presets.CONFIGS, source)
 
 
 def with_batches(recipe: Recipe, hardware: Hardware, stored: Recipe | None = None) -> Recipe:
@@ -73,16 +48,10 @@ def with_batches(recipe: Recipe, hardware: Hardware, stored: Recipe | None = Non
             return stored.stages[number].parts[index].groups
         if hardware.platform == "cpu" or part.kind == "sft":
             return part.fewest_groups
-        _, load = prepare.writer_of(replace(part, groups=1), model().vocabulary)
+        load = plan.of(replace(part, groups=1), model().vocabulary).load
         return autotune.groups(part, load, model().footprint, len(recipe.stages[number].parts))
 
-    def chosen(number: int, stage: Stage) -> Stage:
-        own, *others = (
-            {} if part.groups else {"groups": groups(part, number, index)} for index, part in enumerate(stage.parts)
-        )
-        return replace(stage, **own, mix=tuple(map(or_, stage.mix, others)))  # type: ignore[arg-type]
-
-    return replace(recipe, stages=tuple(starmap(chosen, enumerate(recipe.stages))))
+    return recipe.with_parts(lambda part, number, index: {} if part.groups else {"groups": groups(part, number, index)})
 
 
 def describe(recipe: Recipe, hardware: Hardware) -> Iterator[str]:
@@ -97,7 +66,7 @@ def describe(recipe: Recipe, hardware: Hardware) -> Iterator[str]:
         yield "The model's tokenizer could not be fetched, so tokens are counted with nano's, which needs fewer."
     for number, stage in enumerate(recipe.stages):
         for name, part in zip(datasets.names(stage, number), stage.parts, strict=True):
-            generator, load = prepare.writer_of(part, vocabulary)
+            _, generator, load = plan.of(part, vocabulary)
             generator.check_fits(footprint.config)
             fit = autotune.best(part, load, footprint)
             verdict = "fits" if fit.total <= hardware.memory else "does not fit"
@@ -109,12 +78,8 @@ def describe(recipe: Recipe, hardware: Hardware) -> Iterator[str]:
                 yield from autotune.shortfall(part, load, footprint).splitlines()
 
 
-def _shapes(model: str) -> tuple[Seeded, Path | None]:
-    """A model's config, and the folder where its tokenizer would be."""
-    if model == nano.NAME:
-        return Seeded(model, nano.CONFIG), None
-    if sources.is_config(model):
-        return Seeded(model, sources.read_config(Path(model))), Path(model).parent
+def _config_alone(model: str) -> tuple[Seeded, Path | None]:
+    """A published model's config, and the folder where its tokenizer would be."""
     try:
         folder = hub.locate(model, weights=False)
     except ModelError:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from jaxrl_games.runtime import cli, plugins, spelling
 from jaxrl_games.runtime.errors import UsageError
@@ -13,21 +12,11 @@ from train.run import directory
 DEFAULT_RECIPE = "boardroom"
 
 
-def chosen(name: str | None, flags: Mapping[str, Any]) -> tuple[Recipe, str]:
+def chosen(name: str | None, flags: Mapping[str, object]) -> tuple[Recipe, str]:
     """The recipe, whose code may now be loaded, and a name for its run."""
-    game = spelling.Known(recipes.built_in())(flags.get("game", DEFAULT_RECIPE))
-    title = Path(name).stem if name else game if game in recipes.built_in() else DEFAULT_RECIPE
-    if not name and (plugins.code(game) or plugins.is_outside(game)):
-        from jaxrl_games.games.external import environment
-
-        name = (
-            "environment"
-            if environment.is_one(plugins.named(game))
-            else "own" + "-nano" * (flags.get("model") == "nano")
-        )
-        title = found[0].stem if (found := plugins.code(game)) else game.partition(":")[0]
-    recipe = recipes.load(name or title, flags)
-    _warn_if_made_for_nano(name or title, recipe, flags)
+    name, title = (name, Path(name).stem) if name else _by_game(flags)
+    recipe = recipes.load(name, flags)
+    _warn_if_made_for_nano(name, recipe, flags)
     brought = {*recipe.played, *(term for stage in recipe.stages for part in stage.parts for term in part.rewards)}
     for each in brought:
         plugins.named(each)
@@ -44,27 +33,41 @@ def checked(recipe: Recipe, out: Path) -> Recipe:
     from models import hardware
     from train.launch import dry_run
 
-    if stored := directory.stored_recipe(out):
-        recipe = dry_run.with_batches(recipe, hardware.present(), stored)
-    directory.check(out, recipe)
     check(recipe, out)
-    return dry_run.with_batches(recipe, hardware.present())
+    recipe = dry_run.with_batches(recipe, hardware.present(), directory.stored_recipe(out))
+    directory.check(out, recipe)
+    return recipe
 
 
 def check(recipe: Recipe, out: Path) -> None:
     """All that needs no weights."""
     from train.run import datasets
-    from train.stages import prepare
+    from train.stages import checks
 
     for stage in recipe.stages:
         for part in stage.parts:
-            prepare.check(part, bool(recipe.probes))
+            checks.checked(part, bool(recipe.probes))
     for probe in recipe.probes:
-        prepare.check_probe(probe)
+        checks.check_probe(probe)
     datasets.check(recipe, out)
 
 
-def _warn_if_made_for_nano(name: str, recipe: Recipe, flags: Mapping[str, Any]) -> None:
+def _by_game(flags: Mapping[str, object]) -> tuple[str, str]:
+    """The built-in recipe for the game in `flags`, and a name for its run."""
+    game = spelling.Known(recipes.built_in())(str(flags.get("game", DEFAULT_RECIPE)))
+    if plugins.is_built_in(game):
+        name = game if game in recipes.built_in() else DEFAULT_RECIPE
+        return name, name
+    from jaxrl_games.games import registry
+
+    parsed = plugins.parse(game)
+    title = parsed.path.stem if isinstance(parsed, plugins.UserCode) else game.partition(":")[0]
+    if not isinstance(registry.find(plugins.named(game)), registry.JaxSpec):
+        return "environment", title
+    return "own-nano" if flags.get("model") == "nano" else "own", title
+
+
+def _warn_if_made_for_nano(name: str, recipe: Recipe, flags: Mapping[str, object]) -> None:
     pretrained = recipe.model != "nano" and not Path(recipe.model.partition("@")[0], directory.RECIPE).exists()
     spared = "system_prompt" not in flags and any(stage.system_prompt for stage in recipe.stages)
     if pretrained and spared and name in recipes.built_in() and recipes.load(name, {}).model == "nano":

@@ -10,6 +10,7 @@ from eval.matches import Referee
 from eval.positions import PositionScorer
 from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
+from jaxrl_games.runtime.policy_names import BotPolicy
 from models.backbone import Adapter
 from train.algorithms.sft import SFTTrainer
 from train.stages.prepare import PreparedStage
@@ -20,23 +21,24 @@ class Measured(NamedTuple):
     values: list[float]  # one for each case, the same cases for any adapter; none if the data has no test split
 
 
-def measure(course: PreparedStage, data: DataSet | None, adapter: Adapter, count: int) -> Measured:
+def measure(prepared: PreparedStage, data: DataSet | None, adapter: Adapter, count: int) -> Measured:
     """A mixed stage is judged by its own game, the first part."""
-    learner, validator = course.learner, course.validator
+    trainer, validator = prepared.trainer, prepared.validator
+    assert validator is not None  # a recipe with probes has only games in JAX
     stage, game, player = validator.stage, validator.game, validator.player
     held_out = data is None or "test" in data.summary.examples
     player.use(adapter)
-    if isinstance(learner, SFTTrainer):
+    if isinstance(trainer, SFTTrainer):
         count = min(count, data.summary.examples.get("test", 0)) if data else count
         batches = range(math.ceil(count / stage.batch_size))
-        return Measured("log-likelihood", [-learner.loss(adapter, "test", index) for index in batches])
+        return Measured("log-likelihood", [-trainer.loss(adapter, "test", index) for index in batches])
 
     # On fixed positions, since in whole games a policy could raise these terms by being asked more often.
     if terms := [term for term in stage.rewards if term in game.reply_terms + game.move_terms]:
         if not held_out:
             return Measured(" + ".join(terms), [])
-        bot = game.rules.bots[game.rules.default_bot if data or not stage.data else stage.data.removeprefix("bot:")]
-        feed = validator.feed if data else feeds.Judged(game, bot, stage.slips, validator.seed, course.number)
+        bot = (stage.teacher or BotPolicy.default(game.rules)).script(game.rules)
+        feed = validator.feed if data else feeds.Judged(game, bot, stage.slips, validator.seed, prepared.number)
         scores = PositionScorer(game, feed, "test", feed.at_most("test", count)).score(player)
         return _weighed(stage.rewards, {term: scores[term] for term in terms}, np.arange(len(scores[terms[0]])))
 

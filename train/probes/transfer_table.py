@@ -30,7 +30,7 @@ def summary(recipe: Recipe, out: Path) -> list[dict[str, Any]]:
     earlier = [game for each in PolicyCard.read(out).lineage for game in each["games"]]
     made = []
     for index, probe in enumerate(recipe.probes):
-        kin, rows = {plugins.label(probe.game), *registry.text_of(probe.game).kin}, []
+        kin, rows = {plugins.label(probe.game), *registry.in_jax(probe.game).text.kin}, []
         dones = recipe.probed_after(probe)
         for previous, done in zip([0, *dones], dones, strict=False):
             trained = [*earlier, *(part.game for stage in recipe.stages[:done] for part in stage.parts)]

@@ -19,7 +19,7 @@ def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
 
 
-def load(name: str, flags: Mapping[str, Any]) -> Recipe:
+def load(name: str, flags: Mapping[str, object]) -> Recipe:
     """A built-in recipe or a TOML file, under `flags`. A stage's key applies to every stage, but if some stages
     read files, `data` replaces just those."""
     path = built_in().get(name if Path(name).is_file() else spelling.Known(built_in())(name), Path(name))
@@ -27,7 +27,7 @@ def load(name: str, flags: Mapping[str, Any]) -> Recipe:
     stages, probes = _tables(table, "stages", path, [{}]), _tables(table, "probes", path, [])
     mixes = [tuple(_part(part, path) for part in _tables(stage, "mix", path, [])) for stage in stages]
 
-    def built(flags: Mapping[str, Any]) -> Recipe:
+    def built(flags: Mapping[str, object]) -> Recipe:
         return Recipe(
             **_values(Recipe, table, flags, path),
             stages=tuple(
@@ -42,7 +42,7 @@ def load(name: str, flags: Mapping[str, Any]) -> Recipe:
     return built(flags)
 
 
-def _table(path: Path) -> dict[str, Any]:
+def _table(path: Path) -> dict[str, object]:
     if not path.is_file():
         raise UsageError(f"There is no recipe {str(path)!r}. Give a TOML file, or one of: {', '.join(built_in())}.")
     try:
@@ -55,7 +55,7 @@ def _table(path: Path) -> dict[str, Any]:
     return table
 
 
-def _tables(table: dict[str, Any], key: str, path: Path, default: list[Any]) -> list[dict[str, Any]]:
+def _tables(table: dict[str, object], key: str, path: Path, default: list[object]) -> list[dict[str, object]]:
     found = table.pop(key, default)
     if not isinstance(found, list) or (default and not found) or not all(isinstance(each, dict) for each in found):
         raise UsageError(f"{path} must give its {key} as one or more [[{'stages.' * (key == 'mix')}{key}]] tables.")
@@ -64,14 +64,14 @@ def _tables(table: dict[str, Any], key: str, path: Path, default: list[Any]) -> 
     return [values.folded_keys(each, path) for each in found]
 
 
-def _part(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
+def _part(table: Mapping[str, object], path: Path) -> dict[str, object]:
     found = _values(Stage, table, {}, path)
     for key in found.keys() - {*OF_THE_GAME, *OF_THE_BATCH}:
         raise UsageError(f"The parts of a mix share their stage's {key}. In {path}, move it up to [[stages]].")
     return found
 
 
-def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path: Path) -> dict[str, Any]:
+def _values(kind: type, table: Mapping[str, object], flags: Mapping[str, object], path: Path) -> dict[str, Any]:
     fields = keys(kind)
     for key in table.keys() - fields.keys():
         home = "under [[stages]]" if kind is Recipe else "above [[stages]]"
@@ -86,11 +86,14 @@ def _values(kind: type, table: Mapping[str, Any], flags: Mapping[str, Any], path
     for key in fields.keys() & flags.keys():
         value = renamed(key, values.read(fields[key], flags[key], ours), Path())
         held = found.get(key, getattr(kind(), key))
-        found[key] = _reweighed(held, value) if key == "rewards" else held | value if isinstance(value, dict) else value
+        if key == "rewards":
+            found[key] = _reweighed(held, value)
+        else:
+            found[key] = held | value if isinstance(value, dict) else value
     return found
 
 
-def _reweighed(held: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def _reweighed(held: dict[str, float], given: dict[str, float]) -> dict[str, float]:
     """A term is the same one wherever its file lies. A weight of 0 takes it out, as a flag has no other way to."""
     labels = set(map(plugins.label, given))
     kept = {name: weight for name, weight in held.items() if name in given or plugins.label(name) not in labels}

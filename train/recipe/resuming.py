@@ -2,10 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from operator import or_
 from pathlib import Path
 
-from train.recipe.schema import CPU_MODEL, OF_THE_HARDWARE, Recipe, Stage, keys
+from train.recipe.schema import CPU_MODEL, OF_THE_HARDWARE, Recipe, keys
 
 
 def settled(recipe: Recipe, platform: str) -> Recipe:
@@ -19,11 +18,7 @@ def settled(recipe: Recipe, platform: str) -> Recipe:
 
 
 def with_files(recipe: Recipe, renamed: Callable[[str], str]) -> Recipe:
-    def changed(stage: Stage) -> Stage:
-        own, *others = ({"data": renamed(part.data)} if part.reads_files else {} for part in stage.parts)
-        return dataclasses.replace(stage, **own, mix=tuple(map(or_, stage.mix, others)))  # type: ignore[arg-type]
-
-    return dataclasses.replace(recipe, stages=tuple(map(changed, recipe.stages)))
+    return recipe.with_parts(lambda part, *_: {"data": renamed(part.data)} if part.reads_files else {})
 
 
 def differences(old: Recipe, new: Recipe) -> Iterator[str]:

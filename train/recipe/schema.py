@@ -4,9 +4,11 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
+from operator import or_
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +16,7 @@ import tomli_w
 
 from jaxrl_games.runtime import cli, formats, plugins
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
 
 FORMAT = 1
 CPU_MODEL, ACCELERATOR_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/gemma-4-E2B-it"
@@ -25,87 +28,109 @@ OF_THE_GAME = (
     *("data", "data_positions", "slips", "weight"),
 )
 OF_THE_BATCH = (
-    "groups",
-    "fewest_groups",
-    "group_size",
-    "playouts",
-    "temperature",
-    "exploration",
-    "form_weight",
-    "form_rows",
+    *("groups", "fewest_groups", "group_size", "playouts", "temperature"),
+    *("exploration", "form_weight", "form_rows"),
 )
 # These change results by rounding only, so a resumed run may change them.
 OF_THE_HARDWARE = ("micro_batch_tokens", "wave_rows", "remat", "attention", "layout")
 
 
-def _key(default: Any, about: str, low: float = 0, high: float = math.inf) -> Any:
+def _key(default: object, about: str, low: float = 0, high: float = math.inf) -> Any:
     metadata = {"about": about, "low": low, "high": high}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
 
+# Each group of keys is a heading of `python -m train --help`, with its docstring as the title.
+
+
 @dataclass(frozen=True)
-class Stage:
-    kind: Literal["grpo", "sft"] = _key("grpo", "learn from rewards, or imitate the replies in the data")
+class GameKeys:
+    """the stage and its game"""
+
+    kind: Literal["grpo", "sft"] = _key("grpo", "grpo learns from rewards, and sft imitates the replies in the data")
     game: str = _key("boardroom", "a built-in game, FILE.py:CLASS, textarena:ID or openenv:URL")
     game_options: dict = _key({}, "options of the game's rules and text")
     system_prompt: str = _key("", "a system prompt in place of the game's own")
+    steps: int = _key(40, "training steps", 1)
+    rewards: dict = _key(
+        {"game": 1.0}, "weights of the reward terms: game, length, format, the game's own, FILE.py:FUNCTION"
+    )
+    weight: float = _key(1.0, "in a stage with a mix, this part's weight in the gradient", SMALLEST)
+
+
+@dataclass(frozen=True)
+class PlayerKeys:
+    """who plays"""
+
+    seat: int | Literal["all"] = _key(0, "the policy's seat, or all to draw one for each game")
     opponents: str = _key(
         "",
-        "each other seat draws from this list, with commas, of bot:NAME, self, and pool or one other policy or "
-        "endpoint; empty for the usual bot",
+        "a list, with commas, from which each other seat draws its player: bot:NAME, self, and either pool or one "
+        "other policy or endpoint; empty for the game's usual bot",
     )
-    lineup: dict = _key({}, "such lists for single seats, as SEAT=LIST")
+    lineup: dict = _key({}, "lists of opponents for single seats, as SEAT=LIST")
     pool_size: int = _key(4, "earlier copies of the policy that the pool keeps", 1)
-    pool_every: int = _key(10, "steps between those copies", 1)
-    seat: int | Literal["all"] = _key(0, "the learner's seat, or all to draw one for each game")
-    steps: int = _key(40, "training steps", 1)
+    pool_every: int = _key(10, "steps between the pool's copies", 1)
+
+
+@dataclass(frozen=True)
+class DataKeys:
+    """data"""
 
     data: str = _key(
         "",
         "bot:NAME for a bot's play, a data set, a file or folder of game records, or chats in JSONL; "
         "without it, GRPO forks live games",
     )
-    examples: Literal["moves", "messages"] = _key("moves", "what SFT takes from game records")
     data_positions: int = _key(0, "with bot:NAME, store so many positions as a data set; 0 plays new ones each step")
     slips: float = _key(0.0, "with bot:NAME, the share of random moves on the way to a position", 0, 1)
     batch_size: int = _key(16, "examples per SFT step", 1)
-    own_memory_start: float = _key(1.0, "share of positions shown the model's own last belief, at the first step", 0, 1)
-    own_memory_end: float = _key(1.0, "that share at the last step; the others are shown the engine's", 0, 1)
 
-    decoding: Literal["form", "free"] = _key("form", "sample within the reply form, or freely and parse")
+
+@dataclass(frozen=True)
+class SamplingKeys:
+    """sampling replies for GRPO"""
+
+    decoding: Literal["form", "free"] = _key(
+        "form", "form allows only legal replies; free samples any text, and parses it"
+    )
     free_tokens: int = _key(0, "the longest reply under free decoding; 0 for the game's own limit")
     thinking_tokens: int = _key(0, "the most tokens of the model's own thinking before each reply")
     temperature: float = _key(1.0, "sampling temperature", 0.01)
-    grouping: Literal["fork", "episode"] = _key("fork", "compare replies to one state, or whole games")
+    grouping: Literal["fork", "episode"] = _key("fork", "fork compares replies to one state, and episode whole games")
     groups: int = _key(2, "groups per step; 0 chooses from the memory of a GPU or TPU when the run starts")
     fewest_groups: int = _key(1, "with groups = 0, the number on a CPU and the least elsewhere", 1)
     group_size: int = _key(8, "replies or games per group", 2)
     playouts: int = _key(128, "scripted playouts that value each forked reply, or rate each move", 1)
-    playout_bot: str = _key("", "the bot in the learner's seat during playouts; empty for the game's default")
-    rewards: dict = _key(
-        {"game": 1.0}, "weights of the reward terms: game, length, format, the game's own, FILE.py:FUNCTION"
+    playout_bot: str = _key("", "the bot in the policy's seat during playouts; empty for the game's default")
+
+
+@dataclass(frozen=True)
+class LossKeys:
+    """the GRPO loss"""
+
+    loss: Literal["stakes", "grpo", "dapo", "dr_grpo"] = _key(
+        "stakes", "how the tokens' losses are averaged; all but stakes are TRL's"
     )
-
-    weight: float = _key(1.0, "in a stage with a mix, this part's weight in the gradient", SMALLEST)
-    mix: tuple[dict[str, Any], ...] = ()  # further parts, each as the keys in which it differs
-
-    loss: Literal["stakes", "grpo", "dapo", "dr_grpo"] = _key("stakes", "ours, or one of TRL's")
     advantage: Literal["auto", "stakes", "group", "unscaled"] = _key(
-        "auto", "auto is stakes for our loss, and group, as in TRL, for the others"
+        "auto", "how a group's rewards are compared; auto is stakes for that loss, and else group, as in TRL"
     )
     beta: float = _key(0.02, "weight of the KL to the reference; 0 skips the reference pass")
     clip_low: float = _key(0.2, "the probability ratio is clipped at 1 minus this", 0, 1)
     clip_high: float = _key(0.2, "the probability ratio is clipped at 1 plus this")
     exploration: float = _key(0.3, "starting weight of the pull towards uniform choices")
-    exploration_steps: int = _key(12, "steps over which that weight falls to 0", 1)
+    exploration_steps: int = _key(12, "steps over which the weight of exploration falls to 0", 1)
     form_weight: float = _key(0.3, "weight of the term that teaches the form")
     form_rows: int = _key(4, "replies per group on which the form is taught", 1)
 
+
+@dataclass(frozen=True)
+class OptimizerKeys:
+    """the optimiser"""
+
     updates: int = _key(1, "optimiser updates per batch", 1)
-    micro_batch_tokens: int = _key(0, "the most tokens in a pass through the model; 0 chooses for the hardware")
-    wave_rows: int = _key(0, "the most replies that one copy of the model samples at once; 0 chooses what fits")
     optimizer: Literal["adamw", "muon"] = _key("adamw", "muon takes the layers' matrices, and leaves AdamW the rest")
     learning_rate: float = _key(3e-4, "peak learning rate", SMALLEST)
     schedule: Literal["constant", "linear", "cosine"] = _key("constant", "decay after the warm-up, towards 0")
@@ -114,17 +139,78 @@ class Stage:
     weight_decay: float = _key(0.0, "AdamW's weight decay")
     max_grad_norm: float = _key(1.0, "gradients are clipped to this global norm", SMALLEST)
 
+
+@dataclass(frozen=True)
+class MemoryKeys:
+    """fitting a step into memory"""
+
+    micro_batch_tokens: int = _key(0, "the most tokens in a pass through the model; 0 chooses for the hardware")
+    wave_rows: int = _key(0, "the most replies that one copy of the model samples at once; 0 chooses what fits")
+
+
+@dataclass(frozen=True)
+class ValidationKeys:
+    """validation and checkpoints"""
+
     save_every: int = _key(10, "steps between validations, each with a checkpoint", 1)
     validation_batches: int = _key(2, "fixed batches whose mean reward or loss is validated", 1)
     validation_positions: int = _key(0, "fixed positions on which the game's own reward terms are validated")
     validation_games: int = _key(16, "whole games, which pick the best checkpoint; with 0, the batches do")
     best_by: str = _key(
-        "reward", "what is to be highest in those games: reward or an outcome of the game; or exploitability, lowest"
+        "reward",
+        "what picks the best checkpoint: the highest reward or outcome of the game, or the least exploitability",
     )
+
+
+@dataclass(frozen=True)
+class HanabiKeys:
+    """Hanabi, in which a prompt shows the beliefs of the turn before"""
+
+    own_memory_start: float = _key(1.0, "share of positions shown the model's own last belief, at the first step", 0, 1)
+    own_memory_end: float = _key(1.0, "the same share at the last step; the other positions show correct beliefs", 0, 1)
+
+
+@dataclass(frozen=True)
+class DiplomacyKeys:
+    """Diplomacy, whose records hold messages as well as moves"""
+
+    examples: Literal["moves", "messages"] = _key("moves", "what SFT takes from game records")
+
+
+@dataclass(frozen=True)
+class Stage(
+    DiplomacyKeys,
+    HanabiKeys,
+    ValidationKeys,
+    MemoryKeys,
+    OptimizerKeys,
+    LossKeys,
+    SamplingKeys,
+    DataKeys,
+    PlayerKeys,
+    GameKeys,
+):
+    mix: tuple[dict[str, Any], ...] = ()  # further parts, each as the keys in which it differs
+
+    @property
+    def teacher(self) -> BotPolicy | None:
+        """The bot whose play is the stage's data."""
+        source = parse_policy(self.data)
+        return source if isinstance(source, BotPolicy) else None
+
+    @property
+    def has_reference(self) -> bool:
+        return self.kind == "grpo" and self.beta > 0
+
+    @property
+    def advantage_method(self) -> Literal["stakes", "group", "unscaled"]:
+        if self.advantage != "auto":
+            return self.advantage
+        return "stakes" if self.loss == "stakes" else "group"
 
     @property
     def reads_files(self) -> bool:
-        return bool(self.data) and not self.data.startswith("bot:")
+        return bool(self.data) and not self.teacher
 
     @property
     def teaches_form(self) -> bool:
@@ -150,31 +236,43 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ModelKeys:
+    """the model"""
+
     model: str = _key(
         "auto",
         "a Hugging Face id or folder; a run, adapter or export to go on from; or nano or a CONFIG.json, with random "
         "weights. auto is SmolLM2-135M on a CPU",
     )
     accelerator_model: str = _key(ACCELERATOR_MODEL, "what auto stands for on a GPU or TPU")
-    seed: int = _key(0, "the seed of all randomness", 0, cli.MOST_SEED)
     tuning: Literal["auto", "lora", "full"] = _key("auto", "auto is lora, but full for nano and after a full run")
     lora_rank: int = _key(16, "rank of the adapter, on every projection", 1)
     lora_alpha: float = _key(32.0, "the adapter is scaled by this over its rank", SMALLEST)
     dtype: Literal["auto", "float32", "bfloat16"] = _key(
-        "auto", "of the frozen weights; auto is as trained before, else float32 for a small model on a CPU only"
+        "auto", "the frozen weights' type; auto is as trained before, else float32 for a small model on a CPU only"
     )
     quantize: Literal["auto", "none", "int8", "nf4"] = _key(
-        "auto", "of the frozen projections; auto is as trained before, else none"
+        "auto", "quantise the frozen projections; auto is as trained before, else none"
     )
     remat: Literal["attention", "layers"] = _key("attention", "what the backward pass redoes, to save memory")
     attention: Literal["plain", "fused"] = _key("plain", "fused uses the GPU's or TPU's kernel where the heads suit it")
     layout: Literal["auto", "cpu", "gpu", "tpu"] = _key(
         "auto", "hold and run the weights as on that platform; auto is the one in use, and any runs on a CPU"
     )
+
+
+@dataclass(frozen=True)
+class RunKeys:
+    """the seed and the closing evaluation"""
+
+    seed: int = _key(0, "the seed of all randomness", 0, cli.MOST_SEED)
     eval_episodes: int = _key(16, "games in the closing evaluation of each stage")
-    eval_positions: int = _key(0, "single positions that it scores as well")
+    eval_positions: int = _key(0, "single positions that the closing evaluation scores as well")
     own_metric_cases: int = _key(64, "with probes, the cases that show whether a stage improved its own metric", 2)
+
+
+@dataclass(frozen=True)
+class Recipe(RunKeys, ModelKeys):
     stages: tuple[Stage, ...] = (Stage(),)
     probes: tuple[Probe, ...] = ()
 
@@ -192,6 +290,14 @@ class Recipe:
         probes = tuple(dataclasses.replace(probe, game=plugins.label(probe.game)) for probe in self.probes)
         return dataclasses.replace(self, stages=tuple(map(labelled, self.stages)), probes=probes)
 
+    def with_parts(self, changes: Callable[[Stage, int, int], dict[str, Any]]) -> "Recipe":
+        """With the keys that `changes(part, number of its stage, its place there)` returns for each part."""
+        stages = []
+        for number, stage in enumerate(self.stages):
+            own, *others = (changes(part, number, index) for index, part in enumerate(stage.parts))
+            stages.append(dataclasses.replace(stage, **own, mix=tuple(map(or_, stage.mix, others))))
+        return dataclasses.replace(self, stages=tuple(stages))
+
     def probed_after(self, probe: Probe) -> list[int]:
         """After how many stages."""
         latest = {"each": len(self.stages), "last": 1, "last two": 2}[probe.after]
@@ -202,7 +308,7 @@ class Recipe:
         return tomli_w.dumps({formats.KEY: FORMAT} | table, multiline_strings=True)
 
 
-def keys(kind: type) -> dict[str, dataclasses.Field[Any]]:
+def keys(kind: type) -> dict[str, dataclasses.Field[object]]:
     return {field.name: field for field in dataclasses.fields(kind) if field.metadata}
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from jaxrl_games.runtime import plugins, spelling
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.policy_names import BOT
 from models.textfiles import unquoted
 from train.recipe.schema import SMALLEST
 
@@ -18,7 +19,7 @@ PLAYERS = ("model", "accelerator_model", "opponents", "playout_bot", "data")  # 
 ROLES = spelling.Known(["auto", "nano", "self", "pool", "base"])
 
 
-def read(field: dataclasses.Field[Any], value: Any, built_in: bool) -> Any:
+def read(field: dataclasses.Field[object], value: object, built_in: bool) -> object:
     """The names within a `built_in` game are all in lower case. Those within a user's own are left as they are."""
     key, kind = field.name, field.type
     if get_origin(kind) is Literal:
@@ -29,15 +30,17 @@ def read(field: dataclasses.Field[Any], value: Any, built_in: bool) -> Any:
         return "all"
     if key == "seat" or kind in (int, float):
         return _number(field, float if kind is float else int, unquoted(value))
-    if type(value) is not kind:
-        raise UsageError(f"{key} must be {KINDS[kind]}, not {value!r}.")  # type: ignore[index]
-    return _table(key, value, built_in) if kind is dict else _text(key, value, built_in)
+    if kind is dict and isinstance(value, dict):
+        return _table(key, value, built_in)
+    if kind is str and isinstance(value, str):
+        return _text(key, value, built_in)
+    raise UsageError(f"{key} must be {KINDS[kind]}, not {value!r}.")  # type: ignore[index]
 
 
 def folded_keys(
-    table: Mapping[str, Any], where: object, fold: Callable[[str], str] = spelling.folded
-) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    table: Mapping[str, object], where: object, fold: Callable[[str], str] = spelling.folded
+) -> dict[str, object]:
+    found: dict[str, object] = {}
     for key, value in table.items():
         if (name := fold(key) if isinstance(key, str) else key) in found:
             raise UsageError(f"{where} gives {name} twice, once as {key!r}. Keep one of them.")
@@ -45,7 +48,7 @@ def folded_keys(
     return found
 
 
-def _number(field: dataclasses.Field[Any], kind: type, value: Any) -> Any:
+def _number(field: dataclasses.Field[object], kind: type, value: Any) -> float:
     low, high = field.metadata["low"], field.metadata["high"]
     if type(value) is float and value.is_integer() and kind is int:
         value = int(value)
@@ -57,7 +60,7 @@ def _number(field: dataclasses.Field[Any], kind: type, value: Any) -> Any:
     return kind(value)
 
 
-def _bounded(key: str, value: Any) -> Any:
+def _bounded(key: str, value: object) -> object:
     if type(value) is int and abs(value) > LARGEST:
         raise UsageError(f"{key} is over the limit of {LARGEST:,}.")
     return value
@@ -75,7 +78,7 @@ def _text(key: str, text: str, built_in: bool) -> str:
     return _name(text) if built_in or key == "game" else text
 
 
-def _table(key: str, table: dict[str, Any], built_in: bool) -> dict[str, Any]:
+def _table(key: str, table: dict[str, object], built_in: bool) -> dict[str, object]:
     if key == "lineup":
         return {seat: _text("opponents", each, built_in) if type(each) is str else each for seat, each in table.items()}
     if key == "game_options" and not built_in:
@@ -92,8 +95,8 @@ def _name(name: str) -> str:
 def _players(listed: str, built_in: bool) -> str:
     def player(found: re.Match[str]) -> str:
         name = os.path.expanduser(found[0])
-        if name.lower().startswith("bot:"):
-            return spelling.folded(name) if built_in else f"bot:{name[4:]}"
+        if name.lower().startswith(BOT):
+            return spelling.folded(name) if built_in else BOT + name[len(BOT) :]
         return name if os.path.exists(name) else ROLES(name)
 
     return listed if os.path.exists(listed) else re.sub(r"[^,\s][^,]*", player, listed)

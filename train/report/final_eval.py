@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from eval import evaluation
 from jaxrl_games.games import registry
-from jaxrl_games.games.external import environment
 from jaxrl_games.runtime import files
 from train.probes import transfer_table
 from train.recipe import Recipe
@@ -23,7 +22,8 @@ def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
     reports: list[dict[str, Any]] = []
     details = []
     for number, stage in enumerate(recipe.stages):
-        game = None if environment.is_one(stage.game) else registry.configure(stage.game, stage.game_options, None)
+        spec = registry.find(stage.game)
+        game = spec.configure(stage.game_options, None) if isinstance(spec, registry.JaxSpec) else None
         memories: list[Literal["own", "engine"]] = ["engine", "own"] if game and game.remembers else ["own"]
         for opponents, memory in product(yardsticks(stage, game) if game else [evaluation.SELF], memories):
             request = evaluation.Request(
@@ -37,7 +37,7 @@ def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
                 keep_details=True,
             )
             if request.episodes or request.positions:
-                gc.collect()  # learners and players are cycles, and would keep their weights beside the next copy
+                gc.collect()  # trainers and players are cycles, and would keep their weights beside the next copy
                 reports.append({"stage": number} | evaluation.evaluate(request))
                 details.append(reports[-1].pop("details", {}))
                 files.write_whole(out / directory.REPORTS, json.dumps(reports, indent=1) + "\n")

@@ -11,7 +11,6 @@ from jaxtyping import PRNGKeyArray
 from jaxrl_games.data import sources
 from jaxrl_games.data.reading import DataSet, is_data_set
 from jaxrl_games.games import registry
-from jaxrl_games.policies.loader import BotPolicy
 from jaxrl_games.records import documents
 from jaxrl_games.runtime import cli, files, seeds
 from jaxrl_games.runtime.errors import UsageError
@@ -87,9 +86,8 @@ def _data_set(stage: Stage, name: str, key: PRNGKeyArray, out: Path, scratch: Pa
 
     game = registry.configure(stage.game, stage.game_options, None)
     source: sources.Source
-    if stage.reads_files:
+    if stage.teacher:  # unrated: ratings that are made as they are needed are never used twice
+        source = sources.Generated(game, stage.teacher.script(game.rules), stage.data_positions, stage.slips, 0, key)
+    else:
         source = (sources.Press if stage.examples == "messages" else sources.Recorded)(game, [Path(stage.data)])
-    else:  # unrated: ratings that are made as they are needed are never used twice
-        bot = BotPolicy(stage.data).script(game.rules)
-        source = sources.Generated(game, bot, stage.data_positions, stage.slips, 0, key)
     return building.build(source, _home(scratch, name), stage.game, dataclasses.asdict(game.rules))  # type: ignore[call-overload]

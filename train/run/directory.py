@@ -5,7 +5,7 @@ import fcntl
 import json
 import os
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -77,9 +77,8 @@ def claim(out: Path, recipe: Recipe, device: str) -> Iterator[None]:
             cli.log(f"warning: {out} cannot be locked ({error.strerror}), so take care to start no second run there.")
         check(out, recipe)  # another run may have come and gone while the model loaded
         if not (out / RECIPE).exists():
-            versions = {"python": platform.python_version(), "device": device} | {
-                name: _version(name) for name in PACKAGES
-            }
+            packages = {name: _version(name) for name in PACKAGES}
+            versions = {"python": platform.python_version(), "device": device, **packages}
             (out / f"{RECIPE}.partial").touch()
             files.write_whole(out / VERSIONS, json.dumps(versions, indent=2) + "\n")
             files.write_whole(out / RECIPE, recipe.to_toml())
@@ -88,7 +87,7 @@ def claim(out: Path, recipe: Recipe, device: str) -> Iterator[None]:
         os.close(handle)
 
 
-def append(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+def append(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     with path.open("a", encoding="utf-8") as file:
         file.writelines(json.dumps(row) + "\n" for row in rows)
 

@@ -10,14 +10,14 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from jaxrl_games.games import registry
-from jaxrl_games.games.external import environment
 from jaxrl_games.policies import loader, nano, policy_card
-from jaxrl_games.policies.loader import ModelPolicy
-from jaxrl_games.policies.policy_card import PolicyCard, Setting
+from jaxrl_games.policies.loader import ModelPolicy, Origin
+from jaxrl_games.policies.policy_card import Ancestor, PolicyCard, Setting
 from jaxrl_games.runtime import cli
 from jaxrl_games.runtime.errors import UsageError
-from models import adapters, hardware, kernels, sources
+from models import adapters, hardware, kernels
 from models.config import LoraConfig
+from models.hardware import Hardware
 from models.sharding import fetch
 from train.recipe import Recipe, Stage, labelled
 
@@ -26,47 +26,49 @@ START = "start.safetensors"
 
 def begin(recipe: Recipe) -> ModelPolicy:
     """The recipe's model, with the trainable tree that the recipe asks for and unchanged outputs."""
-    name, (folder, _) = recipe.model, loader.split(recipe.model)
-    card, unmerged = loader.read_card(name), str(folder / policy_card.UNMERGED)
-    if card and card == loader.read_card(unmerged):  # so that the next adapter fits the stock base too
-        name = unmerged
-    trained_whole = card is not None and card.lora is None
-    whole = trains_whole(recipe, card)
-    if trained_whole and not whole and not (folder / sources.CONFIG).exists():
-        raise UsageError(
-            f"{name} was trained in full, so an adapter on top of it would fit no published model.\n"
-            "Use --tuning full, or export it and start from the export."
-        )
-    if whole and recipe.quantize not in ("auto", "none"):
-        raise UsageError("Quantised weights cannot be trained. Use --tuning lora, or --quantize none.")
-    changes = number_types(recipe, whole) | methods(recipe, hardware.present())
-    policy = loader.load_model_policy(name, recipe.played, masters=whole, **changes)
+    name, origin = located(recipe)
+    lora, changes = tuning(recipe, origin, hardware.present())
+    policy = loader.load_model_policy(name, recipe.played, **changes)
     if policy.backbone.lora is None:
         return policy
-    if whole:
+    if lora is None:
         return loader.thawed(policy)
-    rank = max(recipe.lora_rank, policy.backbone.lora.rank)
-    if rank > recipe.lora_rank:
-        cli.log(f"Keeping the rank of {name}, {rank}, since a smaller adapter cannot hold what it has learnt.")
-    lora = LoraConfig(rank, recipe.lora_alpha * rank / recipe.lora_rank)
+    if lora.rank > recipe.lora_rank:
+        cli.log(f"Keeping the rank of {name}, {lora.rank}, since a smaller adapter cannot hold what it has learnt.")
     backbone, adapter = adapters.widen(policy.backbone, policy.adapter, lora)
     return replace(policy, backbone=backbone, adapter=adapter)
 
 
-def trains_whole(recipe: Recipe, card: PolicyCard | None) -> bool:
-    trained_whole = card is not None and card.lora is None
-    return recipe.tuning == "full" or (recipe.tuning == "auto" and (trained_whole or recipe.model == nano.NAME))
-
-
-def number_types(recipe: Recipe, whole: bool) -> dict[str, Any]:
-    """Those that the recipe fixes."""
+def tuning(recipe: Recipe, origin: Origin, devices: Hardware) -> tuple[LoraConfig | None, dict[str, Any]]:
+    """The adapter to train, or None for every weight; and the fields of `Numerics` that the recipe sets."""
+    trained_whole = origin.card is not None and origin.card.lora is None
+    whole = recipe.tuning == "full" or (recipe.tuning == "auto" and (trained_whole or recipe.model == nano.NAME))
+    if trained_whole and not whole and origin.kind == "run":
+        raise UsageError(
+            f"{recipe.model} was trained in full, so an adapter on top of it would fit no published model.\n"
+            "Use --tuning full, or export it and start from the export."
+        )
+    if whole and recipe.quantize not in ("auto", "none"):
+        raise UsageError("Quantised weights cannot be trained. Use --tuning lora, or --quantize none.")
     asked = {"dtype": recipe.dtype, "quantize": "none" if whole else recipe.quantize}
-    return {key: value for key, value in asked.items() if value != "auto"}
+    changes = {key: value for key, value in asked.items() if value != "auto"}
+    rank = max(recipe.lora_rank, origin.lora.rank)
+    lora = None if whole else LoraConfig(rank, recipe.lora_alpha * rank / recipe.lora_rank)
+    return lora, {**changes, **_methods(recipe, devices), "masters": whole}
 
 
-def methods(recipe: Recipe, devices: hardware.Hardware) -> dict[str, Any]:
+def located(recipe: Recipe) -> tuple[str, Origin]:
+    """What to load. A merged export stands for the adapter that it keeps, so that the next fits the stock base too."""
+    origin = Origin.of(recipe.model)
+    unmerged = str(origin.folder / policy_card.UNMERGED)
+    if origin.card and origin.card == loader.read_card(unmerged):
+        return unmerged, Origin.of(unmerged)
+    return recipe.model, origin
+
+
+def _methods(recipe: Recipe, devices: Hardware) -> dict[str, Any]:
     """The fields of `Numerics` that the weights do not carry with them."""
-    kernel = kernels.offered(devices) * (recipe.attention == "fused")
+    kernel = kernels.offered(devices) if recipe.attention == "fused" else ""
     return {"remat": recipe.remat == "layers", "kernel": kernel, "layout": recipe.layout}
 
 
@@ -76,8 +78,7 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
     lineage = policy.card.lineage if policy.card else []
     if policy.card or policy.adapted:
         played = [game for each in policy.card.stages for game in (each.game, *each.mixed_with)] if policy.card else []
-        earlier = {"name": recipe.model, "games": list(dict.fromkeys(played)), "step": policy.step}
-        lineage = [*lineage, earlier]
+        lineage = [*lineage, Ancestor(name=recipe.model, games=list(dict.fromkeys(played)), step=policy.step)]
     if policy.adapted:
         save_file({path: np.ascontiguousarray(value) for path, value in fetch(policy.adapter).items()}, out / START)
     if policy.source.folder is None:
@@ -97,8 +98,8 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
 
 
 def _setting(stage: Stage, last_step: int) -> Setting:
-    stage, hosted = labelled(stage), environment.is_one(stage.game)
-    game: Any = (environment if hosted else registry).configure(stage.game, stage.game_options, stage.system_prompt)
+    stage = labelled(stage)
+    game = registry.find(stage.game).configure(stage.game_options, stage.system_prompt)
     return Setting(
         kind=stage.kind,
         last_step=last_step,
@@ -107,7 +108,7 @@ def _setting(stage: Stage, last_step: int) -> Setting:
         system_prompt=game.system_prompt,
         custom_prompt=bool(stage.system_prompt),
         decoding=stage.decoding,
-        free_tokens=stage.free_tokens or (environment.FREE_TOKENS if hosted else game.free_tokens),
+        free_tokens=stage.free_tokens or game.free_tokens,
         thinking_tokens=stage.thinking_tokens,
         mixed_with=[part.game for part in stage.parts[1:]],
     )
@@ -116,7 +117,7 @@ def _setting(stage: Stage, last_step: int) -> Setting:
 def resume(out: Path, recipe: Recipe) -> ModelPolicy:
     """What `begin` returned when the run in `out` was started."""
     card = PolicyCard.read(out)
-    base = loader.load_trained_base(out, card, replace(card.numerics, **methods(recipe, hardware.present())))
+    base = loader.load_base(Origin.of_run(out, card), replace(card.numerics, **_methods(recipe, hardware.present())))
     if not card.lineage or card.lineage[-1]["name"] == card.base_model:
         return base
     try:

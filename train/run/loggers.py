@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib import util
 from pathlib import Path
-from typing import Any
 
 from jaxrl_games.runtime import cli, distributed, remote_dir
 from jaxrl_games.runtime.errors import UsageError
 from train.recipe import Recipe
+from train.run import directory
 
 TENSORBOARD, WANDB = "tensorboard", "wandb"
+KINDS = (TENSORBOARD, WANDB)
 PROFILE = "profile"
-Monitor = Callable[[int, dict[str, float]], None]
+Logger = Callable[[int, dict[str, float]], None]
 
 
 def check(names: Sequence[str]) -> None:
@@ -23,18 +24,9 @@ def check(names: Sequence[str]) -> None:
 
 
 @contextmanager
-def opened(names: Sequence[str], out: Path, recipe: Recipe, done: int) -> Iterator[Monitor]:
+def opened(names: Sequence[str], out: Path, recipe: Recipe, done: int) -> Iterator[Logger]:
     """`done` steps are in the checkpoint, and TensorBoard is told to forget any that were logged after it."""
-    board: Any = None
-    tracked: Any = None
-
-    def record(step: int, metrics: dict[str, float]) -> None:
-        if board:
-            for name, value in metrics.items():
-                board.add_scalar(name, value, step)
-        if tracked:
-            tracked.log(metrics | {"step": step})
-
+    board = tracked = None
     with ExitStack() as stack:
         if TENSORBOARD in names and distributed.is_first():
             from tensorboardX import SummaryWriter
@@ -45,11 +37,21 @@ def opened(names: Sequence[str], out: Path, recipe: Recipe, done: int) -> Iterat
             import wandb
 
             home = remote_dir.home(out).absolute()
-            identity = hashlib.sha256(f"{home}\n{recipe.to_toml()}".encode()).hexdigest()[:16]
-            settings = {"id": identity, "resume": "allow", "name": home.name, "config": dataclasses.asdict(recipe)}
-            tracked = stack.enter_context(wandb.init(**settings))
+            # By the recipe as it was stored, so that a run keeps its id when a later release has more keys.
+            stored = (out / directory.RECIPE).read_text(encoding="utf-8")
+            identity = hashlib.sha256(f"{home}\n{stored}".encode()).hexdigest()[:16]
+            started = wandb.init(id=identity, resume="allow", name=home.name, config=dataclasses.asdict(recipe))
+            tracked = stack.enter_context(started)
             tracked.define_metric("*", step_metric="step")
-        yield record
+
+        def log(step: int, metrics: dict[str, float]) -> None:
+            if board:
+                for name, value in metrics.items():
+                    board.add_scalar(name, value, step)
+            if tracked:
+                tracked.log(metrics | {"step": step})
+
+        yield log
 
 
 @contextmanager

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from jaxrl_games.runtime import cli, distributed
 
@@ -33,7 +32,7 @@ class Watch:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
 
-        def note(number: int, _: Any) -> None:
+        def note(number: int, _: object) -> None:
             self._signal = number
             restore()
             cli.log("Saving when this step ends. Interrupt again to stop at once.")

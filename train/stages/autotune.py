@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from jaxrl_games.generation.data_parallel import UPDATE_SHARE
-from jaxrl_games.policies.game_generator import GameGenerator
+from jaxrl_games.generation.micro_batches import ceiling
 from jaxrl_games.policies.players import ModelPlayer
-from jaxrl_games.rollouts import opponent_mix
 from jaxrl_games.runtime import cli
 from jaxrl_games.runtime.errors import UsageError
 from models import loading
@@ -31,22 +30,9 @@ class Fit(NamedTuple):
         return sum(self.parts.values())
 
 
-def load_of(stage: Stage, generator: GameGenerator, model_seats: int) -> Load:
-    tables, prompter = generator.automaton.tables, generator.prompts
-    lengths = len(prompter.rules), prompter.room, tables.longest
-    if stage.kind == "sft":
-        return Load(*lengths, 0, stage.batch_size, 1, 1, False, 0)
-    options = tables.token.shape[1] + tables.hints.shape[1]
-    if stage.grouping == "fork":
-        return Load(*lengths, options, stage.groups, stage.group_size, 1, True, 0)
-    rules = generator.game.rules
-    pool = stage.pool_size * bool(opponent_mix.odds(rules, stage.opponents, stage.lineup)[:, opponent_mix.RIVAL].any())
-    return Load(*lengths, options, stage.groups * stage.group_size, 1, rules.max_decisions * model_seats, True, pool)
-
-
 def best(stage: Stage, load: Load, footprint: Footprint) -> Fit:
     """The largest waves that fit, and with them the largest micro-batch; or else the smallest of both."""
-    rows = max(UPDATE_SHARE * -(-load.groups * load.size // footprint.shape.data), ModelPlayer.rows)
+    rows = max(UPDATE_SHARE * ceiling(load.groups * load.size, footprint.shape.data), ModelPlayer.rows)
     waves = [stage.wave_rows] if stage.wave_rows else [rows >> halvings for halvings in range(rows.bit_length())]
     sizes = [stage.micro_batch_tokens] if stage.micro_batch_tokens else MICRO_BATCHES[footprint.hardware.platform]
     at_play = load._replace(groups=ModelPlayer.rows * footprint.shape.data, size=1, waves=1, samples=True)
@@ -64,7 +50,7 @@ def groups(stage: Stage, one_group: Load, footprint: Footprint, parts: int = 1) 
     """For an accelerator: doubled for as long as a device takes its share in one wave, with a micro-batch that keeps
     it busy, and has no more replies than `BUSY_ROWS`. The `parts` of a mix share both."""
     shards = footprint.shape.data
-    count = shards * -(-stage.fewest_groups // shards)
+    count = shards * ceiling(stage.fewest_groups, shards)
     while (rows := 2 * count * parts * stage.group_size // shards) <= BUSY_ROWS:
         load = one_group._replace(groups=2 * count * parts * one_group.groups)
         peak = footprint.peak(load, stage.micro_batch_tokens or BUSY_MICRO_BATCH, UPDATE_SHARE * rows)
@@ -89,9 +75,8 @@ def shortfall(stage: Stage, load: Load, footprint: Footprint) -> str:
     cures = (
         flags for flags, thrifty, smaller in _economies(stage, footprint) if best(thrifty, load, smaller).total <= have
     )
-    cure = next(
-        (f"It would fit with {flags}." for flags in cures), "Use more devices, a smaller model or shorter replies."
-    )
+    found = next(cures, None)
+    cure = "Use more devices, a smaller model or shorter replies." if found is None else f"It would fit with {found}."
     return (
         f"The {stage.game} stage needs about {need / GIB:.1f} GiB on each device, which has {have / GIB:.1f}.\n{cure}"
     )

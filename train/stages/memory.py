@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxrl_games.generation import logprobs
 from jaxrl_games.generation.data_parallel import BatchPartition, cache_bytes
+from jaxrl_games.generation.generator import Generator
 from jaxrl_games.generation.logprobs import MOST_GATHERED
 from jaxrl_games.generation.micro_batches import micro_batch_size, upper_sizes
 from models import loading, tiles
@@ -27,15 +28,21 @@ Parts = dict[str, int]
 class Load(NamedTuple):
     """A step's batch at its largest."""
 
-    rules: int  # tokens
+    system: int  # tokens
     prompt: int
     reply: int
     options: int  # that are recorded with each token
     groups: int
-    size: int
-    waves: int  # of episodes
-    samples: bool  # false for SFT
-    pool: int  # copies of the trained weights
+    size: int = 1
+    waves: int = 1  # of episodes
+    samples: bool = True  # false for SFT
+    pool: int = 0  # copies of the trained weights
+
+    @classmethod
+    def of(cls, generator: Generator, groups: int) -> "Load":
+        tables = generator.automaton.tables
+        options = tables.token.shape[1] + tables.hints.shape[1]
+        return cls(len(generator.system_ids), generator.room, tables.longest, options, groups)
 
 
 @dataclass(frozen=True)
@@ -56,8 +63,8 @@ class Footprint:
         return max(phases[: 1 + load.samples], key=lambda parts: sum(parts.values()))
 
     def sampler(self, load: Load, micro_batch: int, wave_rows: int) -> Parts:
-        spread = BatchPartition.of(load.groups, load.size, self.shape.data, wave_rows)
-        prompts, replies = load.rules + spread.units * load.prompt, spread.rows * load.reply
+        partition = BatchPartition.of(load.groups, load.size, self.shape.data, wave_rows)
+        prompts, replies = load.system + partition.units * load.prompt, partition.rows * load.reply
         caches = 1 if self.layout.unrolled else 2  # a scan works on a copy
         slots = 2 * prompts + caches * replies + self._keeps(load, wave_rows) * (prompts + replies)
         tokens = micro_batch_size(self.layout, prompts, micro_batch)
@@ -69,22 +76,22 @@ class Footprint:
             "sampled replies": 2 * self._records(load),
             "keys, values and states": slots * self._slot,
             "activations": in_a_layer + self._scores(load, tokens) + 2 * self._context(load) + self._unpacked,
-            "logits": 3 * spread.rows * self._logits + self._head,
+            "logits": 3 * partition.rows * self._logits + self._head,
         }
 
     def update(self, load: Load, micro_batch: int, wave_rows: int) -> Parts:
         """Trained weights: four copies come in (themselves, the reference, two moments), three go out, and three
-        gradients are added up. Stores: the wave's own and its cotangents, beside the sampler's if that was kept."""
-        spread = BatchPartition.of_update(load.groups, load.size, self.shape.data, wave_rows)
-        replies = spread.rows * load.reply
-        slots = load.rules + spread.units * load.prompt + replies
-        stores = slots * (self._slot * (1 + self._keeps(load, wave_rows)) + self._slot_in("float32"))
+        gradients are added up. Caches: the wave's own and its cotangents, beside the sampler's if that was kept."""
+        partition = BatchPartition.of_update(load.groups, load.size, self.shape.data, wave_rows)
+        replies = partition.rows * load.reply
+        slots = load.system + partition.units * load.prompt + replies
+        caches = slots * (self._slot * (1 + self._keeps(load, wave_rows)) + self._slot_in("float32"))
 
         lower = [layer for layer in self.config.layers if layer.kv_source is None]
         upper = [layer for layer in self.config.layers if layer.kv_source is not None]
         activations = self._backward(load, lower, micro_batch_size(self.layout, slots, micro_batch))
         if upper:
-            tokens = math.prod(upper_sizes(self.layout, spread.units, replies // spread.units, micro_batch))
+            tokens = math.prod(upper_sizes(self.layout, partition.units, replies // partition.units, micro_batch))
             activations = max(activations, self._backward(load, upper, tokens))
 
         positions, _ = logprobs.tile(
@@ -100,7 +107,7 @@ class Footprint:
             "frozen weights": self._frozen,
             "trained weights and optimiser": self._trained * (10 + 2 * load.pool) + self._arranged,
             "sampled replies": 2 * self._records(load),
-            "keys, values and states": stores + 2 * replies * self.config.width * WORD,
+            "keys, values and states": caches + 2 * replies * self.config.width * WORD,
             **passing,
         }
 
@@ -112,7 +119,7 @@ class Footprint:
         return tokens * saved + 2 * self._scores(load, tokens) + 3 * self._context(load) + self._unpacked
 
     def _keeps(self, load: Load, wave_rows: int) -> bool:
-        return load.size > 1 and BatchPartition.shares_store(load.groups, load.size, self.shape.data, wave_rows)
+        return load.size > 1 and BatchPartition.shares_cache(load.groups, load.size, self.shape.data, wave_rows)
 
     def _records(self, load: Load) -> int:
         rows = math.ceil(load.groups * load.size / self.shape.data)
@@ -125,14 +132,14 @@ class Footprint:
         return values * self._value
 
     def _scores(self, load: Load, tokens: int) -> int:
-        path = load.rules + load.prompt + load.reply
+        path = load.system + load.prompt + load.reply
         pairs = tokens * (path + (QUERY_BLOCK if in_blocks(self.layout, tokens) else tokens))
         if self.layout.tiled:
             pairs = min(pairs, tiles.QUERIES * tiles.WORTHWHILE)
         return 2 * self.config.layers[0].heads * pairs * WORD // self.shape.tensor
 
     def _context(self, load: Load) -> int:
-        return (load.rules + load.prompt + load.reply) * cache_bytes(self.config, self._compute, self.shape.tensor)
+        return (load.system + load.prompt + load.reply) * cache_bytes(self.config, self._compute, self.shape.tensor)
 
     def _slot_in(self, dtype: str) -> int:
         """One token's keys and values, its final state, and the one that enters the upper layers."""

@@ -12,10 +12,11 @@ from eval.positions import PositionScorer
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies.game_generator import GameGenerator
-from jaxrl_games.policies.loader import BotPolicy, ModelPolicy
+from jaxrl_games.policies.loader import ModelPolicy
 from jaxrl_games.policies.players import BotPlayer, ModelPlayer
 from jaxrl_games.rollouts import opponent_mix
 from jaxrl_games.runtime import plugins
+from jaxrl_games.runtime.policy_names import BotPolicy
 from models.backbone import Adapter
 from train.recipe import Stage
 
@@ -25,7 +26,9 @@ EXPLOITABILITY = "exploitability"
 def yardsticks(stage: Stage, game: TextGame) -> list[str]:
     """Whom a stage is judged against: the bots that it names, or else the game's usual opponents."""
     named = opponent_mix.listed(game.rules, stage.opponents) if stage.opponents else []
-    return [name for name in dict.fromkeys(named) if name.startswith("bot:")] or [evaluation.usual_opponents(game)]
+    return [each.name for each in dict.fromkeys(named) if isinstance(each, BotPolicy)] or [
+        evaluation.usual_opponents(game)
+    ]
 
 
 class Validator:
@@ -39,8 +42,8 @@ class Validator:
         self.referees = [Referee(self.game, opponent, "validation games") for opponent in opponents]
         self.tree = GameTree(self.game.rules) if isinstance(self.game.rules, Solvable) else None
 
-    def __call__(self, adapter: Adapter, merit: float) -> tuple[dict[str, float], float]:
-        """Figures to log, and the merit that picks the best checkpoint: the one given, unless games are played."""
+    def __call__(self, adapter: Adapter, score: float) -> tuple[dict[str, float], float]:
+        """Figures to log, and the score that picks the best checkpoint: the one given, unless games are played."""
         stage = self.stage
         figures: dict[str, np.ndarray] = {}
         self.player.use(adapter)
@@ -50,15 +53,13 @@ class Validator:
             seats, deals = evaluation.schedule(self.game, stage.seat, stage.validation_games)
             played = [referee.play(self.player, seats, self.seed, deals) for referee in self.referees]
             each = [results.scores | results.judged[PLAYER] for results in played]
-            figures |= {f"games/{name}": np.concatenate([scores[name] for scores in each]) for name in each[0]}
-            if stage.best_by != "reward" or not any(
-                map(plugins.code, stage.rewards)
-            ):  # games do not pay the user's terms
-                merit = float(np.mean(figures.get(f"games/{stage.best_by}", merit)))
+            figures |= {f"games/{name}": np.concatenate([found[name] for found in each]) for name in each[0]}
+            if stage.best_by != "reward" or all(map(plugins.is_built_in, stage.rewards)):  # games pay no others
+                score = float(np.mean(figures.get(f"games/{stage.best_by}", score)))
         if self.tree and (strategy := self.tree.strategy(self.game, self.player)) is not None:
             figures[EXPLOITABILITY] = np.array(self.tree.exploitability(strategy))
-            merit = -float(figures[EXPLOITABILITY]) if stage.best_by == EXPLOITABILITY else merit
-        return {f"validation/{name}": float(np.nanmean(values)) for name, values in figures.items()}, merit
+            score = -float(figures[EXPLOITABILITY]) if stage.best_by == EXPLOITABILITY else score
+        return {f"validation/{name}": float(np.nanmean(values)) for name, values in figures.items()}, score
 
     @cached_property
     def _scorer(self) -> PositionScorer:

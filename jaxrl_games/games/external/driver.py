@@ -1,12 +1,13 @@
 """Playing many games of an environment side by side, so that their replies can be sampled in batches."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxrl_games.games.external.environment import ExternalGame
+from jaxrl_games.games.external.environment import Environment, ExternalGame
 from jaxrl_games.runtime import plugins
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.text.tokenizer import Chat
@@ -37,82 +38,90 @@ Answer = Callable[[Mapping[int, Question]], Mapping[int, str]]
 
 
 class Driver:
-    def __init__(self, outside: ExternalGame) -> None:
-        self.outside, self._idle, self._built = outside, list[Any](), list[Any]()
+    def __init__(self, game: ExternalGame) -> None:
+        self.game = game
+        self._built: list[Environment] = []
+        self._idle: list[Environment] = []
 
     def play(self, seeds: Sequence[int], answer: Answer) -> list[Episode]:
         """A game for each seed. If over half are lost, that is an error."""
-        outside, episodes, waiting = self.outside, [Episode() for _ in seeds], list(enumerate(seeds))[::-1]
-        going: dict[int, tuple[Any, str]] = {}
+        episodes = [Episode() for _ in seeds]
+        waiting = list(enumerate(seeds))
+        going: dict[int, tuple[Environment, str]] = {}  # each with the text that its next mover reads
 
-        def attempt(row: int, game: Any, move: Callable[[Any, Episode, Any], str | None], given: Any) -> None:
-            with plugins.blamed(outside.name):
+        @contextmanager
+        def attempt(row: int, environment: Environment) -> Iterator[None]:
+            with plugins.blamed(self.game.name):
                 try:
-                    text = move(game, episodes[row], given)
+                    yield
                 except ConnectionError as error:
-                    episodes[row], text = Episode(lost=str(error) or type(error).__name__), None
-            if text is None:
-                self._idle.append(game)
-            else:
-                going[row] = game, text
+                    episodes[row] = Episode(lost=str(error) or type(error).__name__)
+            if row not in going:
+                self._idle.append(environment)
 
         while waiting or going:
-            while waiting and len(going) < (outside.concurrent or len(seeds)):
-                row, seed = waiting.pop()
-                attempt(row, self._taken(), lambda game, _, seed: self._text(game.reset(seed)), seed)
+            while waiting and len(going) < (self.game.concurrent or len(seeds)):
+                row, seed = waiting.pop(0)
+                environment = self._taken()
+                with attempt(row, environment):
+                    going[row] = environment, self._text(environment.reset(seed))
             questions = {row: self._question(*each, episodes[row]) for row, each in going.items()}
             for row, reply in (answer(questions) if questions else {}).items():
-                game, text = going.pop(row)
-                attempt(row, game, self._step, (questions[row].seat, text, reply))
-        if 2 * len(lost := [episode.lost for episode in episodes if episode.lost]) > len(episodes):
-            raise UsageError(
-                f"{len(lost)} of {len(episodes)} games were lost: {lost[-1]}.\nRun the same command again."
-            )
+                environment, text = going.pop(row)
+                with attempt(row, environment):
+                    if (after := self._step(environment, episodes[row], questions[row].seat, text, reply)) is not None:
+                        going[row] = environment, after
+        lost = [episode.lost for episode in episodes if episode.lost]
+        if 2 * len(lost) > len(seeds):
+            raise UsageError(f"{len(lost)} of {len(seeds)} games were lost: {lost[-1]}.\nRun the same command again.")
         return episodes
 
     def opening(self) -> Chat:
         """The first chat of a game."""
-        with plugins.blamed(self.outside.name):
-            self._idle.append(game := self._taken())
-            return self._question(game, self._text(game.reset(0)), Episode()).chat
+        with plugins.blamed(self.game.name):
+            environment = self._taken()
+            self._idle.append(environment)
+            return self._question(environment, self._text(environment.reset(0)), Episode()).chat
 
     def close(self) -> None:
         self._idle.clear()
-        with plugins.blamed(self.outside.name):
+        with plugins.blamed(self.game.name):
             while self._built:
                 getattr(self._built.pop(), "close", lambda: None)()
 
-    def _taken(self) -> Any:
+    def _taken(self) -> Environment:
         if self._idle:
             return self._idle.pop()
-        with plugins.blamed(self.outside.name):
-            self._built.append(self.outside.build())
+        with plugins.blamed(self.game.name):
+            self._built.append(self.game.build())
         return self._built[-1]
 
-    def _question(self, game: Any, text: str, episode: Episode) -> Question:
-        outside, seat = self.outside, getattr(game, "seat", 0)
-        if seat not in range(outside.players):
-            raise UsageError(f"{outside.name} has {outside.players} players, and says that seat {seat!r} is to move.")
-        earlier = [turn for turn in episode.turns if turn.seat == seat][-outside.shown_turns :] * (
-            outside.shown_turns > 0
-        )
-        said = [(role, words) for turn in earlier for role, words in (("user", turn.prompt), ("assistant", turn.reply))]
-        messages = [("system", outside.system_prompt), *said, ("user", text)]
-        return Question([{"role": role, "content": words} for role, words in messages], seat, len(episode.turns))
+    def _question(self, environment: Environment, text: str, episode: Episode) -> Question:
+        game = self.game
+        seat = getattr(environment, "seat", 0)
+        if seat not in range(game.players):
+            raise UsageError(f"{game.name} has {game.players} players, and says that seat {seat!r} is to move.")
+        earlier = [turn for turn in episode.turns if turn.seat == seat]
+        chat = [{"role": "system", "content": game.system_prompt}]
+        for turn in earlier[max(len(earlier) - game.shown_turns, 0) :]:
+            chat += [{"role": "user", "content": turn.prompt}, {"role": "assistant", "content": turn.reply}]
+        return Question([*chat, {"role": "user", "content": text}], seat, len(episode.turns))
 
-    def _step(self, game: Any, episode: Episode, asked: tuple[int, str, str]) -> str | None:
-        outside, result = self.outside, game.step(asked[-1])
+    def _step(self, environment: Environment, episode: Episode, seat: int, prompt: str, reply: str) -> str | None:
+        """What the next mover reads, or None if the game is over."""
+        game = self.game
+        result = environment.step(reply)
         if not isinstance(result, tuple) or len(result) != 3:
-            raise UsageError(f"The step of {outside.name} must return three values: text, reward and done.")
+            raise UsageError(f"The step of {game.name} must return three values: text, reward and done.")
         text, reward, done = result
         rewards = np.atleast_1d(np.asarray(reward, np.float32))
-        if rewards.shape != (outside.players,) or not np.isfinite(rewards).all():
-            raise UsageError(f"{outside.name} must pay each of {outside.players} seats a number, not {reward!r:.80}.")
-        episode.turns.append(Turn(*asked, rewards))
-        episode.cut_off = not done and len(episode.turns) == outside.most_replies
+        if rewards.shape != (game.players,) or not np.isfinite(rewards).all():
+            raise UsageError(f"{game.name} must pay each of {game.players} seats a number, not {reward!r:.80}.")
+        episode.turns.append(Turn(seat, prompt, reply, rewards))
+        episode.cut_off = not done and len(episode.turns) == game.most_replies
         return None if done or episode.cut_off else self._text(text)
 
-    def _text(self, observation: Any) -> str:
+    def _text(self, observation: object) -> str:
         if not isinstance(observation, str):
-            raise UsageError(f"{self.outside.name} must give its observations as text, not {observation!r:.80}.")
+            raise UsageError(f"{self.game.name} must give its observations as text, not {observation!r:.80}.")
         return observation

@@ -1,6 +1,6 @@
 """What a game in plain Python provides, and the options that bound it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -8,7 +8,6 @@ from typing import Any, Protocol
 from jaxrl_games.runtime import plugins
 from jaxrl_games.runtime.errors import UsageError
 
-FREE_TOKENS = 32
 LIMITS = {"most_replies": (64, 1), "prompt_tokens": (512, 16), "shown_turns": (0, 0), "concurrent": (0, 0)}
 """The options that are ours, each with its default and its least value. The others go to the environment."""
 
@@ -34,39 +33,32 @@ class ExternalGame:
     prompt_tokens: int
     shown_turns: int  # a seat's earlier turns that its prompt shows
     concurrent: int  # games at once, or 0 for a whole batch
+    free_tokens: int = 32  # room for a reply
 
 
-def is_one(name: str) -> bool:
-    from jaxrl_games.games.protocol import TextGame
+@dataclass(frozen=True)
+class ExternalSpec:
+    """A game that is not in JAX, before it is given its options."""
 
-    if not plugins.code(name):
-        return plugins.is_outside(name)
-    return not (isinstance(found := plugins.load(name), type) and issubclass(found, TextGame))
+    name: str
+    factory: Callable[..., Environment]
 
+    def configure(self, options: Mapping[str, Any], system_prompt: str | None) -> ExternalGame:
+        limits = {}
+        for key, (default, least) in LIMITS.items():
+            limits[key] = value = options.get(key, default)
+            if type(value) is not int or value < least:
+                raise UsageError(f"The option {key} must be a whole number from {least}, not {value!r}.")
+        build = partial(self.factory, **{key: value for key, value in options.items() if key not in LIMITS})
+        with plugins.blamed(self.name):
+            sample = build()
+            getattr(sample, "close", lambda: None)()
+        if not all(callable(getattr(sample, method, None)) for method in ("reset", "step")):
+            raise UsageError(f"{self.name} is no game. Derive it from jaxrl_games.kit.Game, or give it reset and step.")
+        system_prompt = system_prompt or str(getattr(sample, "system_prompt", "Play the game."))
+        return ExternalGame(self.name, build, getattr(sample, "players", 1), system_prompt, **limits)
 
-def configure(name: str, options: Mapping[str, Any], system_prompt: str | None) -> ExternalGame:
-    from jaxrl_games.games.external import adapters
-
-    whole, name, passed = (
-        plugins.whole(name),
-        plugins.label(name),
-        {k: v for k, v in options.items() if k not in LIMITS},
-    )
-    limits = {key: options.get(key, default) for key, (default, _) in LIMITS.items()}
-    for key, value in limits.items():
-        if type(value) is not int or value < LIMITS[key][1]:
-            raise UsageError(f"The option {key} must be a whole number from {LIMITS[key][1]}, not {value!r}.")
-    build: Callable[[], Any]
-    if whole.startswith(plugins.TEXTARENA):
-        build = partial(adapters.TextArena, whole.removeprefix(plugins.TEXTARENA), **passed)
-    elif whole.startswith(plugins.OPENENV):
-        build = partial(adapters.OpenEnv, whole.removeprefix(name).removeprefix("="), **passed)
-    else:
-        build = partial(plugins.load(name), **passed)
-    with plugins.blamed(name):
-        sample = build()
-        getattr(sample, "close", lambda: None)()
-    if not all(callable(getattr(sample, method, None)) for method in ("reset", "step")):
-        raise UsageError(f"{name} is no game. Derive it from jaxrl_games.kit.Game, or give it reset and step.")
-    prompt = system_prompt or getattr(sample, "system_prompt", "Play the game.")
-    return ExternalGame(name, build, getattr(sample, "players", 1), prompt, **limits)
+    def options(self) -> Iterator[str]:
+        """Each one's name and default, for a command's help."""
+        yield from (f"{key} = {default}" for key, (default, _) in LIMITS.items())
+        yield "and those that the game itself takes"

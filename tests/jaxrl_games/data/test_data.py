@@ -152,7 +152,7 @@ def test_each_reply_of_a_chat_is_a_lesson_under_the_models_template(tmp_path, ba
     tree = lessons.Chats(base.vocabulary, data, 2, 0, False, 2048).batch("train", 0)
     decode = base.vocabulary.decode
     written = {
-        decode(tree.replies[n, 0, : tree.reply_lengths[n, 0]]): decode([*tree.rules, *tree.prompts[n, :length]])
+        decode(tree.replies[n, 0, : tree.reply_lengths[n, 0]]): decode([*tree.system, *tree.prompts[n, :length]])
         for n, length in enumerate(tree.prompt_lengths)
     }
     assert written == {

@@ -205,7 +205,7 @@ def check_the_fullest_prompts_are_whole(vocabulary, views):
         sources = np.resize(np.flatnonzero(view.units.power >= 0), 75).astype(np.int8)
         view = replace(view, last=kinds.Movement(view.units, Action(supports, sources, np.int8((sources + 1) % 75))))
         tokens, length = jax.device_get(prompter.tokens(view, silence))
-        assert [*prompter.rules, *tokens[:length]] == vocabulary.chat_ids(
+        assert [*prompter.system_ids, *tokens[:length]] == vocabulary.chat_ids(
             GAME.chat(text := prompter.text(view, silence))
         )
         assert text.count(" S ") == (view.units.power >= 0).sum()

@@ -14,9 +14,9 @@ from envs_jax.market.state import move
 from eval.matches import Referee
 from jaxrl_games.games import gameplay
 from jaxrl_games.policies.game_generator import GameGenerator
-from jaxrl_games.policies.loader import BotPolicy
 from jaxrl_games.policies.players import BotPlayer, ModelPlayer
 from jaxrl_games.policies.prompts import PromptBuilder
+from jaxrl_games.runtime.policy_names import BotPolicy
 from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text import forms, parsing
 from tests.market import many, scenario, seeing, turn

@@ -89,7 +89,7 @@ def test_device_prompts_are_the_tokenizers_and_hidden_cards_change_neither_them_
     chex.assert_trees_all_equal(real, jax.device_get(seen(states, holes, boards)))
     for row in range(len(tokens)):
         chat = game.chat(prompter.text(unstack(views, row), None))
-        assert [*prompter.rules, *tokens[row, : lengths[row]]] == base.vocabulary.chat_ids(chat)
+        assert [*prompter.system_ids, *tokens[row, : lengths[row]]] == base.vocabulary.chat_ids(chat)
 
 
 @pytest.mark.parametrize("options", TABLES)

@@ -25,7 +25,7 @@ def loaded(folder, config, **numerics):
 
 def sampled(game, policy, adapter, groups, size):
     """The replies, and the log-probabilities that the update gives them when it starts afresh."""
-    generator, backbone = GameGenerator(game, policy.vocabulary).sized(256, 0), policy.backbone
+    generator, backbone = GameGenerator(game, policy.vocabulary).bound_memory(256, 0), policy.backbone
     views = jax.tree.map(lambda *x: np.stack(x), *gameplay.random_views(game, jax.random.key(5), groups))
     asked = *views, np.ones(groups, bool), jax.random.split(jax.random.key(0), (groups, size)), TEMPERATURE
     spoken = jax.jit(lambda *weights: generator.speak(*weights, *asked, generator.no_rules(backbone), False, True))(

@@ -21,11 +21,11 @@ KEYS = jax.random.split(jax.random.key(0), (GROUPS, SIZE))
 
 class Stage:
     def __init__(self, game, base, decoding):
-        self.generator = GameGenerator(game, base.vocabulary, decoding, free_tokens=200).sized(64, 0)
+        self.generator = GameGenerator(game, base.vocabulary, decoding, free_tokens=200).bound_memory(64, 0)
         self.backbone, self.adapter = base.backbone, tiny.trained(base.adapter)
         self.writable = self.generator.automaton.tables.writable
         self.views = jax.tree.map(lambda *x: np.stack(x), *gameplay.random_views(game, jax.random.key(5), GROUPS))
-        self._speak = jax.jit(partial(self.generator.speak, self.backbone, self.adapter, *self.views, keep_store=True))
+        self._speak = jax.jit(partial(self.generator.speak, self.backbone, self.adapter, *self.views, keep_cache=True))
         self.logits = jax.jit(partial(plain.reply_logits, self.backbone, self.adapter))
 
     def speak(self, temperature=1.0, keys=KEYS, active=(True,) * GROUPS, rules=None):
@@ -127,7 +127,7 @@ def test_the_samplers_store_is_what_a_forward_pass_gives(form):
     blank = jax.tree.map(lambda x: jnp.full_like(x, 1e4), spoken.store)
     fresh = jax.jit(partial(prefix_tree.forward, micro_batch=64))(form.backbone, form.adapter, spoken.tree, blank)
     live = np.asarray(fresh.hidden[:, 0] != 1e4)
-    assert live.sum() == len(spoken.tree.rules) + spoken.tree.prompt_lengths.sum() + (spoken.samples.lengths - 1).sum()
+    assert live.sum() == len(spoken.tree.system) + spoken.tree.prompt_lengths.sum() + (spoken.samples.lengths - 1).sum()
     chex.assert_trees_all_close(*unstack((spoken.store, fresh), live), atol=2e-4)
 
 

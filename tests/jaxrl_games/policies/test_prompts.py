@@ -17,7 +17,7 @@ from tests import tiny
 
 def device_ids(prompter, observation, said):
     tokens, length = jax.device_get(prompter.tokens(observation, said))
-    return [*prompter.rules, *tokens[:length]]
+    return [*prompter.system_ids, *tokens[:length]]
 
 
 def check_prompts_equal_the_tokenizers(game, vocabulary, states, thinking=False):

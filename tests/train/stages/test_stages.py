@@ -70,7 +70,7 @@ def test_sft_descends_the_cross_entropy_of_the_replies_alone(courses, base):
     def loss(adapter):
         each = []
         for n in range(2):
-            prompt = [*tree.rules, *tree.prompts[n, : tree.prompt_lengths[n]]]
+            prompt = [*tree.system, *tree.prompts[n, : tree.prompt_lengths[n]]]
             reply = tree.replies[n, 0, : tree.reply_lengths[n, 0]]
             logits = plain.logits(base.backbone, adapter, np.array([*prompt, *reply]))[len(prompt) - 1 : -1]
             each.append(optax.softmax_cross_entropy_with_integer_labels(logits, reply))
