@@ -132,20 +132,23 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """A model's or an adapter's, as its library would have written it. Left alone, a key in another case would be
-    passed over for its default, and "false" in quotes would count as true."""
+    """A model's or an adapter's config, with its keys in lower case and its numbers and booleans out of quotes.
 
-    def plain(table: dict[str, Any]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for written, value in table.items():
-            if (key := written.strip().lower()) in found:
-                raise ModelError(f"{path} gives {key} twice, once as {written!r}. Keep one of them.")
-            if isinstance(value, dict) and key in SECTIONS:
-                value = plain(value)
-            found[key] = value if key.endswith(TEXTS) else textfiles.unquoted(value)
-        return found
+    Left alone, a key in another case would be passed over for its default, and "false" in quotes would count as true.
+    """
+    return _normalised(read_json(path), path)
 
-    return plain(read_json(path))
+
+def _normalised(table: dict[str, object], path: Path) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for written, value in table.items():
+        key = written.strip().lower()
+        if key in found:
+            raise ModelError(f"{path} gives {key} twice, once as {written!r}. Keep one of them.")
+        if key in SECTIONS and isinstance(value, dict):
+            value = _normalised(value, path)
+        found[key] = value if key.endswith(TEXTS) else textfiles.unquoted(value)
+    return found
 
 
 def is_config(name: str) -> bool:

@@ -3,7 +3,6 @@
 Nothing here imports JAX.
 """
 
-import io
 import json
 import re
 import tomllib
@@ -14,6 +13,7 @@ from typing import Any, TextIO
 MOST_CHARACTERS = 1_000_000  # of a recipe, a prompt, a config, or one record in TOML
 MOST_DEPTH = 32  # of lists and tables within each other
 TOO_DEEP = f"nested more than {MOST_DEPTH} levels deep"
+NOT_UTF8 = "not UTF-8 text (save it as UTF-8, or unpack it if it is compressed)"
 TOML_KEY = r"""(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')"""
 _LONG_KEY = re.compile(rf"(?:^|[{{,])[ \t\[]*+(?:{TOML_KEY}[ \t]*+\.[ \t]*+){{{MOST_DEPTH}}}", re.MULTILINE)
 _NUMBER = re.compile(r"[+-]?(?:(?P<whole>\d{1,18})|(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:e[+-]?\d{1,3})?)", re.ASCII)
@@ -24,11 +24,11 @@ class Unreadable(ValueError):
 
 
 def opened(path: Path) -> TextIO:
-    """UTF-8, or UTF-16 with a byte order mark as Windows tools write it; any line ending. Bytes that are neither
-    are left for `checked`, so that they spoil one record and not a whole file."""
-    raw = path.open("rb")
-    encoding = "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return io.TextIOWrapper(raw, encoding, "surrogateescape")
+    """UTF-8, with or without a byte order mark, and any line ending.
+
+    Other bytes are left for `checked`, so that they spoil one record and not a whole file.
+    """
+    return path.open(encoding="utf-8-sig", errors="surrogateescape")
 
 
 def read(path: Path, most: int = MOST_CHARACTERS) -> str:
@@ -37,15 +37,13 @@ def read(path: Path, most: int = MOST_CHARACTERS) -> str:
             return checked(stream.read(most + 1), most)
     except OSError as error:
         raise Unreadable(f"not readable ({error.strerror})") from None
-    except UnicodeError:
-        raise Unreadable("not whole UTF-16 text") from None
 
 
 def checked(text: str, most: int) -> str:
     if len(text) > most:
         raise Unreadable(f"over the limit of {most:,} characters")
     if "\0" in text or not is_unicode(text):
-        raise Unreadable("not UTF-8 text")
+        raise Unreadable(NOT_UTF8)
     return text
 
 

@@ -1,11 +1,18 @@
 """The ways in which editors and people save one text."""
 
+import gzip
+
 WAYS = {
     "byte order mark": lambda text: text.encode("utf-8-sig"),
-    "UTF-16 with CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR and blank lines": lambda text: ("\n \n" + text.replace("\n", "\n\n") + "\n\t\n").replace("\n", "\r").encode(),
 }
+REFUSED_WAYS = {
+    "UTF-16 with CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+}
+ADVICE = "save it as UTF-8, or unpack it"
 
 
 def saved(folder, name, content):

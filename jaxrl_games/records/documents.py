@@ -17,7 +17,6 @@ SUFFIXES = (".json", *LINES, *tables.SUFFIXES)  # of the files that are taken fr
 OPENING = re.compile(r'\A[\s\[]*\{\s*"|^variant\s*=', re.MULTILINE | re.IGNORECASE)  # of any other that is
 SNIFFED = 4096  # characters
 MOST_BLANK = 10_000  # lines, within which a file shows its format
-PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, zip, bzip2, xz and zstd
 
 
 class Document(NamedTuple):
@@ -57,8 +56,8 @@ def documents(paths: Sequence[Path]) -> Iterator[Document]:
     for file in listed(paths):
         try:
             yield from _of_file(file)
-        except (OSError, UnicodeError) as error:
-            yield Document(file, "", BadRecord("invalid", f"cannot be read: {getattr(error, 'strerror', error)}"))
+        except OSError as error:
+            yield Document(file, "", BadRecord("invalid", f"cannot be read: {error.strerror}"))
         except BadRecord as error:
             yield Document(file, "", error)
 
@@ -76,21 +75,11 @@ def _opens_like_one(file: Path) -> bool:
     try:
         with textfiles.opened(file) as stream:
             return bool(OPENING.search(stream.read(SNIFFED)))
-    except (OSError, UnicodeError):
+    except OSError:
         return False
-
-
-def _is_packed(file: Path) -> bool:
-    if not file.is_file():  # looking into a pipe would use it up
-        return False
-    with file.open("rb") as stream:
-        return stream.read(SNIFFED).startswith(PACKED)
 
 
 def _of_file(file: Path) -> Iterator[Document]:
-    if _is_packed(file):
-        yield Document(file, "", BadRecord("invalid", "it is compressed; unpack it first"))
-        return
     with textfiles.opened(file) as stream:  # once, since it may be a pipe
         rest = lines.of(stream)
         head, opening = _opening(rest)

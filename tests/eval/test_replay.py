@@ -86,7 +86,7 @@ def test_a_folders_records_are_found_by_their_content_and_a_broken_first_line_sp
 
 def test_the_command_goes_on_past_bad_records_and_fails_for_them_alone(tmp_path):
     variant = json.dumps(OPENING | {"options": {"variant": "\x1b[2J"}})
-    (tmp_path / "a.json").write_bytes(json.dumps(OPENING, indent=1).encode("utf-16"))
+    (tmp_path / "a.json").write_bytes(json.dumps(OPENING, indent=1).encode("utf-8-sig"))
     (tmp_path / "b.jsonl").write_text(f"{variant}\r\n\r\n{json.dumps(OPENING)}")
     plain = run("eval.replay", tmp_path)
     assert plain.returncode == 0 and "2 ok, 1 unsupported" in plain.stderr and "\x1b" not in plain.stdout

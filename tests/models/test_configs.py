@@ -13,7 +13,7 @@ from jaxrl_games.policies.checkpoints import Checkpoints
 from jaxrl_games.text.tokenizer import load_tokenizer
 from models import ModelError, peft, sources
 from models.config import LoraConfig
-from tests.saving import WAYS, saved, shouted
+from tests.saving import ADVICE, REFUSED_WAYS, WAYS, saved, shouted
 from train.probes import transfer_table
 from train.run import directory
 
@@ -51,10 +51,18 @@ def test_an_adapters_config_is_refused_with_the_cause(tmp_path, change, named):
         peft.read_config(saved(tmp_path, peft.CONFIG, json.dumps(ADAPTER | change)).parent)
 
 
+@pytest.mark.parametrize("way", REFUSED_WAYS)
+def test_a_config_that_is_not_utf8_is_refused_with_advice(tmp_path, way):
+    with pytest.raises(ModelError, match=ADVICE):
+        peft.read_config(saved(tmp_path, peft.CONFIG, REFUSED_WAYS[way](json.dumps(ADAPTER))).parent)
+    with pytest.raises(ModelError, match=ADVICE):
+        model(tmp_path, REFUSED_WAYS[way](json.dumps(LLAMA)))
+
+
 def test_a_models_config_is_read_in_any_case_and_quoting(tmp_path):
     typed = LLAMA | {"num_hidden_layers": "3", "rms_norm_eps": "2e-6", "tie_word_embeddings": "false"}
     typed |= {"rope_scaling": {"rope_type": "linear", "factor": "4"}, "transformers_version": "4.40"}
-    found = model(tmp_path, json.dumps(shouted(typed)).encode("utf-16"))
+    found = model(tmp_path, json.dumps(shouted(typed)).encode("utf-8-sig"))
     config = found.config
     assert (config.width, len(config.layers), config.norm_eps, config.tied_head) == (64, 3, 2e-6, False)
     assert config.layers[0].frequencies[0] == 1 / 4 and found.raw["transformers_version"] == "4.40"
@@ -78,7 +86,7 @@ def test_a_models_config_is_refused_with_the_cause(tmp_path, config, named):
 
 def test_a_model_folder_opens_after_its_configs_were_saved_on_windows(model_folder, tmp_path):
     copy = shutil.copytree(model_folder, tmp_path / "my model")
-    (copy / sources.CONFIG).write_text((copy / sources.CONFIG).read_text(), "utf-16")
+    (copy / sources.CONFIG).write_text((copy / sources.CONFIG).read_text(), "utf-8-sig", newline="\r\n")
     (copy / sources.GENERATION).write_text('{"EOS_token_id": "7"}', "utf-8-sig")
     source = sources.Files("mine", copy)
     assert source.config == sources.Files("clean", model_folder).config and source.stop_ids[0] == 7

@@ -16,7 +16,7 @@ from jaxrl_games.records.protocol import BadRecord
 from tests.eval.test_replay import OPENING
 from tests.jaxrl_games.data.test_diplomacy_data import RECORD
 from tests.poker import IRC_HANDS, irc_month, phh
-from tests.saving import WAYS, saved, shouted
+from tests.saving import ADVICE, REFUSED_WAYS, WAYS, saved, shouted
 
 CHAT = {"messages": [{"role": "user", "content": "Olá"}, {"role": "assistant", "content": "Hi"}]}
 FILES = {
@@ -47,6 +47,23 @@ def test_a_month_of_irc_poker_is_joined_however_it_was_saved(tmp_path, way):
     hands = contents(tmp_path)
     assert [hand.summary for hand in hands] == [line.split() for line in IRC_HANDS.splitlines()]
     assert [(len(hand.roster), len(hand.rows)) for hand in hands] == [(3, 3), (2, 2), (3, 3), (3, 3)]
+
+
+@pytest.mark.parametrize("way", REFUSED_WAYS)
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_that_is_not_utf8_gets_one_error_with_advice(tmp_path, name, way):
+    text, _ = FILES[name]
+    (error,) = contents(saved(tmp_path, name, REFUSED_WAYS[way](text)))
+    assert ADVICE in error
+
+
+@pytest.mark.parametrize("way", REFUSED_WAYS)
+@pytest.mark.parametrize("part", ["hdb", "hroster", "pdb.*"])
+def test_the_part_of_a_month_of_irc_poker_that_is_not_utf8_is_named(tmp_path, part, way):
+    file = min(irc_month(tmp_path).rglob(part))
+    file.write_bytes(REFUSED_WAYS[way](file.read_text()))
+    (error,) = contents(tmp_path)
+    assert error.startswith(f"{file.name} is not UTF-8") and ADVICE in error
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -9,7 +9,7 @@ import pytest
 import jaxrl_games
 from jaxrl_games import UsageError
 from jaxrl_games.runtime import cli
-from tests.saving import WAYS, saved
+from tests.saving import ADVICE, REFUSED_WAYS, WAYS, saved
 from train import recipe as recipes
 from train.launch import resolve
 from train.recipe import Probe, Recipe, Stage
@@ -62,6 +62,12 @@ def test_a_recipe_means_the_same_in_any_case_quoting_and_encoding(tmp_path, way)
     assert recipe.to_toml() == MEANT.to_toml()  # as text, since 1 == 1.0 == True
 
 
+@pytest.mark.parametrize("way", REFUSED_WAYS)
+def test_a_recipe_that_is_not_utf8_is_refused_with_advice(tmp_path, way):
+    with pytest.raises(UsageError, match=ADVICE):
+        recipes.load(str(saved(tmp_path, "r.toml", REFUSED_WAYS[way](TYPED))), {})
+
+
 def test_flags_in_another_case_replace_the_files_entries(tmp_path):
     options = dict(map(cli.pair, ["PLAYERS=4", "Deduction=False"]))
     flags = {"game_options": options, "rewards": {"DEDUCTION_SCORE": 0, "Game": 1}}
@@ -95,7 +101,7 @@ REFUSED = {
     "at line 2.*in 'seed = True'": "\nseed = True",
     "not UTF-8 text": "seed = 1 # é".encode("cp1252"),
     "is not UTF-8": "seed = 1".encode("utf-16-le"),
-    "not whole UTF-16": "seed = 1".encode("utf-16")[:-1],
+    "save it as UTF-8": "seed = 1".encode("utf-16")[:-1],
     "null character": 'model = "a\\u0000"',
     "limit of 1,000,000 characters": "#" * 1_000_001,
     "nested more than 32": "seed = " + "[" * 100_000,

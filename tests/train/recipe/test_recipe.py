@@ -19,7 +19,7 @@ def test_flags_override_the_file_which_overrides_the_defaults(tmp_path):
     assert stage.rewards == {"game": 2, "length": 0.1}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_resolved_recipe_reads_back_equal_however_it_was_saved(tmp_path, encoding):
     recipe = recipes.load("boardroom", {"seat": "all", "system_prompt": 'Say """é"""\n\\ {x} \x1b'})
     assert recipes.load(written(tmp_path, recipe.to_toml().replace("\n", "\r\n"), encoding), {}) == recipe
