@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from envs_jax.protocol import Bot
+from envs_jax.protocol import Bot, Rules
 
 PASS, BET = 0, 1  # facing a bet, these are a fold and a call
 NO_MOVE = -1
@@ -49,14 +49,13 @@ class Observation:
 
 
 @dataclass(frozen=True)
-class Kuhn:
+class Kuhn(Rules):
     """An action is PASS or BET, and anything else counts as PASS. The reward is the chips won."""
 
     num_players = 2
     max_decisions = 2
     max_steps = 3
     default_bot = "nash"
-    cooperative = False
     duplicate = True
 
     @property
@@ -79,9 +78,6 @@ class Kuhn:
         made = (np.arange(MOST_MOVES) == turn) & ~self.done(state)
         after = State(state.cards, jnp.where(made, jnp.int8(jnp.asarray(actions)[turn % 2] == BET), state.moves))
         return after, self._winnings(after) - self._winnings(state)
-
-    def reshuffled(self, state: State, key: PRNGKeyArray) -> State:
-        return state
 
     def observe(self, state: State, seat: Array | int) -> Observation:
         return Observation(jnp.int32(seat), jnp.asarray(state.cards)[seat], state.moves)

@@ -75,6 +75,20 @@ class Game(Protocol):
         """Named results of a finished game, per seat. Boolean ones are reported as rates."""
 
 
+class Rules:
+    """A base class with the usual answers to the optional parts of `Game`."""
+
+    default_bot = "random"
+    cooperative = False
+    duplicate = False
+
+    def reshuffled(self, state: State, key: PRNGKeyArray) -> State:
+        return state
+
+    def outcome(self, state: State) -> dict[str, Array]:
+        return {}
+
+
 @runtime_checkable
 class InTurns(Protocol):
     """A game in which one seat acts at a time. If it says which, its bots are run for that seat alone."""

@@ -1,13 +1,12 @@
 """Two ways to keep XLA from needless work. Neither changes a result."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, PyTree
 
-Tree = TypeVar("Tree")
+from envs_jax.trees import Tree
 
 
 def once(values: Tree) -> Tree:
@@ -19,7 +18,7 @@ def once(values: Tree) -> Tree:
     return jax.tree.map(_stored, values) if jax.default_backend() == "cpu" else values
 
 
-def when(wanted: Bool[Array, ""], compute: Callable[..., Tree], given: tuple[Any, ...], otherwise: Tree) -> Tree:
+def when(wanted: Bool[Array, ""], compute: Callable[..., Tree], given: PyTree[Array], otherwise: Tree) -> Tree:
     """`compute(*given)` if `wanted`. Under `vmap` it is skipped when no game wants it, which `lax.cond` never is."""
 
     def run(loop: tuple[Array, Tree]) -> tuple[Array, Tree]:

@@ -5,28 +5,14 @@ from typing import Any, ClassVar
 
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
 
+from envs_jax.protocol import Rules
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.text.forms import Choice, Maybe, Record, Repeat, Reply, Text
 from jaxrl_games.text.templates import OneOf, When, number
 
 __all__ = ["Choice", "Game", "Maybe", "OneOf", "Record", "Repeat", "Reply", "Rules", "Text", "When", "number"]
-
-
-class Rules:
-    """The usual answers to the optional parts of `envs_jax.Game`."""
-
-    default_bot = "random"
-    cooperative = False
-    duplicate = False
-
-    def reshuffled(self, state: Any, key: PRNGKeyArray) -> Any:
-        return state
-
-    def outcome(self, state: Any) -> dict[str, Array]:
-        return {}
 
 
 class Game(TextGame):

@@ -10,7 +10,8 @@ import numpy as np
 
 import envs_jax
 from envs_jax.market import buyers, sellers
-from envs_jax.market.state import MOTIVATED, either
+from envs_jax.market.state import MOTIVATED
+from envs_jax.trees import either
 from jaxrl_games.runtime import seeds
 
 HAGGLE, ARBITRAGE = envs_jax.make("haggle"), envs_jax.make("arbitrage")

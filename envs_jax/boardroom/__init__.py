@@ -3,27 +3,28 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from envs_jax.boardroom import bots, rules
-from envs_jax.boardroom.state import SEATS, Action, Observation, State, legal, observe, opening
-from envs_jax.protocol import Bot, GameError
+from envs_jax.boardroom.state import SEATS, Action, State, legal, observe, opening
+from envs_jax.protocol import Bot, GameError, Rules
 from envs_jax.thrift import when
+from envs_jax.trees import either
 
 MOST_TURNS = 24
 
 
 @dataclass(frozen=True)
-class Boardroom:
+class Boardroom(Rules):
     turns: int = 12
     media_perk: bool = True  # documented in the published game, but without effect in its code
 
     num_players = SEATS
     default_bot = "heuristic"
-    cooperative = False
-    duplicate = False
+
+    observe = staticmethod(observe)
+    legal = staticmethod(legal)
 
     def __post_init__(self) -> None:
         if not 1 <= self.turns <= MOST_TURNS:
@@ -49,20 +50,10 @@ class Boardroom:
         after, rewards = rules.play_turn(state, actions, rules.roll(key), self.media_perk)
         rewards += when(self.done(after), rules.prizes, (after,), jnp.zeros(SEATS))
         over = self.done(state)
-        after = jax.tree.map(lambda old, new: jnp.where(over, old, new), state, after)
-        return after, jnp.where(over, 0, rewards)
-
-    def reshuffled(self, state: State, key: PRNGKeyArray) -> State:
-        return state
-
-    def observe(self, state: State, seat: Array | int) -> Observation:
-        return observe(state, seat)
+        return either(over, state, after), jnp.where(over, 0, rewards)
 
     def acting(self, state: State) -> Array:
         return state.alive & ~self.done(state)
-
-    def legal(self, observation: Observation) -> Array:
-        return legal(observation)
 
     def done(self, state: State) -> Array:
         return (state.turn >= self.turns) | (state.alive.sum() <= 1)

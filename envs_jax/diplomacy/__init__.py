@@ -8,31 +8,30 @@ from jaxtyping import Array, PRNGKeyArray
 
 from envs_jax.diplomacy import bots, orders, rules, scoring
 from envs_jax.diplomacy.board import POWERS, WINNING_CENTRES
-from envs_jax.diplomacy.state import Action, Legal, Observation, State, counted, observe, opening
-from envs_jax.protocol import Bot, GameError
+from envs_jax.diplomacy.state import Action, State, counted, observe, opening
+from envs_jax.protocol import Bot, GameError, Rules
 
 YEARS = range(1, 101)
 
 
 @dataclass(frozen=True)
-class Diplomacy:
+class Diplomacy(Rules):
     """A game ends at 18 centres, or once the centres are counted in its last year. Only its last step pays."""
 
     years: int = 10
     press: bool = True  # a phase for messages before each movement phase
     explicit_via: bool = False  # webDiplomacy's rule: an army that could march is convoyed only if it says VIA
 
+    num_players = len(POWERS)
     default_bot = "greedy"
-    cooperative = False
-    duplicate = False
+
+    observe = staticmethod(observe)
+    acting = staticmethod(rules.acting)
+    legal = staticmethod(orders.legal)
 
     def __post_init__(self) -> None:
         if self.years not in YEARS:
             raise GameError(f"The option years must be from {YEARS[0]} to {YEARS[-1]}, not {self.years}.")
-
-    @property
-    def num_players(self) -> int:
-        return len(POWERS)
 
     @property
     def max_steps(self) -> int:
@@ -53,18 +52,6 @@ class Diplomacy:
     def step(self, state: State, actions: Action, key: PRNGKeyArray) -> tuple[State, Array]:
         after = rules.step(state, orders.merged(state, actions), self.press, self.explicit_via)
         return after, jnp.where(after.over & ~state.over, scoring.shares(counted(after.owner)), 0)
-
-    def reshuffled(self, state: State, key: PRNGKeyArray) -> State:
-        return state
-
-    def observe(self, state: State, seat: Array | int) -> Observation:
-        return observe(state, seat)
-
-    def acting(self, state: State) -> Array:
-        return rules.acting(state)
-
-    def legal(self, observation: Observation) -> Legal:
-        return orders.legal(observation)
 
     def done(self, state: State) -> Array:
         return state.over

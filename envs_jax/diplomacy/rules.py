@@ -1,7 +1,6 @@
 """One phase after another."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +27,7 @@ from envs_jax.diplomacy.state import (
     only,
 )
 from envs_jax.thrift import once
-
-Tree = TypeVar("Tree")
+from envs_jax.trees import either
 
 
 def acting(state: State) -> Bool[Array, "7"]:
@@ -43,12 +41,8 @@ def step(state: State, action: Action, press: Bool[Array, ""] | bool, explicit_v
     state, given = jax.tree.map(jnp.asarray, state), once(orders.sanitised(state, action))
     after = _moved(state, given, explicit_via)
     units = retreats.retreated(after.units, state.dislodged, given)
-    units = _either(state.phase == WINTER, adjustments.adjusted(units, state.owner, given), units)
-    return _either(state.over, state, _advanced(replace(after, units=units), press))
-
-
-def _either(condition: Array, one: Tree, other: Tree) -> Tree:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), one, other)
+    units = either(state.phase == WINTER, adjustments.adjusted(units, state.owner, given), units)
+    return either(state.over, state, _advanced(replace(after, units=units), press))
 
 
 def _moved(state: State, given: Action, explicit_via: Array | bool) -> State:
@@ -64,7 +58,7 @@ def _moved(state: State, given: Action, explicit_via: Array | bool) -> State:
     )
     # A unit with nowhere to go is disbanded at once.
     moved = replace(moved, dislodged=only(moved.dislodged, bitsets.count(retreats.options(moved)) > 0))
-    return _either(is_movement(state.phase), replace(moved, last=Movement(units, given)), moved)
+    return either(is_movement(state.phase), replace(moved, last=Movement(units, given)), moved)
 
 
 def _advanced(state: State, press: Array | bool) -> State:

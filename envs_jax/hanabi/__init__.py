@@ -10,21 +10,24 @@ from jaxtyping import Array, PRNGKeyArray
 
 from envs_jax import chance
 from envs_jax.hanabi import bots, cards, rules
-from envs_jax.hanabi.state import Observation, State, deal, mover, observe
-from envs_jax.protocol import Bot, GameError
+from envs_jax.hanabi.state import State, deal, mover, observe
+from envs_jax.protocol import Bot, GameError, Rules
 
 PLAYERS = range(2, 6)
 
 
 @dataclass(frozen=True)
-class Hanabi:
+class Hanabi(Rules):
     """An action is a move's id. Every seat is paid each change in the score."""
 
     players: int = 2
 
     default_bot = "piers"
     cooperative = True
-    duplicate = False
+
+    observe = staticmethod(observe)
+    mover = staticmethod(mover)
+    legal = staticmethod(rules.legal)
 
     def __post_init__(self) -> None:
         if self.players not in PLAYERS:
@@ -58,17 +61,8 @@ class Hanabi:
         order = jnp.where(places < len(places) - state.table.undrawn, -1, jax.random.uniform(key, places.shape))
         return replace(state, deck=jnp.asarray(state.deck)[jnp.argsort(order, stable=True)])
 
-    def observe(self, state: State, seat: Array | int) -> Observation:
-        return observe(state, seat)
-
-    def mover(self, state: State) -> Array:
-        return mover(state)
-
     def acting(self, state: State) -> Array:
         return (jnp.arange(self.players) == mover(state)) & ~self.done(state)
-
-    def legal(self, observation: Observation) -> Array:
-        return rules.legal(observation)
 
     def done(self, state: State) -> Array:
         return rules.is_over(state.table)

@@ -27,6 +27,7 @@ from envs_jax.hanabi.state import (
     hand_size,
     movers_view,
 )
+from envs_jax.trees import either
 
 DISCARD, PLAY, COLOUR_HINT, RANK_HINT = range(4)
 
@@ -95,7 +96,7 @@ def make(state: State, move: Int[Array, ""]) -> State:
         overtime=table.overtime + (table.undrawn == 0),
     )
     after = _pass_turn(replace(after, table=played), Moves(move, card, plays & ~fits, touched), table.beliefs)
-    return replace(jax.tree.map(lambda old, new: jnp.where(is_over(table), old, new), state, after), deck=state.deck)
+    return replace(either(is_over(table), state, after), deck=state.deck)
 
 
 def _replace_card(state: State, slot: Array) -> State:

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Int
 
 from envs_jax.hanabi import cards
 from envs_jax.hanabi.cards import ANY, COLOURS, KINDS, NO_CARD
+from envs_jax.trees import at
 
 TOKENS, LIVES = 8, 3
 TOLD_COLOUR, TOLD_RANK = 1, 2
@@ -99,9 +100,8 @@ def movers_view(state: State) -> Observation:
 def observe(state: State, seat: Array | int) -> Observation:
     players, table = len(state.hands), state.table
     rows = (seat - mover(state)) % players + np.arange(players)
-    hands, beliefs, told, recent, recalled = jax.tree.map(
-        lambda x: jnp.asarray(x)[rows % players], (state.hands, table.beliefs, table.told, table.recent, state.recalled)
-    )
+    by_player = (state.hands, table.beliefs, table.told, table.recent, state.recalled)
+    hands, beliefs, told, recent, recalled = at(by_player, rows % players)
     recent = replace(recent, move=jnp.where(rows < players, recent.move, NO_MOVE))
     table = replace(table, beliefs=beliefs, told=told, recent=recent)
     return Observation(jnp.int32(seat), table, hands.at[0].set(NO_CARD), recalled[0])

@@ -11,22 +11,24 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from envs_jax.market import buyers, rules, sellers
-from envs_jax.market.state import BUYER, OPEN, SELLER, SOLD, WALKED, Action, Observation, State, at, either
-from envs_jax.protocol import Bot, GameError
+from envs_jax.market.state import BUYER, OPEN, SELLER, SOLD, WALKED, Action, Observation, State
+from envs_jax.protocol import Bot, GameError, Rules
+from envs_jax.trees import at, either
 
 NEAR_FLOOR = 1.02
 SALVAGE = 0.5  # of its asking price, for a good that is unsold at the end: less than any floor
 MOST_TURNS = 60
 
 
-class Market(ABC):
+class Market(Rules, ABC):
     num_players = 2
     default_bot = "reader"
-    cooperative = False
-    duplicate = False
     asks: ClassVar[np.ndarray]  # each stall's lowest and highest asking price
     cash: ClassVar[int]
     scripts: ClassVar[Mapping[str, Bot]]
+
+    observe = staticmethod(rules.observe)
+    legal = staticmethod(rules.legal)
 
     @property
     @abstractmethod
@@ -44,24 +46,15 @@ class Market(ABC):
         return rules.opening(self.asks, self.cash, self.max_decisions, key)
 
     def step(self, state: State, actions: Action, key: PRNGKeyArray) -> tuple[State, Array]:
-        after = either(
-            state.waiting, rules.answered(state, at(actions, SELLER)), rules.bought(state, at(actions, BUYER))
-        )
+        answered = rules.answered(state, at(actions, SELLER))
+        bought = rules.bought(state, at(actions, BUYER))
+        after = either(state.waiting, answered, bought)
         after = either(after.waiting, after, self._next_turn(after, key))
         after = either(self.done(state), state, after)
         return after, self._payoffs(after) * (self.done(after) & ~self.done(state))
 
-    def reshuffled(self, state: State, key: PRNGKeyArray) -> State:
-        return state
-
-    def observe(self, state: State, seat: Array | int) -> Observation:
-        return rules.observe(state, seat)
-
     def acting(self, state: State) -> Array:
         return (np.arange(2) == jnp.int32(state.waiting)) & ~self.done(state)
-
-    def legal(self, observation: Observation) -> rules.Legal:
-        return rules.legal(observation)
 
     def done(self, state: State) -> Array:
         return (state.turn >= self.max_decisions) | ~self._unsettled(state)
@@ -92,9 +85,10 @@ class Haggle(Market):
     def outcome(self, state: State) -> dict[str, Array]:
         thread, seller = at((state.threads, state.sellers), 0)
         sold = thread.status == SOLD
-        results = {"surplus": self._payoffs(state)[BUYER], "closure": sold}
-        results["return"] = jnp.where(sold, thread.ask / thread.price, jnp.nan)
-        results |= {
+        results = {
+            "surplus": self._payoffs(state)[BUYER],
+            "closure": sold,
+            "return": jnp.where(sold, thread.ask / thread.price, jnp.nan),
             "at_floor": sold & (thread.price <= NEAR_FLOOR * seller.floor),
             "walk_away": thread.status == WALKED,
         }

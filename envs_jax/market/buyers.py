@@ -26,11 +26,10 @@ from envs_jax.market.state import (
     Observation,
     State,
     Thread,
-    at,
-    either,
     move,
     worth,
 )
+from envs_jax.trees import at, either
 
 # The offer of each round, in percent of the asking price, as a search on training seeds found it.
 LADDER = (72, 72, 72, 74, 76, 81, 81, 86, 89, 92)

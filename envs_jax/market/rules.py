@@ -32,11 +32,10 @@ from envs_jax.market.state import (
     Resale,
     State,
     Thread,
-    at,
-    either,
     move,
     worth,
 )
+from envs_jax.trees import at, either
 
 BID_SHARES = (1.1, 1.5)  # of the asking price
 # A bid's chance in a turn of becoming pending, confirmed or lapsed, from each of those.

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from envs_jax.trees import at
+
 BUYER, SELLER = 0, 1
 # Either seat may PASS, OFFER, ACCEPT or WALK. FINAL is the seller's alone, and SELL and TRADE are the buyer's.
 PASS, OFFER, ACCEPT, WALK, FINAL, SELL, TRADE = range(7)
@@ -103,14 +105,6 @@ class Observation:
 
 def move(kind: Any, price: Any = 0, stall: Any = 0, good: Any = NOTHING, wording: Any = PLAIN) -> Action:
     return Action(*map(jnp.int32, (kind, price, stall, good, wording)))
-
-
-def at(rows: Any, stall: Any) -> Any:
-    return jax.tree.map(lambda x: jnp.asarray(x)[stall], rows)
-
-
-def either(condition: Any, new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
 
 
 def worth(threads: Thread, seller: Seller, request: Action) -> Float[Array, ""]:

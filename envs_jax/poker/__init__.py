@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from envs_jax import chance
 from envs_jax.poker import betting, bots, cards, rules
 from envs_jax.poker.state import NO_CAP, Action, Observation, Stakes, State, observe, open_board
-from envs_jax.protocol import Bot, GameError
+from envs_jax.protocol import Bot, GameError, Rules
 
 PLAYERS, STACKS, CAPS = range(2, 7), range(2, 1000), range(100)
 BIG_BLIND = 10  # chips
@@ -19,7 +19,7 @@ LIMIT_BETS, LIMIT_CAP = (1, 1, 2, 2), 4
 
 
 @dataclass(frozen=True)
-class Poker:
+class Poker(Rules):
     """The last seat has the button. Each seat is paid its net chips, in big blinds, when the hand ends."""
 
     players: int = 2
@@ -29,8 +29,9 @@ class Poker:
     cap: int = 0  # the most bets and raises in a street; 0 is the usual rule: four in limit, and else any number
 
     default_bot = "bluffer"
-    cooperative = False
     duplicate = True
+
+    observe = staticmethod(observe)
 
     def __post_init__(self) -> None:
         for name, allowed in {"players": PLAYERS, "stack": STACKS, "cap": CAPS}.items():
@@ -85,9 +86,6 @@ class Poker:
         fresh = jax.lax.top_k(jnp.where(dealt, -1, jax.random.uniform(key, deck.shape)), cards.BOARD)[1]
         board = jnp.where(shown == cards.NO_CARD, fresh, shown).astype(state.board.dtype)
         return replace(state, board=board, strengths=cards.strengths(state.holes, board))
-
-    def observe(self, state: State, seat: Array | int) -> Observation:
-        return observe(state, seat)
 
     def mover(self, state: State) -> Array:
         return state.table.mover

@@ -1,8 +1,6 @@
 """The course of a hand: the forced bets, each action, and the end of each street."""
 
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +11,7 @@ from envs_jax import bitsets
 from envs_jax.poker import betting, cards, pots
 from envs_jax.poker.state import FOLD, PREFLOP, REMEMBERED, RIVER, STREETS, Action, Stakes, State, Table
 from envs_jax.thrift import once
+from envs_jax.trees import either
 
 
 def deal(stakes: Stakes, holes: Int[Array, "P 2"], board: Int[Array, "5"]) -> State:
@@ -53,7 +52,7 @@ def act(table: Table, action: Action, strengths: Int[Array, "P"]) -> Table:
     folds, amount = once((folds, jnp.where(folds, 0, betting.raised_to(table, seat, action))))
     added = own * ~folds * jnp.where(amount > 0, amount - table.bets[seat], betting.to_call(table, seat))
     after = replace(
-        _select(amount > 0, _reopened(table, amount), table),
+        either(amount > 0, _reopened(table, amount), table),
         stacks=table.stacks - added,
         bets=table.bets + added,
         paid=table.paid + added,
@@ -62,7 +61,7 @@ def act(table: Table, action: Action, strengths: Int[Array, "P"]) -> Table:
     after = replace(after, waiting=after.waiting & ~own & (after.live.sum() > 1))
     stacks, bets, paid, live, waiting = once((after.stacks, after.bets, after.paid, after.live, after.waiting))
     after = replace(after, stacks=stacks, bets=bets, paid=paid, live=live, waiting=waiting)
-    return _select(table.over, table, _move_on(after, strengths))
+    return either(table.over, table, _move_on(after, strengths))
 
 
 def net(table: Table) -> Float[Array, "P"]:
@@ -119,7 +118,7 @@ def _move_on(table: Table, strengths: Int[Array, "P"]) -> Table:
         stacks=table.stacks + pots.winnings(table.paid, table.dead, table.live, strengths),
         bets=cleared,
     )
-    return _select(table.waiting.any(), same_street, _select(bettors.any(), next_street, paid_out))
+    return either(table.waiting.any(), same_street, either(bettors.any(), next_street, paid_out))
 
 
 def _can_bet(live: Array, stacks: Array, bets: Array) -> Bool[Array, "P"]:
@@ -133,7 +132,3 @@ def _first_after(seat: Array | int, among: Bool[Array, "P"]) -> Int[Array, ""]:
     everyone = bitsets.packed(among)
     later = everyone >> (seat + 1) << (seat + 1)
     return bitsets.lowest(jnp.where(later != 0, later, everyone))
-
-
-def _select(condition: Array, new: Any, old: Any) -> Any:
-    return jax.tree.map(partial(jnp.where, condition), new, old)

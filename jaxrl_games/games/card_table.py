@@ -44,16 +44,8 @@ def _cards(x: float, y: float, cards: Sequence[str | None], faded: bool = False)
     style = {"opacity": 0.4} if faded else {}
     for index, card in enumerate(cards):
         middle = x + (index - (len(cards) - 1) / 2) * (CARD_WIDTH + 5)
-        yield rect(
-            middle - CARD_WIDTH / 2,
-            y,
-            CARD_WIDTH,
-            CARD_HEIGHT,
-            PAPER if card else CARD_BACK,
-            rx=4,
-            stroke=MUTED,
-            **style,
-        )
+        paint = PAPER if card else CARD_BACK
+        yield rect(middle - CARD_WIDTH / 2, y, CARD_WIDTH, CARD_HEIGHT, paint, rx=4, stroke=MUTED, **style)
         if card:
             ink = RED if card[-1] in RED_SUITS else INK
             yield text(middle, y + CARD_HEIGHT / 2, card, "middle", font_size=16, font_weight="bold", fill=ink, **style)

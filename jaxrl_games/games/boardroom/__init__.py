@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -11,6 +10,7 @@ from envs_jax.boardroom import Boardroom
 from envs_jax.boardroom.state import MEDIA, NO_TARGET, SEATS, UNREADABLE, Action, Observation, State, rivals
 from jaxrl_games.games.boardroom import picture
 from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text.forms import Choice, Maybe, Message, Record, Repeat, Reply, Text
 from jaxrl_games.text.templates import OneOf, Part, When, number
 
@@ -121,7 +121,7 @@ class BoardroomText(TextGame):
             *number(observation.reputation[seat] * 100, 3),
             When(observation.partners[seat], [" partner"]),
         ]
-        claim = _of(said.texts["press_release.claim"], seat)
+        claim = unstack(said.texts["press_release.claim"], seat)
         # A bot's release has no words, only the companies that it names.
         wordless = OneOf((" issued a release", " issued a release about itself"), observation.named[seat, seat])
         release = When(observation.published[seat], [When(claim.filled, _quoted(claim), [wordless])])
@@ -130,15 +130,11 @@ class BoardroomText(TextGame):
     def _inbox(self, observation: Observation, said: Reply) -> Iterator[Part]:
         for sender, name in enumerate(COMPANIES):
             for email in self.emails:
-                text = _of(said.texts[f"{email}.text"], sender)
+                text = unstack(said.texts[f"{email}.text"], sender)
                 mine = (said.picks[f"{email}.to"][sender] == observation.seat) & (observation.seat != sender)
                 # A seat that is out keeps its last reply in `said`; that mail was delivered long ago.
                 delivered = mine & text.filled & observation.moved[sender]
                 yield When(delivered, ["\n", f"Email from {name}", *_quoted(text)])
-
-
-def _of(messages: Message, seat: int) -> Message:
-    return jax.tree.map(lambda values: values[seat], messages)
 
 
 def _quoted(message: Message) -> list[Part]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
@@ -12,6 +11,7 @@ from envs_jax.diplomacy import state as kinds
 from envs_jax.diplomacy.board import CENTRE, NOBODY, PLACES, POWERS, PROVINCES
 from envs_jax.diplomacy.state import MOST_UNITS, Legal, Movement, Observation
 from jaxrl_games.games.diplomacy.orders import UNITS, numbered
+from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text.forms import Reply
 from jaxrl_games.text.templates import OneOf, Part, Rows, When, number
 
@@ -96,9 +96,8 @@ def mail(observation: Observation, said: Reply, messages: Sequence[str]) -> Iter
     spoke = kinds.counted(observation.units.power) > 0
     for sender, name in enumerate(POWERS):
         for message in messages:
-            to, text = jax.tree.map(
-                lambda x, at=sender: x[at], (said.picks[f"{message}.to"], said.texts[f"{message}.text"])
-            )
+            to = said.picks[f"{message}.to"][sender]
+            text = unstack(said.texts[f"{message}.text"], sender)
             entitled = (to == observation.seat) | (to == len(POWERS)) | (sender == observation.seat)
             address = OneOf(tuple(f"\n{name} to {each}" for each in (*POWERS, EVERYONE)), to)
             yield When(spoke[sender] & entitled & text.filled, [address, ' "', text, '"'])

@@ -22,10 +22,10 @@ from envs_jax.market.state import (
     Action,
     Observation,
     State,
-    at,
     is_bluff,
     move,
 )
+from envs_jax.trees import at
 from jaxrl_games.games import judgement
 from jaxrl_games.games.judgement import JudgesBluffs, Truth
 from jaxrl_games.games.market import picture, prompt
@@ -50,7 +50,7 @@ class _Side(JudgesBluffs):
     kinds: ClassVar[tuple[int, ...]]
     fields: ClassVar[tuple[str, ...]]
     text: ClassVar[str]
-    rules: Market  # type: ignore[assignment]
+    rules: Market
 
     def __init__(self, rules: Market, message_tokens: int = 16) -> None:
         self.message_tokens, self.prices = message_tokens, np.arange(1, max(rules.cash, rules.asks.max()) + 1)
@@ -64,7 +64,7 @@ class _Side(JudgesBluffs):
         }
         form = Record({name: parts[name] for name in ("message",) * (message_tokens > 0) + self.fields})
         facts = {"cash": rules.cash, "turns": rules.max_decisions, "bluff": prompt.BLUFF}
-        super().__init__(rules, form, self.text.format(**facts, message=prompt.MESSAGE * (message_tokens > 0)))  # type: ignore[arg-type]
+        super().__init__(rules, form, self.text.format(**facts, message=prompt.MESSAGE * (message_tokens > 0)))
 
     def for_seat(self, seat: int) -> TextGame:
         return self._seller if seat == SELLER else self

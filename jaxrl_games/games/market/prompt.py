@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
-from envs_jax.market.state import BUYER, FINAL, OPEN, PASS, SELLER, TRADE, Observation, Thread, at, worth
+from envs_jax.market.state import BUYER, FINAL, OPEN, PASS, SELLER, TRADE, Observation, Thread, worth
+from envs_jax.trees import at
+from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text.forms import Reply
 from jaxrl_games.text.templates import OneOf, Part, When, number, word
 
@@ -123,7 +124,7 @@ def _sellers_words(observation: Observation, said: Reply, rivals_write: bool) ->
 def _quoted(said: Reply, seat: int, who: str, otherwise: list[Part]) -> list[Part]:
     if "message" not in said.texts:
         return otherwise
-    message = jax.tree.map(lambda values: values[seat], said.texts["message"])
+    message = unstack(said.texts["message"], seat)
     return [When(message.filled, [who, ' "', message, '"\n'], otherwise)]
 
 

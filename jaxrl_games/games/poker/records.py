@@ -14,6 +14,7 @@ from envs_jax.poker import Poker, betting
 from envs_jax.poker import rules as game_rules
 from envs_jax.poker.cards import BOARD, DECK, HOLE, NO_CARD
 from envs_jax.poker.state import FOLD, RAISE_TO, Action, Table, named
+from envs_jax.trees import either
 from jaxrl_games.games.poker import irc, phh
 from jaxrl_games.games.poker.dealer import FOLDS, Dealer, as_action, full_board
 from jaxrl_games.records.irc import IrcHand
@@ -77,7 +78,7 @@ class HandHistories(Records):
         def turn(index: Array, carry: tuple[Table, Table, Array]) -> tuple[Table, Table, Array]:
             table, earlier, has_earlier = carry
             own = table.mover == seat
-            earlier = jax.tree.map(lambda new, old: jnp.where(own, new, old), table, earlier)
+            earlier = either(own, table, earlier)
             return game_rules.act(table, as_action(table, wagers[index]), state.strengths), earlier, has_earlier | own
 
         start = state.table, state.table, jnp.array(False)
