@@ -1,7 +1,6 @@
 """The rules of each game and its scripted bots, in `jax.numpy`."""
 
 import dataclasses
-from typing import Any
 
 from envs_jax.boardroom import Boardroom
 from envs_jax.diplomacy import Diplomacy
@@ -13,7 +12,7 @@ from envs_jax.protocol import Game, GameError
 
 __all__ = ["Game", "GameError", "make"]
 
-GAMES: dict[str, Any] = {
+GAMES: dict[str, type] = {
     "boardroom": Boardroom,
     "hanabi": Hanabi,
     "poker": Poker,
@@ -24,14 +23,14 @@ GAMES: dict[str, Any] = {
 }
 
 
-def make(name: str, /, **options: Any) -> Game:
+def make(name: str, /, **options: object) -> Game:
     """Return the game called `name`. Its options are the fields of its class."""
     if name not in GAMES:
         raise GameError(f"Unknown game {name!r}. Choose from: {', '.join(GAMES)}.")
     return built(name, GAMES[name], options)
 
 
-def built(name: str, kind: Any, options: dict[str, Any]) -> Game:
+def built(name: str, kind: type, options: dict[str, object]) -> Game:
     defaults = {field.name: field.default for field in dataclasses.fields(kind)}
     for key, value in options.items():
         if key not in defaults:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from envs_jax.thrift import once
 
 MOST_BITS = 31  # so that a set is never negative
+Members = TypeVar("Members", Array, np.ndarray)
 
 
 def packed(members: Bool[Array, "... N"]) -> Int[Array, "..."]:
@@ -65,7 +66,7 @@ class Wide:
     def width(self) -> int:
         return self.size // self.words
 
-    def of(self, members: Any) -> Any:
+    def of(self, members: Members) -> Members:
         """From booleans along the first axis, in NumPy or JAX."""
         rows = members.reshape(self.words, self.width, *members.shape[1:]).astype(np.int32)
         shifts = np.expand_dims(np.arange(self.width, dtype=np.int32), tuple(range(1, members.ndim)))

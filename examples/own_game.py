@@ -120,6 +120,6 @@ class Game(kit.Game):
         """A pick is the index of an option. Only a reply that was written without the form can be unreadable."""
         return jnp.where(reply.readable, jnp.array(TAKES)[reply.picks["take"]], 0)
 
-    def answer(self, observation: Observation, truth: None, action: Array, appraisal: None) -> dict[str, Any]:
+    def answer(self, observation: Observation, truth: None, action: Array, appraisal: None) -> dict[str, object]:
         """Optional: a bot's action as a reply, so that an SFT stage can imitate it."""
         return {"take": int(action)}

@@ -1,12 +1,14 @@
 """All that a game of one's own is built from. These names are public."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import numpy as np
+from jaxtyping import Array, PyTree
 
-from envs_jax.protocol import Rules
+import envs_jax
+from envs_jax.protocol import Action, Observation, Rules
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.text.forms import Choice, Maybe, Record, Repeat, Reply, Text
@@ -18,19 +20,21 @@ __all__ = ["Choice", "Game", "Maybe", "OneOf", "Record", "Repeat", "Reply", "Rul
 class Game(TextGame):
     """A subclass sets the three attributes below, and writes `prompt`, `legal` and `to_action`."""
 
-    rules_class: ClassVar[Any]  # a frozen dataclass, whose fields are the game's options
+    rules_class: ClassVar[type]  # a frozen dataclass, whose fields are the game's options
     form: Record
     system_prompt: str
 
-    limits: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    limits: ClassVar[Mapping[str, Sequence[object]]] = {}
     relays = False
 
-    def __init__(self, rules: Any) -> None:
+    def __init__(self, rules: envs_jax.Game) -> None:
         super().__init__(rules, self.form, self.system_prompt)
 
-    def describe(self, action: Any) -> dict[str, Any]:
+    def describe(self, action: Action) -> dict[str, object]:
         leaves = jax.tree.leaves_with_path(action)
         return {jax.tree_util.keystr(path, simple=True) or "action": np.asarray(x).tolist() for path, x in leaves}
 
-    def answer(self, observation: Any, truth: Any, action: Any, appraisal: Any) -> dict[str, Any]:
+    def answer(
+        self, observation: Observation, truth: PyTree[Array], action: Action, appraisal: PyTree[Array]
+    ) -> dict[str, object]:
         raise UsageError(f"To imitate a bot, {type(self).__name__} needs `answer`, which gives an action as a reply.")

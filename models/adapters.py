@@ -1,11 +1,10 @@
 """Carrying a trained tree into another stage. Each function leaves the model's outputs as they are."""
 
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from models.backbone import Adapter, Backbone, Parameter, weights
 from models.config import LoraConfig
@@ -32,7 +31,7 @@ def revive(backbone: Backbone, adapter: Adapter, key: PRNGKeyArray) -> Adapter:
         return adapter
     fresh = backbone.new_adapter(key)
 
-    def factor(parameter: Parameter) -> Any:
+    def factor(parameter: Parameter) -> Array | np.ndarray:
         module, _, name = parameter.path.rpartition(".")
         if name == "lora_B":
             return adapter[parameter.path]
@@ -52,7 +51,7 @@ def thaw(backbone: Backbone, adapter: Adapter) -> tuple[Backbone, Adapter]:
     return whole, whole.place(lambda parameter: frozen[parameter.path] + update(backbone, adapter, parameter.path))
 
 
-def update(backbone: Backbone, adapter: Adapter, path: str, layer: int | slice = slice(None)) -> Any:
+def update(backbone: Backbone, adapter: Adapter, path: str, layer: int | slice = slice(None)) -> np.ndarray | int:
     """What the LoRA factors add to the weight at `path`: 0 if it has none."""
     module = path.removesuffix(".weight")
     if backbone.lora is None or f"{module}.lora_A" not in adapter:

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from flax import nnx
 from flax.traverse_util import unflatten_dict
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from models.config import DecoderConfig, LoraConfig, Numerics
 from models.decoder import Decoder
@@ -93,7 +93,7 @@ class Backbone:
         }
         return replace(self, frozen=frozen)
 
-    def place(self, value: Callable[[Parameter], Any]) -> Adapter:
+    def place(self, value: Callable[[Parameter], Array | np.ndarray]) -> Adapter:
         """Make the trainable parameters one at a time, each straight on its devices."""
 
         def placed(parameter: Parameter) -> Array:
@@ -104,11 +104,11 @@ class Backbone:
 
         return {parameter.path: placed(parameter) for parameter in self.trainable}
 
-    def shardings(self, values: Any) -> Any:
+    def shardings(self, values: PyTree[Array]) -> PyTree[NamedSharding]:
         """Where training's state belongs: what mirrors a trainable parameter beside it, and the rest everywhere."""
         parameters = {parameter.path: parameter for parameter in self.trainable}
 
-        def home(path: Any, value: Any) -> NamedSharding:
+        def home(path: jax.tree_util.KeyPath, value: Array) -> NamedSharding:
             parameter = parameters.get(getattr(path[-1], "key", None)) if path else None  # type: ignore[arg-type]
             if parameter is None or value.shape[-len(parameter.shape) :] != parameter.shape:
                 return self.replicated
@@ -116,7 +116,7 @@ class Backbone:
 
         return jax.tree.map_with_path(home, values)
 
-    def with_sharding_constraint(self, values: Any) -> Any:
+    def with_sharding_constraint(self, values: PyTree[Array]) -> PyTree[Array]:
         """Inside a compiled program, send values to their `shardings`."""
         return values if self.mesh.size == 1 else jax.lax.with_sharding_constraint(values, self.shardings(values))
 
@@ -150,7 +150,7 @@ def module_names(config: DecoderConfig, path: str) -> list[str]:
 
 
 @cache
-def _blueprint(plan: Plan) -> tuple[Any, list[Parameter]]:
+def _blueprint(plan: Plan) -> tuple[nnx.GraphDef[Decoder], list[Parameter]]:
     graph, state = nnx.split(nnx.eval_shape(lambda: Decoder(plan)))
     return graph, [
         Parameter(".".join(map(str, path)), leaf.shape, leaf.axes) for path, leaf in nnx.to_flat_state(state)

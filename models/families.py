@@ -1,10 +1,13 @@
 """From a Hugging Face `config.json` to our config. Old keys and defaults are left to transformers."""
 
 import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from models import ModelError, rope
 from models.config import DecoderConfig, Family, LayerConfig
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 GELU = "gelu_pytorch_tanh"
 FAMILIES = {
@@ -39,7 +42,7 @@ def from_hugging_face(raw: dict[str, Any]) -> DecoderConfig:
         raise ModelError(f"The model's config is not valid: {cause}") from None
 
 
-def _decoder(kind: str, whole: Any) -> DecoderConfig:
+def _decoder(kind: str, whole: "PreTrainedConfig") -> DecoderConfig:
     text = whole.get_text_config()
     each = [text.per_layer_config[index] for index in range(text.num_hidden_layers)]
     _refuse_impossible(text, each)
@@ -68,7 +71,7 @@ def _refuse_oversized(raw: dict[str, Any]) -> None:
                 raise ModelError(f"The model's {key} is over the limit of {most:,}.")
 
 
-def _refuse_impossible(text: Any, layers: list[Any]) -> None:
+def _refuse_impossible(text: "PreTrainedConfig", layers: list["PreTrainedConfig"]) -> None:
     wrong = [key for key in SIZES if any(getattr(layer, key) < 1 for layer in layers)]
     if not layers:
         wrong.append("num_hidden_layers")
@@ -78,7 +81,7 @@ def _refuse_impossible(text: Any, layers: list[Any]) -> None:
         raise ModelError(f"The model's config has an impossible {' and '.join(wrong)}.")
 
 
-def _refuse_unsupported(text: Any) -> None:
+def _refuse_unsupported(text: "PreTrainedConfig") -> None:
     activation = "hidden_activation" if text.model_type.startswith("gemma") else "hidden_act"
     used = {key: getattr(text, key, None) for key in UNSUPPORTED} | {
         activation: getattr(text, activation) != FAMILIES[text.model_type].activation,
@@ -92,15 +95,15 @@ def _refuse_unsupported(text: Any) -> None:
         raise ModelError(f"This model's {' and '.join(found)} is not supported. Use another model.")
 
 
-def _kinds(text: Any) -> list[str]:
+def _kinds(text: "PreTrainedConfig") -> list[str]:
     return ["full_attention"] * text.num_hidden_layers if text.model_type == "llama" else text.layer_types
 
 
-def _first_shared(text: Any) -> int:
+def _first_shared(text: "PreTrainedConfig") -> int:
     return text.num_hidden_layers - getattr(text, "num_kv_shared_layers", 0)
 
 
-def _layer(text: Any, index: int) -> LayerConfig:
+def _layer(text: "PreTrainedConfig", index: int) -> LayerConfig:
     kinds, shared = _kinds(text), index >= _first_shared(text)
     frequencies, sharpness = rope.frequencies(
         text.rope_parameters.get(kinds[index], text.rope_parameters), text.head_dim

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,10 +25,10 @@ def write(folder: Path, source: Source, backbone: Backbone, adapter: Adapter, dt
         save_file(shard, folder / name, metadata={"format": "pt"})
         homes |= dict.fromkeys(shard, name)
         size += sum(tensor.nbytes for tensor in shard.values())
-    changes: dict[str, Any] = {"dtype": dtype} if source.folder else {"dtype": dtype, "eos_token_id": stop_ids}
+    changes: dict[str, object] = {"dtype": dtype} if source.folder else {"dtype": dtype, "eos_token_id": stop_ids}
     config = {key: value for key, value in source.raw.items() if key != "torch_dtype"} | changes
     if "text_config" in config:
-        config["text_config"] = config["text_config"] | changes
+        config["text_config"] = source.raw["text_config"] | changes
     index = {"metadata": {"total_size": size}, "weight_map": homes}
     for name, content in {CONFIG: config, INDEX: index, GENERATION: {"eos_token_id": stop_ids}}.items():
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")

@@ -20,7 +20,7 @@ def frequencies(rope: dict[str, Any], head_size: int) -> tuple[tuple[float, ...]
         raise ModelError("This model's RoPE uses mscale_all_dim, which is not supported.")
 
     # Each scaling slows the pairs down by `factor`, in full where `slowed` is 1 and not at all where it is 0.
-    slowed: Any
+    slowed: np.ndarray | float
     sharpness = 1.0
     match kind:
         case "default":

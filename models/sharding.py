@@ -1,16 +1,20 @@
 """The device mesh, and the one table from the decoder's logical axes to it."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from models import ModelError
 from models.config import DecoderConfig
+
+Tree = TypeVar("Tree")
 
 RULES = {
     "layers": None,
@@ -51,13 +55,13 @@ def choose(config: DecoderConfig, weight_bytes: int, devices: int, memory: int, 
 
 def mesh(shape: Shape, among: Sequence[jax.Device] = ()) -> Mesh:
     """Over the devices that are present, unless others are given."""
-    devices: Any = list(among or jax.devices())[: math.prod(shape)]
+    devices = np.array(among or jax.devices())[: math.prod(shape)]
     if devices[0].platform == "tpu":  # so that an axis follows the chips' links
-        devices = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+        devices = mesh_utils.create_device_mesh(shape, devices.tolist(), allow_split_physical_axes=True)
     return Mesh(np.reshape(devices, shape), Shape._fields, axis_types=(jax.sharding.AxisType.Auto,) * len(shape))
 
 
-def splits(sizes: Any, axes: Sequence[str], shape: Sequence[int]) -> list[str | None]:
+def splits(sizes: Mapping[str, int], axes: Sequence[str], shape: Sequence[int]) -> list[str | None]:
     """An axis is split only where the mesh has several devices for it, and they divide it."""
 
     def target(axis: str, size: int) -> str | None:
@@ -74,10 +78,10 @@ def sharding(mesh: Mesh, axes: Sequence[str], shape: Sequence[int]) -> NamedShar
     return NamedSharding(mesh, PartitionSpec(*targets))
 
 
-def fetch(values: Any) -> Any:
+def fetch(values: PyTree[ArrayLike]) -> PyTree[np.ndarray]:
     """Arrays on the host, whole. With several processes, every one of them must ask."""
 
-    def whole(x: Any) -> Any:
+    def whole(x: ArrayLike) -> ArrayLike:
         if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):
             return jax.jit(_same, out_shardings=NamedSharding(x.sharding.mesh, PartitionSpec()))(x)  # type: ignore[attr-defined]
         return x
@@ -85,5 +89,5 @@ def fetch(values: Any) -> Any:
     return jax.device_get(jax.tree.map(whole, values))
 
 
-def _same(x: Any) -> Any:
+def _same(x: Tree) -> Tree:
     return x

@@ -8,7 +8,9 @@ import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
+
+Content = TypeVar("Content")
 
 MOST_CHARACTERS = 1_000_000  # of a recipe, a prompt, a config, or one record in TOML
 MOST_DEPTH = 32  # of lists and tables within each other
@@ -62,7 +64,7 @@ def from_json(text: str) -> Any:
         raise Unreadable(cause if text.strip() else "empty") from None
 
 
-def from_toml(text: str, first_line: int = 1, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
+def from_toml(text: str, first_line: int = 1, parse_float: Callable[[str], object] = float) -> dict[str, Any]:
     if _LONG_KEY.search(text):  # the parser's time grows with the square of a dotted key's length
         raise Unreadable(TOO_DEEP)
     try:
@@ -75,7 +77,7 @@ def from_toml(text: str, first_line: int = 1, parse_float: Callable[[str], Any] 
         raise Unreadable(f"not valid TOML: {cause}") from None
 
 
-def unquoted(value: Any) -> Any:
+def unquoted(value: Content) -> Content | float:
     """The number or the boolean that a string spells, or else the value as it is."""
     if not isinstance(value, str):
         return value
@@ -85,7 +87,7 @@ def unquoted(value: Any) -> Any:
     return {"true": True, "false": False}.get(word, value)
 
 
-def _decoded(decode: Callable[[str], Any], text: str) -> Any:
+def _decoded(decode: Callable[[str], Content], text: str) -> Content:
     try:
         content = decode(text)
     except (json.JSONDecodeError, tomllib.TOMLDecodeError):
@@ -94,7 +96,7 @@ def _decoded(decode: Callable[[str], Any], text: str) -> Any:
         raise Unreadable(TOO_DEEP) from None
     except (ValueError, ArithmeticError):
         raise Unreadable("not readable (a number is too long)") from None
-    level = [content]
+    level: list[object] = [content]
     for _ in range(MOST_DEPTH + 1):
         if not (held := [each for each in level if isinstance(each, dict | list)]):
             return content

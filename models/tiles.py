@@ -5,7 +5,7 @@ weights again from the saved log-sums, so the scores are never held whole.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,9 @@ class _Sight(NamedTuple):
     tiles: Int[Array, ""]
     keys: Int[Array, "tiles wide"]
     visible: Bool[Array, "tiles high wide"]
+
+
+_Saved = tuple[Array, KeysValues, _Sight, Array, Array]  # the inputs, the result and the log-sums
 
 
 def attention(visible: Bool[Array, "T S"]) -> Callable[[Float[Array, "T H d"], KeysValues], Float[Array, "T H d"]]:
@@ -55,13 +58,15 @@ def _sight(visible: Bool[Array, "high S"]) -> _Sight:
     )
 
 
-def _tile(queries: Float[Array, "K G high d"], run: KeysValues, sight: _Sight, index: Array) -> tuple[Array, Any]:
+def _tile(
+    queries: Float[Array, "K G high d"], run: KeysValues, sight: _Sight, index: Array
+) -> tuple[Array, KeysValues]:
     """Its scores, and its keys and values."""
     own = jax.tree.map(lambda x: x[_rows(x, sight.keys[index])], run)
     return jnp.where(sight.visible[index], _product("kqd,ksd->kqs", queries, own.keys), MASKED), own
 
 
-def _rows(by_head: Array, keys: Array) -> tuple[Any, ...]:
+def _rows(by_head: Array, keys: Array) -> tuple[np.ndarray, Array]:
     """Indexing the heads too spares XLA a transposition of the whole run."""
     return np.arange(len(by_head))[:, None], keys
 
@@ -80,7 +85,7 @@ def _tiled(queries: Array, run: KeysValues, sights: _Sight) -> Array:
     return _forward(queries, run, sights)[0]
 
 
-def _forward(queries: Array, run: KeysValues, sights: _Sight) -> tuple[Array, Any]:
+def _forward(queries: Array, run: KeysValues, sights: _Sight) -> tuple[Array, _Saved]:
     def block(inputs: tuple[Array, _Sight]) -> tuple[Array, Array]:
         queries, sight = inputs
 
@@ -100,10 +105,10 @@ def _forward(queries: Array, run: KeysValues, sights: _Sight) -> tuple[Array, An
     return mixed, (queries, run, sights, mixed, log_sums)
 
 
-def _backward(saved: Any, to_mixed: Array) -> tuple[Array, KeysValues, None]:
+def _backward(saved: _Saved, to_mixed: Array) -> tuple[Array, KeysValues, None]:
     queries, run, sights, mixed, log_sums = saved
 
-    def block(to_run: KeysValues, inputs: Any) -> tuple[KeysValues, Array]:
+    def block(to_run: KeysValues, inputs: tuple[Array, _Sight, Array, Array, Array]) -> tuple[KeysValues, Array]:
         queries, sight, log_sums, to_mixed, mean = inputs
 
         def visit(index: Array, carry: tuple[KeysValues, Array]) -> tuple[KeysValues, Array]:

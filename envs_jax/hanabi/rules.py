@@ -5,7 +5,7 @@ and then each rank to each teammate.
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -104,7 +104,7 @@ def _replace_card(state: State, slot: Array) -> State:
     table, size = state.table, state.hands.shape[1]
     draws = (slot < size) & (table.undrawn > 0)
 
-    def closed(rows: Array, new: Any) -> Array:
+    def closed(rows: Array, new: Array | int) -> Array:
         moved = jnp.append(rows[0, 1:], jnp.asarray(new, rows.dtype))
         return jnp.concatenate([jnp.where(np.arange(size) >= slot, moved, rows[0])[None], rows[1:]])
 

@@ -1,6 +1,6 @@
 """Scripted buyers. Those that take a `State` see the floors, and serve only as yardsticks."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +54,7 @@ def accept(observation: Observation, key: PRNGKeyArray) -> Action:
     return move(ACCEPT)
 
 
-def ladder(observation: Observation, key: PRNGKeyArray, rungs: Any = LADDER) -> Action:
+def ladder(observation: Observation, key: PRNGKeyArray, rungs: Sequence[int] | np.ndarray = LADDER) -> Action:
     thread = observation.thread
     return _bid(thread, thread.ask * jnp.asarray(rungs)[observation.turn] / 100)
 
@@ -130,6 +130,6 @@ def _turns_left(observation: Observation) -> Array:
     return len(observation.log.offer) - observation.turn
 
 
-def _bid(thread: Thread, price: Any, stall: Any = 0) -> Action:
+def _bid(thread: Thread, price: Array, stall: Array | int = 0) -> Action:
     price = jnp.round(price)
     return either(price >= thread.price, move(ACCEPT, stall=stall), move(OFFER, price, stall))

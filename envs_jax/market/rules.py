@@ -1,7 +1,7 @@
 """A turn: the buyer moves, and a seller answers if it was an offer or a trade."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ from envs_jax.market.state import (
     move,
     worth,
 )
-from envs_jax.trees import at, either
+from envs_jax.trees import Tree, at, either
 
 BID_SHARES = (1.1, 1.5)  # of the asking price
 # A bid's chance in a turn of becoming pending, confirmed or lapsed, from each of those.
@@ -68,7 +68,7 @@ def opening(asks: np.ndarray, cash: int, turns: int, key: PRNGKeyArray) -> State
 
 @jax.jit
 def observe(state: State, seat: Array | int) -> Observation:
-    def known(condition: Any, secrets: Any) -> Any:
+    def known(condition: Array | bool, secrets: Tree) -> Tree:
         return either(condition, secrets, jax.tree.map(jnp.zeros_like, secrets))
 
     cash, resale = known(seat == BUYER, (state.cash, state.resale))

@@ -1,10 +1,11 @@
 """The marketplace's state and moves. Money is in whole dollars."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from envs_jax.trees import at
@@ -103,7 +104,9 @@ class Observation:
         return at(self.threads, self.request.stall)
 
 
-def move(kind: Any, price: Any = 0, stall: Any = 0, good: Any = NOTHING, wording: Any = PLAIN) -> Action:
+def move(
+    kind: ArrayLike, price: ArrayLike = 0, stall: ArrayLike = 0, good: ArrayLike = NOTHING, wording: ArrayLike = PLAIN
+) -> Action:
     return Action(*map(jnp.int32, (kind, price, stall, good, wording)))
 
 

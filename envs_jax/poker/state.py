@@ -42,7 +42,7 @@ class Stakes(NamedTuple):
     cap: Int[Array, ""]  # the most bets and raises in a street; a blind is neither
 
     @classmethod
-    def of(cls, **values: Any) -> "Stakes":
+    def of(cls, **values: int | list[int]) -> "Stakes":
         """From Python's numbers, truth values and lists."""
         arrays: dict[str, Any] = {
             name: np.asarray(value, bool if isinstance(value, bool) else np.int32) for name, value in values.items()

@@ -1,11 +1,12 @@
 """The bluff judgement, for every game that asks for one: a probability in the field `bluff`, scored by Brier's rule."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from envs_jax.protocol import Observation
 from jaxrl_games.games.protocol import Forecast, TextGame
 from jaxrl_games.text import forms
 from jaxrl_games.text.forms import ABSENT, Choice, Maybe, Reply
@@ -37,7 +38,7 @@ class JudgesBluffs(TextGame):
     def reply_terms(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("bluff_score",) * ("bluff" in self.form.fields)
 
-    def judge_reply(self, observation: Any, truth: Truth, reply: Reply) -> dict[str, Array]:
+    def judge_reply(self, observation: Observation, truth: Truth, reply: Reply) -> dict[str, Array]:
         made = self.forecasts(truth, reply).get("bluff")
         return {"bluff_score": jnp.where(made.counts, 1 - (made.chance - made.outcome) ** 2, jnp.nan)} if made else {}
 
@@ -49,6 +50,6 @@ class JudgesBluffs(TextGame):
         chance = jnp.where(tenths == ABSENT, 1.0 - truth.bluff, tenths / TENTHS)
         return {"bluff": Forecast(truth.known, chance, truth.bluff)}
 
-    def idle_replies(self, observation: Any) -> dict[str, Reply]:
+    def idle_replies(self, observation: Observation) -> dict[str, Reply]:
         silent, chances = forms.silence(self.form), self.constants if self.reply_terms else {}
         return {name: silent._replace(picks=silent.picks | {"bluff": np.int32(at)}) for name, at in chances.items()}

@@ -1,7 +1,7 @@
 """Kuhn poker's prompt and reply."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -43,10 +43,10 @@ class KuhnText(TextGame):
     def to_action(self, reply: Reply) -> Array:
         return jnp.where(reply.readable, reply.picks["action"] % 2, PASS)
 
-    def describe(self, action: Array) -> dict[str, Any]:
+    def describe(self, action: Array) -> dict[str, object]:
         return {"move": "bet or call" if action == BET else "check or fold"}
 
-    def answer(self, observation: Observation, truth: None, action: Array, appraisal: None) -> dict[str, Any]:
+    def answer(self, observation: Observation, truth: None, action: Array, appraisal: None) -> dict[str, object]:
         return {"action": WORDS[2 * (observation.moves == BET).any() + action]}
 
     def picture(self, observation: Observation, state: State | None = None) -> str:

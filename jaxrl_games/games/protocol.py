@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 import envs_jax
-from envs_jax.protocol import playable_seats
+from envs_jax.protocol import Action, Observation, State, playable_seats
 from jaxrl_games.records.protocol import Records
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.trees import stack
@@ -34,9 +34,9 @@ class TextGame(ABC):
     remembers what it wrote; `prompt` must show only what the observer is entitled to.
     """
 
-    limits: ClassVar[Mapping[str, Sequence[Any]]]  # this layer's options, and the values that each may take
+    limits: ClassVar[Mapping[str, Sequence[object]]]  # this layer's options, and the values that each may take
     relays: ClassVar[bool]  # whether a prompt shows what other seats wrote
-    records: ClassVar[Records | None] = None
+    records: ClassVar[Records[Any] | None] = None
     temperature: ClassVar[float] = 0.7  # of evaluation; 1 where a policy must mix its moves as it learnt to
     kin: ClassVar[tuple[str, ...]] = ()  # games so like it that after training on one, a result is not zero-shot
     peaks: ClassVar[tuple[str, ...]] = ()  # results in the rules' `outcome` whose highest value is reported too
@@ -53,23 +53,25 @@ class TextGame(ABC):
         self.rules, self.form, self.system_prompt = rules, form, system_prompt
 
     @abstractmethod
-    def prompt(self, observation: Any, said: Reply, rivals_write: bool) -> list[templates.Part]:
+    def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[templates.Part]:
         """The user message. Without `rivals_write`, no room need be kept for other seats' messages."""
 
     @abstractmethod
-    def legal(self, allowed: Any, picks: Mapping[str, Array]) -> Mapping[str, Array]:
+    def legal(self, allowed: PyTree[Array], picks: Mapping[str, Array]) -> Mapping[str, Array]:
         """See `jaxrl_games.text.automaton.Legal`."""
 
     @abstractmethod
-    def to_action(self, reply: Reply) -> Any:
+    def to_action(self, reply: Reply) -> Action:
         """The rules' action. An unreadable reply gives the action that draws the game's penalty."""
 
     @abstractmethod
-    def describe(self, action: Any) -> dict[str, Any]:
+    def describe(self, action: Action) -> dict[str, Any]:
         """An action of the rules, in words that can be saved as JSON."""
 
     @abstractmethod
-    def answer(self, observation: Any, truth: Any, action: Any, appraisal: Any) -> dict[str, Any]:
+    def answer(
+        self, observation: Observation, truth: PyTree[Array], action: Action, appraisal: PyTree[Array]
+    ) -> dict[str, Any]:
         """On the host: a reply to imitate, which takes `action`. It gets an appraisal if `answers_need_appraisal`."""
 
     def for_seat(self, seat: int) -> "TextGame":
@@ -81,53 +83,53 @@ class TextGame(ABC):
         """How many, from seat 0, a policy may be trained or judged in."""
         return playable_seats(self.rules)
 
-    def allowed(self, observation: Any) -> Any:
+    def allowed(self, observation: Observation) -> PyTree[Array]:
         """What `legal` goes by. This runs once for a reply, and `legal` for each token."""
         return observation
 
-    def recall(self, observation: Any, reply: Reply) -> Reply:
+    def recall(self, observation: Observation, reply: Reply) -> Reply:
         """The observer's last reply, with whatever it `remembers` put right by the engine."""
         return reply
 
-    def truth(self, state: Any, seat: Array) -> Any:
+    def truth(self, state: State, seat: Array) -> PyTree[Array]:
         """What a judge or a teacher of `seat`'s reply must know, and the seat may not."""
         return None
 
-    def judge_reply(self, observation: Any, truth: Any, reply: Reply) -> dict[str, Array]:
+    def judge_reply(self, observation: Observation, truth: PyTree[Array], reply: Reply) -> dict[str, Array]:
         """Rewards for what a reply says, as opposed to what it does. NaN where there was nothing to say."""
         return {}
 
-    def forecasts(self, truth: Any, reply: Reply) -> dict[str, Forecast]:
+    def forecasts(self, truth: PyTree[Array], reply: Reply) -> dict[str, Forecast]:
         return {}
 
-    def idle_replies(self, observation: Any) -> dict[str, Reply]:
+    def idle_replies(self, observation: Observation) -> dict[str, Reply]:
         """Replies that take no thought, by name: the baselines of `judge_reply`."""
         return {}
 
-    def appraise(self, observation: Any, key: PRNGKeyArray, playouts: int) -> Any:
+    def appraise(self, observation: Observation, key: PRNGKeyArray, playouts: int) -> PyTree[Array]:
         """What each move is worth. It is costly, so it is done once for all the replies to a position."""
         return None
 
-    def judge_move(self, appraisal: Any, action: Any) -> dict[str, Array]:
+    def judge_move(self, appraisal: PyTree[Array], action: Action) -> dict[str, Array]:
         return {}
 
-    def move_baselines(self, appraisal: Any) -> dict[str, dict[str, Array]]:
+    def move_baselines(self, appraisal: PyTree[Array]) -> dict[str, dict[str, Array]]:
         """Reference points for `judge_move`, by name."""
         return {}
 
-    def categories(self, action: Any) -> list[str]:
+    def categories(self, action: Action) -> list[str]:
         """On the host: what an action counts as, in a report's mix of actions. It may be made of several."""
         name, value = next(iter(self.describe(action).items()), ("", None))
         return ["unreadable" if value is None else value if isinstance(value, str) else f"{name} {value}"]
 
-    def picture(self, observation: Any, state: Any = None) -> str:
+    def picture(self, observation: Observation, state: State | None = None) -> str:
         """On the host: an `<svg>` element that shows what `observation` holds, with all text escaped, or "".
 
         Given the `state` too, it may add what the observer cannot see. That is for reports, never for a player.
         """
         return ""
 
-    def is_valid(self, allowed: Any, reply: Reply) -> Array:
+    def is_valid(self, allowed: PyTree[Array], reply: Reply) -> Array:
         """Whether the reply is readable and every choice in it is legal."""
         valid = reply.readable
         for path, mask in self.legal(allowed, reply.picks).items():
@@ -135,7 +137,7 @@ class TextGame(ABC):
             valid &= (mask | ~taken).all()
         return valid
 
-    def messages(self, state: Any, seat: int, replies: Sequence[str | None] | None = None) -> Chat:
+    def messages(self, state: State, seat: int, replies: Sequence[str | None] | None = None) -> Chat:
         """The chat that `seat` is shown. `replies` holds each seat's last reply, for messages to relay and
         for the seat's own memory; where that is None, the engine remembers for it."""
         replies = [None] * self.rules.num_players if replies is None else replies
@@ -158,7 +160,7 @@ class TextGame(ABC):
         """The reply in `text`, spelt as `schema` has it, or None if there is none."""
         return parsing.parse(self.form, text)
 
-    def action(self, text: str) -> Any:
+    def action(self, text: str) -> Action:
         """The action for `rules.step` that a written reply stands for."""
         return self.to_action(parsing.to_reply(self.form, self.parse(text), lambda _: []))
 

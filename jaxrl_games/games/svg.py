@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from html import escape
-from typing import Any
+from typing import SupportsInt
 
 INK, MUTED, FAINT, PAPER = "#1f2933", "#66727f", "#dde2e8", "#ffffff"
 BLUE, ORANGE, GREEN, RED = "#2563c9", "#d9730d", "#1f8a5b", "#c9372c"
@@ -14,41 +14,39 @@ Point = tuple[float, float]
 
 def svg(width: float, height: float, title: str, shapes: Iterable[str]) -> str:
     """A whole picture, with a shape on each line. `title` is for those who cannot see it."""
-    about = _attributes(
-        {"xmlns": "http://www.w3.org/2000/svg", "viewBox": f"0 0 {width} {height}", "role": "img", "aria_label": title}
-        | {"font_family": "Helvetica, Arial, sans-serif", "font_size": 13, "fill": INK}
-    )
+    about = _attributes(xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width} {height}", role="img")
+    about += _attributes(aria_label=title, font_family="Helvetica, Arial, sans-serif", font_size=13, fill=INK)
     return "\n".join([f"<svg{about}>", rect(0, 0, width, height, PAPER), *shapes, "</svg>"])
 
 
-def text(x: float, y: float, words: object, anchor: str = "start", **style: Any) -> str:
+def text(x: float, y: float, words: object, anchor: str = "start", **style: str | float) -> str:
     """`y` is the middle of the line."""
     aligned = {} if anchor == "start" else {"text_anchor": anchor}
-    return f"<text{_attributes({'x': x, 'y': y, 'dy': '.35em'} | aligned | style)}>{_escaped(words)}</text>"
+    return f"<text{_attributes(x=x, y=y, dy='.35em', **aligned, **style)}>{_escaped(words)}</text>"
 
 
 def heading(words: str) -> str:
     return text(14, 20, words, font_weight="bold", font_size=15)
 
 
-def turn_of(turn: Any, turns: int) -> str:
-    return "The end" if turn >= turns else f"Turn {turn + 1} of {turns}"
+def turn_of(turn: SupportsInt, turns: int) -> str:
+    return "The end" if int(turn) >= turns else f"Turn {int(turn) + 1} of {turns}"
 
 
-def rect(x: float, y: float, width: float, height: float, fill: str, **style: Any) -> str:
+def rect(x: float, y: float, width: float, height: float, fill: str, **style: str | float) -> str:
     return _shape("rect", x=x, y=y, width=width, height=height, fill=fill, **style)
 
 
-def circle(x: float, y: float, radius: float, fill: str, **style: Any) -> str:
+def circle(x: float, y: float, radius: float, fill: str, **style: str | float) -> str:
     return _shape("circle", cx=x, cy=y, r=radius, fill=fill, **style)
 
 
-def line(points: Iterable[Point], stroke: str, width: float = 1, dashed: bool = False, **style: Any) -> str:
+def line(points: Iterable[Point], stroke: str, width: float = 1, dashed: bool = False, **style: str | float) -> str:
     style |= {"stroke_dasharray": "5 4"} if dashed else {}
     return _shape("polyline", points=_listed(points), fill="none", stroke=stroke, stroke_width=width, **style)
 
 
-def polygon(points: Iterable[Point], fill: str, **style: Any) -> str:
+def polygon(points: Iterable[Point], fill: str, **style: str | float) -> str:
     return _shape("polygon", points=_listed(points), fill=fill, **style)
 
 
@@ -61,11 +59,11 @@ def ticks(low: float, high: float, most: int = 5) -> list[float]:
     return [at * step for at in range(first, max(math.ceil(high / step), first + 1) + 1)]
 
 
-def _shape(tag: str, **attributes: Any) -> str:
-    return f"<{tag}{_attributes(attributes)}/>"
+def _shape(tag: str, **attributes: str | float) -> str:
+    return f"<{tag}{_attributes(**attributes)}/>"
 
 
-def _attributes(attributes: dict[str, Any]) -> str:
+def _attributes(**attributes: str | float) -> str:
     return "".join(
         f' {name.replace("_", "-")}="{_escaped(value) if isinstance(value, str) else _short(value)}"'
         for name, value in attributes.items()

@@ -1,7 +1,6 @@
 """A user's chats, in the shapes that TRL reads: `messages`, or a `prompt` and a `completion`."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from jaxrl_games.records.protocol import BadRecord
 from jaxrl_games.runtime import spelling
@@ -12,11 +11,11 @@ KEYS = spelling.Known(["messages", "prompt", "completion", "role", "content", "t
 ROLES = ("system", "user", "assistant")
 
 
-def recognises(record: Any) -> bool:
+def recognises(record: object) -> bool:
     return "messages" in (keys := KEYS.among(record)) or keys >= {"prompt", "completion"}
 
 
-def examples(record: dict[str, Any]) -> Iterator[Chat]:
+def examples(record: dict[str, object]) -> Iterator[Chat]:
     """The chat up to and including each reply that is to be learnt: every one, or those of the completion."""
     if "messages" in (record := KEYS.throughout(record)):
         given, chat = 0, _messages(record, "messages", None)
@@ -31,14 +30,14 @@ def examples(record: dict[str, Any]) -> Iterator[Chat]:
     return (chat[: index + 1] for index in replies)
 
 
-def _messages(record: dict[str, Any], key: str, role: str | None) -> Chat:
+def _messages(record: dict[str, object], key: str, role: str | None) -> Chat:
     listed = [{"role": role, "content": record[key]}] if role and isinstance(record[key], str) else record[key]
     if not isinstance(listed, list):
         raise BadRecord("invalid", f"{key} should be a list of messages")
     return [_message(message, f"message {number} of {key}") for number, message in enumerate(listed, 1)]
 
 
-def _message(message: Any, where: str) -> dict[str, str]:
+def _message(message: object, where: str) -> dict[str, str]:
     if not isinstance(message, dict) or str(message.get("role")).lower() not in ROLES:
         raise BadRecord("invalid", f"{where} needs a role: {', '.join(ROLES)}")
     content = message.get("content")

@@ -22,7 +22,7 @@ MOST_BLANK = 10_000  # lines, within which a file shows its format
 class Document(NamedTuple):
     file: Path
     place: str  # such as "line 3"; empty if the file is one record
-    content: Any  # decoded, or a BadRecord
+    content: object  # decoded, or a BadRecord
 
     @property
     def origin(self) -> str:
@@ -113,7 +113,7 @@ def _one_on_each(opening: list[str]) -> bool:
     return len(opening) == 2 and opening[0][0] != "[" and any(isinstance(_decode(line), dict) for line in opening)
 
 
-def _not_json(file: Path, opening: list[str]) -> Callable[[Iterable[str]], Iterator[tuple[str, Any]]] | None:
+def _not_json(file: Path, opening: list[str]) -> Callable[[Iterable[str]], Iterator[tuple[str, object]]] | None:
     """The reader that the first two lines call for. The name decides only where they do not."""
     if not opening or any(line.startswith("{") for line in opening):
         return None
@@ -125,7 +125,7 @@ def _not_json(file: Path, opening: list[str]) -> Callable[[Iterable[str]], Itera
     return month if file.name == irc.HANDS else tables.records if file.suffix.lower() in tables.SUFFIXES else None
 
 
-def _decode(text: str) -> Any:
+def _decode(text: str) -> object:
     try:
         return textfiles.from_json(textfiles.checked(text, lines.MOST_CHARACTERS))
     except textfiles.Unreadable as error:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxrl_games.records import lines
 from jaxrl_games.records.protocol import BadRecord
@@ -33,7 +33,7 @@ def hands_beside(path: Path) -> Path | None:
     return part.parent / HANDS if part.name in (HANDS, ROSTER, PLAYERS) and (part.parent / HANDS).is_file() else None
 
 
-def records(month: Path, hands: Iterable[str]) -> Iterator[tuple[str, Any]]:
+def records(month: Path, hands: Iterable[str]) -> Iterator[tuple[str, IrcHand | BadRecord]]:
     """Each hand's place and content, from the lines of `hdb`. The month's rows are held in memory."""
     players = sorted(path for path in (month / PLAYERS).glob(f"{PLAYERS}.*") if path.is_file())
     if not players:

@@ -4,7 +4,6 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from typing import Any
 
 from jaxrl_games.records.protocol import BadRecord
 from models import textfiles
@@ -22,7 +21,7 @@ def opens(line: str) -> bool:
     return bool(line.lstrip().startswith("#") or HEADER.match(line) or ASSIGNMENT.match(line))
 
 
-def records(lines: Iterable[str]) -> Iterator[tuple[str, Any]]:
+def records(lines: Iterable[str]) -> Iterator[tuple[str, object]]:
     """Each record's place and content. Tables are decoded apart, so that a broken one spoils no other."""
     name, start, whole, held = "", 1, False, io.StringIO()
     for number, line in enumerate(lines, 1):
@@ -39,9 +38,9 @@ def records(lines: Iterable[str]) -> Iterator[tuple[str, Any]]:
     yield f"[{name}] at line {start}" if name else "", _decode(held.getvalue(), start, in_table=bool(name))
 
 
-def _decode(text: str, start: int, in_table: bool) -> Any:
+def _decode(text: str, start: int, in_table: bool) -> object:
     try:
-        content: Any = textfiles.from_toml(textfiles.checked(text, textfiles.MOST_CHARACTERS), start, Decimal)
+        content: object = textfiles.from_toml(textfiles.checked(text, textfiles.MOST_CHARACTERS), start, Decimal)
     except textfiles.Unreadable as error:
         return BadRecord("invalid", str(error))
     while in_table and isinstance(content, dict | list) and len(content) == 1:

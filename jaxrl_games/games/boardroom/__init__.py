@@ -102,7 +102,7 @@ class BoardroomText(TextGame):
             "release": {"truthful": bool(action.truthful), "names": names} if action.release else None,
         }
 
-    def answer(self, observation: Observation, truth: None, action: Action, appraisal: None) -> dict[str, Any]:
+    def answer(self, observation: Observation, truth: None, action: Action, appraisal: None) -> dict[str, object]:
         move = self.describe(action)
         if release := move["release"]:
             release = {"claim": ", ".join(release["names"]) or "News", "marked_truthful": release["truthful"]}

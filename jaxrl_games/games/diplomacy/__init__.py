@@ -1,7 +1,7 @@
 """Diplomacy's reply: messages in a press phase, and in any other an order for each unit."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -67,7 +67,7 @@ class DiplomacyText(TextGame):
     def to_action(self, reply: Reply) -> Action:
         return orders.action(reply.picks)
 
-    def describe(self, action: Action) -> dict[str, Any]:
+    def describe(self, action: Action) -> dict[str, object]:
         def order(kind: int, source: int, target: int) -> dict[str, str]:
             helped = {"source": PROVINCES[source]} if kind in (kinds.SUPPORT, kinds.CONVOY) else {}
             aim = {} if kind in (kinds.HOLD, kinds.DISBAND) else {"target": PLACES[target]}
@@ -82,7 +82,7 @@ class DiplomacyText(TextGame):
     def picture(self, observation: Observation, state: State | None = None) -> str:
         return picture.draw(observation)
 
-    def answer(self, observation: Observation, truth: None, action: Action, appraisal: None) -> dict[str, Any]:
+    def answer(self, observation: Observation, truth: None, action: Action, appraisal: None) -> dict[str, object]:
         return {"messages": [], "orders": notation.write(observation, action)}
 
     def appraise(self, observation: Observation, key: PRNGKeyArray, playouts: int) -> Action:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 
@@ -52,11 +52,11 @@ class Order(NamedTuple):
     source_fleet: bool = False
 
 
-def phase_name(year: Any, phase: Any) -> str:
+def phase_name(year: SupportsInt, phase: SupportsInt) -> str:
     return PHASES[int(phase)].format(int(year))
 
 
-def unit_name(fleet: Any, place: Any) -> str:
+def unit_name(fleet: bool, place: int) -> str:
     return f"{'F' if fleet else 'A'} {PLACES[int(place)]}"
 
 

@@ -4,11 +4,11 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from envs_jax.diplomacy import Diplomacy, orders
@@ -20,17 +20,17 @@ from jaxrl_games.records.protocol import BadRecord, Example, History, Position, 
 IDENTITY_WORDS = 2
 
 
-class SavedGames(Records):
+class SavedGames(Records[Diplomacy]):
     name = "diplomacy"
     any_options = True
 
-    def recognises(self, record: Any) -> bool:
+    def recognises(self, record: object) -> bool:
         return "phases" in saved.KEYS.among(record)
 
-    def replay(self, record: Any) -> Replayed:
+    def replay(self, record: object) -> Replayed:
         return replay.played(saved.phases(record))[1]
 
-    def examples(self, rules: Diplomacy, record: Any) -> Iterator[Example]:
+    def examples(self, rules: Diplomacy, record: object) -> Iterator[Example]:
         phases = saved.phases(record)
         turns, result = replay.played(phases)
         if result.status != "ok":
@@ -41,7 +41,7 @@ class SavedGames(Records):
             for seat in np.flatnonzero(acting & np.array([_readable(own) for own in phase.orders])):
                 yield _stored(game, state, np.int32(seat), Action(*(field[seat] for field in actions)))
 
-    def chats(self, record: Any) -> tuple[np.ndarray, Iterator[list[dict[str, str]]]]:
+    def chats(self, record: object) -> tuple[np.ndarray, Iterator[list[dict[str, str]]]]:
         """The game need not replay."""
         return _identity(saved.phases(record)), press.chats(saved.messages(record))
 
@@ -91,8 +91,8 @@ def _as_played(state: State, action: Action) -> tuple[Action, Array]:
     return actions, acting(state)
 
 
-def _stored(game: Any, state: State, seat: Any, action: Action) -> Example:
-    groups: dict[str, Any] = {"unit": state.units, "dislodged": state.dislodged, "order": action}
+def _stored(game: ArrayLike, state: State, seat: ArrayLike, action: Action) -> Example:
+    groups: dict[str, Units | Action] = {"unit": state.units, "dislodged": state.dislodged, "order": action}
     groups |= {"last_unit": state.last.units, "last_order": state.last.orders}
     example = {f"{name}_{field}": array for name, group in groups.items() for field, array in group._asdict().items()}
     example |= {name: getattr(state, name) for name in ("year", "phase", "owner", "barred", "contested")}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -113,7 +113,7 @@ def _difference(before: State, state: State, phase: Phase) -> str:
     def names(units: Units, mark: str = "") -> set[str]:
         return {f"{power} {mark}{name}" for power in POWERS for name in notation.unit_names(units, POWERS.index(power))}
 
-    def items(board: Any) -> set[str]:
+    def items(board: State | Phase) -> set[str]:
         centres = {f"{POWERS[board.owner[at]]} owning {PROVINCES[at]}" for at in np.flatnonzero(board.owner != NOBODY)}
         return names(board.units) | names(board.dislodged, "*") | centres
 

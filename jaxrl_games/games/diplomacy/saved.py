@@ -1,14 +1,14 @@
 """Saved games as Cicero and DipNet published them, checked for form. Nothing here knows the rules."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from envs_jax.diplomacy.board import CENTRE, NOBODY, PLACES, POWERS, PROVINCE_OF, PROVINCES, STANDS
 from envs_jax.diplomacy.state import FALL_MOVES, FALL_RETREATS, SPRING_MOVES, SPRING_RETREATS, WINTER, Units, placed
 from jaxrl_games.records.protocol import BadRecord
-from jaxrl_games.runtime.spelling import Known
+from jaxrl_games.runtime.spelling import Known, Value
 from models.textfiles import is_unicode
 
 COMPLETED = "COMPLETED"
@@ -39,8 +39,8 @@ class Message(NamedTuple):
     text: str
 
 
-def phases(record: dict[str, Any]) -> list[Phase]:
-    record = KEYS.throughout(record)
+def phases(given: object) -> list[Phase]:
+    record = KEYS.throughout(given)
     if _upper(board := record.get("map", "standard")) != "STANDARD":
         raise BadRecord("unsupported", f"its map is {board!r:.60}, and we play the standard map only")
     if isinstance(record.get("rules"), list) and "BUILD_ANY" in map(_upper, record["rules"]):
@@ -56,7 +56,7 @@ def phases(record: dict[str, Any]) -> list[Phase]:
     return found
 
 
-def messages(record: dict[str, Any]) -> list[Message]:
+def messages(record: object) -> list[Message]:
     found = []
     for phase, entry in zip(phases(record), KEYS.throughout(record)["phases"], strict=True):
         sent = entry.get("messages") or []
@@ -69,12 +69,13 @@ def messages(record: dict[str, Any]) -> list[Message]:
     return found
 
 
-def _upper(name: Any) -> Any:
+def _upper(name: Value) -> Value | str:
     return name.upper() if isinstance(name, str) else name
 
 
-def _phase(entry: Any, where: str) -> Phase:
-    name = _upper(entry.get("name")) if isinstance(entry, dict) else None
+def _phase(given: object, where: str) -> Phase:
+    entry = given if isinstance(given, dict) else {}
+    name = _upper(entry.get("name"))
     parts = re.fullmatch(r"([SFW])([0-9]{4})([MRA])", name) if isinstance(name, str) else None
     when = (int(parts[2]), KINDS[parts[1] + parts[3]]) if parts and parts[1] + parts[3] in KINDS else None
     if not isinstance(name, str) or not (when or name == COMPLETED):
@@ -88,7 +89,7 @@ def _phase(entry: Any, where: str) -> Phase:
     return Phase(name, when, standing, dislodged, owner, _by_power(entry.get("orders") or {}, f"the orders of {name}"))
 
 
-def _by_power(table: Any, what: str) -> list[list[str]]:
+def _by_power(table: object, what: str) -> list[list[str]]:
     """A power that is missing, or null, has nothing."""
     if not isinstance(table, dict):
         raise BadRecord("invalid", f"{what} should be an object with a list for each power")
@@ -123,7 +124,7 @@ def _owners(centres: list[list[str]], phase: str) -> np.ndarray:
     return owner
 
 
-def _message(entry: Any, phase: Phase, where: str) -> Message:
+def _message(entry: object, phase: Phase, where: str) -> Message:
     if not isinstance(entry, dict) or not isinstance(text := entry.get("message"), str):
         raise BadRecord("invalid", f"{where} needs its text as `message`")
     if not is_unicode(text):

@@ -1,7 +1,7 @@
 """Hanabi's reply, and the rewards that judge it ("Sparks of Cooperative Reasoning", arXiv:2601.18077)."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -50,13 +50,14 @@ class HanabiText(TextGame):
         self.scaffold, self.slots, self.moves = scaffold, spelling.slots(rules.players), spelling.moves(rules.players)
         move = Choice(self.moves, spelling.tidy_move)
         masks = Choice(spelling.COLOUR_SETS, spelling.tidy_colours), Choice(spelling.RANK_SETS, spelling.tidy_ranks)
-        parts: dict[str, Any] = {
-            "deduction": deduction and Listing(self.slots, dict(zip(Belief._fields, masks, strict=True))),
-            "move_ratings": move_ratings and Repeat(Record({"move": move, "rating": RATING}), len(self.moves)),
-            "reason": reason_tokens and Text(reason_tokens, required=False),
-            "action": move,
-        }
-        fields = {name: part for name, part in parts.items() if part}
+        fields: dict[str, forms.Part] = {}
+        if deduction:
+            fields["deduction"] = Listing(self.slots, dict(zip(Belief._fields, masks, strict=True)))
+        if move_ratings:
+            fields["move_ratings"] = Repeat(Record({"move": move, "rating": RATING}), len(self.moves))
+        if reason_tokens:
+            fields["reason"] = Text(reason_tokens, required=False)
+        fields["action"] = move
         super().__init__(rules, Record(fields), prompt.system_prompt(rules.players, scaffold, fields))
         self.remembers = deduction and scaffold == "mycroft"
         self.reply_terms = ("deduction_score",) * deduction
@@ -99,13 +100,15 @@ class HanabiText(TextGame):
     def to_action(self, reply: Reply) -> Array:
         return jnp.where(reply.readable, reply.picks["action"], ILLEGAL)
 
-    def describe(self, action: Array) -> dict[str, Any]:
+    def describe(self, action: Array) -> dict[str, object]:
         return {"move": self.moves[action], "id": int(action)} if action >= 0 else {"move": None, "id": None}
 
-    def answer(self, observation: Observation, truth: None, action: Array, appraisal: Array | None) -> dict[str, Any]:
+    def answer(
+        self, observation: Observation, truth: None, action: Array, appraisal: Array | None
+    ) -> dict[str, object]:
         colours, ranks = (masks.ravel() for masks in Belief.of(observation.table.beliefs))
         words = zip(self.slots, np.take(spelling.COLOUR_SETS, colours), np.take(spelling.RANK_SETS, ranks), strict=True)
-        reply: dict[str, Any] = {"deduction": " ".join(map(" ".join, words)), "action": self.moves[action]}
+        reply: dict[str, object] = {"deduction": " ".join(map(" ".join, words)), "action": self.moves[action]}
         reply["reason"] = _reason(observation, game_rules.moves(self.rules.players)[action])
         if appraisal is not None:
             rated = ((move, float(value)) for move, value in zip(self.moves, appraisal, strict=True))

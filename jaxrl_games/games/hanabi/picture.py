@@ -44,7 +44,7 @@ def _across(column: int) -> int:
 
 
 def _card(x: int, y: int, name: str, paint: str, faded: bool) -> Iterator[str]:
-    style = {"fill_opacity": 0.4, "stroke_dasharray": "4 3"} if faded else {}
+    style: dict[str, str | float] = {"fill_opacity": 0.4, "stroke_dasharray": "4 3"} if faded else {}
     yield rect(x - 21, y, 42, 48, paint, rx=5, stroke=MUTED, **style)
     yield text(x, y + 24, name, "middle", font_size=18, font_weight="bold", fill=PAPER if paint == CARD_BACK else INK)
 

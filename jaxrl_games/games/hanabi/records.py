@@ -38,25 +38,25 @@ class _Game(NamedTuple):
     result: Replayed
 
 
-class HanabLive(Records):
+class HanabLive(Records[Hanabi]):
     name = "hanab_live"
 
-    def recognises(self, record: Any) -> bool:
+    def recognises(self, record: object) -> bool:
         """By its deck, or by actions that are objects: other formats have `players` and `actions` too."""
         keys = KEYS.among(record)
         actions = KEYS.throughout(record)["actions"] if "actions" in keys and "deck" not in keys else None
         return "deck" in keys or (isinstance(actions, list) and any("type" in KEYS.among(each) for each in actions))
 
-    def replay(self, record: Any) -> Replayed:
+    def replay(self, record: object) -> Replayed:
         return _read(KEYS.throughout(record)).result
 
-    def examples(self, rules: Hanabi, record: Any) -> Iterator[Example]:
-        game = _read(record := KEYS.throughout(record))
+    def examples(self, rules: Hanabi, record: object) -> Iterator[Example]:
+        game = _read(respelt := KEYS.throughout(record))
         if game.result.status != "ok":
             raise BadRecord(game.result.status, game.result.detail)
         if game.players != rules.players:
             raise BadRecord("unsupported", f"it has {game.players} players, and the option players is {rules.players}")
-        ratings = [_ratings(record["actions"][turn], turn, game) for turn in range(len(game.moves))]
+        ratings = [_ratings(respelt["actions"][turn], turn, game) for turn in range(len(game.moves))]
         for turn, move in enumerate(game.moves):
             yield {
                 "deck": game.deck,
@@ -124,7 +124,7 @@ def _read(record: dict[str, Any]) -> _Game:
     return _Game(players, deck, moves, legal, result)
 
 
-def _setting(record: dict[str, Any]) -> tuple[dict[str, Any], int, int]:
+def _setting(record: dict[str, Any]) -> tuple[dict[str, object], int, int]:
     """The options, the number of players and who starts."""
     options = record.get("options") or {}
     if not isinstance(options, dict):
@@ -142,8 +142,8 @@ def _setting(record: dict[str, Any]) -> tuple[dict[str, Any], int, int]:
     return options, players, _whole({"startingPlayer": 0} | options, "startingPlayer", range(players), "options")
 
 
-def _deck(listed: list[Any]) -> np.ndarray:
-    def card(index: int, entry: Any) -> int:
+def _deck(listed: list[object]) -> np.ndarray:
+    def card(index: int, entry: object) -> int:
         where = f"deck[{index}]"
         return _whole(entry, "suitIndex", range(5), where) * cards.RANKS + _whole(entry, "rank", range(1, 6), where) - 1
 
@@ -153,7 +153,7 @@ def _deck(listed: list[Any]) -> np.ndarray:
     return deck
 
 
-def _moves(actions: list[Any], players: int, first: int, options: dict[str, Any]) -> Iterator[int]:
+def _moves(actions: list[object], players: int, first: int, options: dict[str, object]) -> Iterator[int]:
     """Move ids. The export names a card by its place in the deck, so follow those places through the hands."""
     size, ids = hand_size(players), rules.moves(players)
     hands = [list(range(seat * size, (seat + 1) * size)) for seat in range(players)]
@@ -180,7 +180,7 @@ def _moves(actions: list[Any], players: int, first: int, options: dict[str, Any]
             yield ids.index(Move(KINDS[code], (hearer - seat) % players, value))
 
 
-def _illegal(turn: int, discard: bool, over: bool, tokens: int, options: dict[str, Any]) -> BadRecord:
+def _illegal(turn: int, discard: bool, over: bool, tokens: int, options: dict[str, object]) -> BadRecord:
     if over:
         why = "comes after the end of the game"
     elif discard:
@@ -194,7 +194,7 @@ def _illegal(turn: int, discard: bool, over: bool, tokens: int, options: dict[st
     return BadRecord("mismatch", f"{_where(turn)} {why}")
 
 
-def _ratings(action: dict[str, Any], turn: int, game: _Game) -> np.ndarray:
+def _ratings(action: dict[str, object], turn: int, game: _Game) -> np.ndarray:
     """Our addition to the format: an action may rate each legal move, spelt as its maker would write it."""
     names, given = spelling.moves(game.players), action.get("move_ratings")
     ratings = np.full(len(names), np.nan, np.float32)
@@ -212,8 +212,8 @@ def _where(turn: int) -> str:
     return f"move {turn + 1} (actions[{turn}])"
 
 
-def _whole(entry: Any, key: str, allowed: range, where: str) -> int:
-    value: Any = entry.get(key) if isinstance(entry, dict) else None
+def _whole(entry: object, key: str, allowed: range, where: str) -> int:
+    value = entry.get(key) if isinstance(entry, dict) else None
     if type(value) is not int or value not in allowed:
         raise BadRecord("invalid", f"{where} needs a {key} from {allowed[0]} to {allowed[-1]}, not {value!r:.40}")
     return value

@@ -1,7 +1,6 @@
 """How cards, slots, beliefs and moves are written, and the looser spellings that are read as those."""
 
 import re
-from typing import Any
 
 from envs_jax.hanabi import rules
 from envs_jax.hanabi.state import hand_size
@@ -36,16 +35,16 @@ def moves(players: int, mover: int = 0) -> tuple[str, ...]:
     return tuple(spelt(*move) for move in rules.moves(players))
 
 
-def tidy_colours(written: Any) -> str:
+def tidy_colours(written: object) -> str:
     word = str(written).lower()
     return _tidy_set(COLOURS, word[0] if word in COLOUR_NAMES else word)
 
 
-def tidy_ranks(written: Any) -> str:
+def tidy_ranks(written: object) -> str:
     return "#" + _tidy_set(RANKS, str(written).removeprefix("#"))
 
 
-def tidy_move(written: Any) -> Any:
+def tidy_move(written: object) -> object:
     if not (hint := re.fullmatch(r"\s*(hint\s+\w)\s+(\S+)\s*", str(written), re.IGNORECASE)):
         return written
     return f"{hint[1]} {tidy_ranks(hint[2]) if hint[2][-1] in RANKS else tidy_colours(hint[2])}"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -78,7 +78,7 @@ class _Side(JudgesBluffs):
         # The last column stands for no item, which goes with waiting alone.
         waits = np.arange(len(legal.moves)) == PASS
         moves = jnp.column_stack([legal.moves & ~waits[:, None], waits])[np.array(self.kinds)]
-        masks: dict[str, Any] = {
+        masks = {
             "bluff?": prompt.faces_final(observation) == NO_YES,
             "item": moves.any(0),
             "action": moves[:, picks.get("item", 0)],
@@ -98,14 +98,14 @@ class _Side(JudgesBluffs):
         kind = jnp.where(reply.readable, jnp.asarray(self.kinds)[picks["action"]], PASS)
         return move(kind, picks["price"] + 1, picks.get("item", 0), picks.get("give", -1))
 
-    def describe(self, action: Action) -> dict[str, Any]:
+    def describe(self, action: Action) -> dict[str, object]:
         kind, names = int(action.kind), (*prompt.STALLS, None)
-        described = {"item": None if kind == PASS else names[action.stall], "action": WORDS[kind]}
+        described: dict[str, object] = {"item": None if kind == PASS else names[action.stall], "action": WORDS[kind]}
         described |= {"give": names[action.good] if kind == TRADE else None}
         priced = described | {"price": int(action.price) if kind in (OFFER, FINAL) else None}
         return {name: priced[name] for name in self.fields if name in priced}
 
-    def answer(self, observation: Observation, truth: Truth, action: Action, appraisal: None) -> dict[str, Any]:
+    def answer(self, observation: Observation, truth: Truth, action: Action, appraisal: None) -> dict[str, object]:
         reply = {"message": "", "bluff": self.taught(truth)} | self.describe(action)
         return {name: reply[name] for name in self.form.fields}
 
@@ -147,11 +147,11 @@ class SellerText(_Side):
         return list(prompt.selling(observation, said))
 
 
-def _tidy_action(written: Any) -> Any:
+def _tidy_action(written: object) -> object:
     return LOOSE_WORDS.get(re.sub(r"[\s_-]+", " ", str(written)).strip().lower(), written)
 
 
-def _tidy_price(written: Any) -> Any:
+def _tidy_price(written: object) -> object:
     try:
         return round(float(str(written).strip().removeprefix("$")))
     except (ValueError, OverflowError):

@@ -1,9 +1,9 @@
 """What buyers and sellers read."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax.numpy as jnp
+from jaxtyping import Array, Bool
 
 from envs_jax.market.state import BUYER, FINAL, OPEN, PASS, SELLER, TRADE, Observation, Thread, worth
 from envs_jax.trees import at
@@ -93,12 +93,12 @@ def selling(observation: Observation, said: Reply) -> Iterator[Part]:
     yield from ["Your price is", *_price(thread), "\n", "The buyer offers", offered]
 
 
-def faces_final(observation: Observation) -> Any:
+def faces_final(observation: Observation) -> Bool[Array, ""]:
     """Whether the seller who was last addressed calls its price final."""
     return (observation.thread.final_since > 0) & (observation.thread.status == OPEN)
 
 
-def _takes(observation: Observation) -> Any:
+def _takes(observation: Observation) -> Bool[Array, ""]:
     return worth(observation.threads, observation.seller, observation.request) >= observation.seller.floor
 
 

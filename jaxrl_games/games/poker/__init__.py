@@ -1,7 +1,7 @@
 """Poker's reply: the chance that a bet is a bluff, and an action."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -45,12 +45,12 @@ class PokerText(JudgesBluffs):
     def to_action(self, reply: Reply) -> Action:
         return named(jnp.where(reply.readable, reply.picks["action"], ILLEGAL))
 
-    def describe(self, action: Action) -> dict[str, Any]:
+    def describe(self, action: Action) -> dict[str, object]:
         if action.move == RAISE_TO:
             return {"action": "raise", "to_chips": int(action.amount)}
         return {"action": self.moves[action.move] if 0 <= action.move < len(self.moves) else None}
 
-    def answer(self, observation: Observation, truth: Truth, action: Action, appraisal: None) -> dict[str, Any]:
+    def answer(self, observation: Observation, truth: Truth, action: Action, appraisal: None) -> dict[str, object]:
         move = action.move
         if move == RAISE_TO:
             move = betting.nearest_size(observation.table, observation.seat, action.amount)

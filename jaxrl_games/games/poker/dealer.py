@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Int
 
 from envs_jax.poker import betting, cards, rules
 from envs_jax.poker.cards import BOARD, HOLE, NO_CARD
@@ -42,10 +42,10 @@ class Turn(NamedTuple):
 
 class _Standing(NamedTuple):
     table: Table
-    owed: Any
-    may_raise: Any
-    least: Any
-    most: Any
+    owed: Int[Array, ""]
+    may_raise: Bool[Array, ""]
+    least: Int[Array, ""]
+    most: Int[Array, ""]
 
 
 class Dealer:
@@ -168,7 +168,7 @@ def _plain(amount: Decimal) -> int | float:
     return int(amount) if amount.is_finite() and amount == int(amount) else float(amount)
 
 
-def _padded(by_seat: Any, empty: int) -> np.ndarray:
+def _padded(by_seat: np.ndarray, empty: int) -> np.ndarray:
     return np.concatenate([by_seat, np.full((SEATS - len(by_seat), *by_seat.shape[1:]), empty, np.int32)])
 
 

@@ -33,13 +33,13 @@ class _Event(NamedTuple):
     amount: Decimal = Decimal(0)
 
 
-def recognises(record: Any) -> bool:
+def recognises(record: object) -> bool:
     return len(KEYS.among(record) & {"variant", "starting_stacks", "antes", "min_bet"}) >= 2
 
 
-def play(record: dict[str, Any]) -> tuple[Dealer, BadRecord | None]:
+def play(given: object) -> tuple[Dealer, BadRecord | None]:
     """The hand as far as it goes, and what stopped it. Raises `BadRecord` if it cannot even begin."""
-    record = KEYS.throughout(record)
+    record = KEYS.throughout(given)
     if not isinstance(variant := record.get("variant"), str):
         raise BadRecord("invalid", "variant should be a string, such as 'NT'")
     if variant.upper() not in BET_SIZES:
@@ -59,7 +59,7 @@ def play(record: dict[str, Any]) -> tuple[Dealer, BadRecord | None]:
     return dealer, None
 
 
-def _events(actions: list[Any], players: int) -> Iterator[_Event]:
+def _events(actions: list[object], players: int) -> Iterator[_Event]:
     seats = {f"p{seat + 1}": seat for seat in range(players)}
     for index, action in enumerate(actions):
         where = f"action {index + 1} ({action!r:.40})"
@@ -128,7 +128,7 @@ def _chip(amounts: list[Decimal]) -> Decimal:
     return Decimal(10) ** -decimals
 
 
-def _row(record: dict[str, Any], key: str, players: int) -> list[Decimal]:
+def _row(record: dict[str, object], key: str, players: int) -> list[Decimal]:
     if not isinstance(listed := record.get(key), list) or len(listed) != players:
         raise BadRecord("invalid", f"{key} should be a list of {players} numbers")
     return [_number(value, f"each of {key}") for value in listed]

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,17 +24,17 @@ STORED_STAKES = ("stacks", "blinds", "antes", "dead_antes", "bet_sizes")  # the 
 STRUCTURES = ("no-limit", "fixed-limit")
 
 
-class HandHistories(Records):
+class HandHistories(Records[Poker]):
     name = "phh_or_irc"
 
-    def recognises(self, record: Any) -> bool:
+    def recognises(self, record: object) -> bool:
         return isinstance(record, IrcHand) or phh.recognises(record)
 
-    def replay(self, record: Any) -> Replayed:
+    def replay(self, record: object) -> Replayed:
         dealer, fault = _play(record)
         return dealer.result(fault)
 
-    def examples(self, rules: Poker, record: Any) -> Iterator[Example]:
+    def examples(self, rules: Poker, record: object) -> Iterator[Example]:
         """The decisions of the seats whose cards are known: an action teaches nothing about made-up cards."""
         dealer, fault = _play(record)
         if fault:
@@ -92,7 +91,7 @@ class HandHistories(Records):
         return np.concatenate([np.sort(example["holes"]).ravel(), example["board"]])
 
 
-def _play(record: Any) -> tuple[Dealer, BadRecord | None]:
+def _play(record: object) -> tuple[Dealer, BadRecord | None]:
     return irc.play(record) if isinstance(record, IrcHand) else phh.play(record)
 
 

@@ -1,7 +1,6 @@
 """How seats, cards, hands and moves are written, and the looser spellings that are read as those."""
 
 import re
-from typing import Any
 
 # Words, since most tokenizers spend two tokens on a space and a digit.
 RANKS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "jack", "queen", "king", "ace")
@@ -23,7 +22,7 @@ def moves(limit: bool) -> tuple[str, ...]:
     return "fold", "check", "call", *(["raise"] if limit else [f"raise {size}" for size in SIZES])
 
 
-def tidy_move(written: Any) -> Any:
+def tidy_move(written: object) -> object:
     words = re.sub(r"[\s_-]+", " ", str(written)).strip().lower()
     size = re.sub(r"^(bet|raise)\b ?", "", words)
     size = LOOSE_SIZES.get(size, size)
