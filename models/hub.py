@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from pathlib import Path
 
+import huggingface_hub as hub
+
 from models import ModelError
 from models.families import from_hugging_face
 from models.sources import CONFIG, INDEX, read_config, weight_files
@@ -27,8 +29,6 @@ def locate(model: str, weights: bool = True) -> Path:
         return Path(model)
     if model.startswith((".", "/", "~")) or model.count("/") != 1:
         raise ModelError(f"There is no model folder {model!r}. Give a folder, or a hub id like OWNER/NAME.")
-    import huggingface_hub as hub
-
     try:
         config = hub.try_to_load_from_cache(model, CONFIG)
         if not isinstance(config, str):
@@ -53,8 +53,6 @@ def locate(model: str, weights: bool = True) -> Path:
 
 def writable_files(repository: str) -> list[str]:
     """The files of a repository that we may write to. One that does not exist is created, as a private one."""
-    import huggingface_hub as hub
-
     if repository.count("/") != 1:
         raise ModelError(f"The hub id {repository!r} should look like OWNER/NAME.")
     try:
@@ -69,8 +67,6 @@ def writable_files(repository: str) -> list[str]:
 
 
 def upload(folder: Path, repository: str, message: str) -> None:
-    import huggingface_hub as hub
-
     try:
         hub.upload_folder(repo_id=repository, folder_path=folder, commit_message=message)
     except Exception as error:
@@ -85,8 +81,6 @@ def _fetch(model: str, folder: Path, names: Sequence[str]) -> None:
 
     Each is asked for by name: where a mirror cannot list a commit, `snapshot_download` silently fetches nothing.
     """
-    import huggingface_hub as hub
-
     for name in names:
         try:
             hub.hf_hub_download(model, name, revision=folder.name)

@@ -35,8 +35,8 @@ class Source(ABC):
     def rows(self, name: str, start: int, stop: int) -> np.ndarray:
         """Part of a tensor, in the type that it is stored in."""
 
-    @abstractmethod
-    def whole(self, name: str) -> np.ndarray: ...
+    def whole(self, name: str) -> np.ndarray:
+        return self.rows(name, 0, self.shapes[name][0])
 
     def slices(self, name: str) -> Iterator[tuple[int, np.ndarray]]:
         count, *rest = self.shapes[name]
@@ -110,9 +110,6 @@ class Seeded(Source):
         stream = np.random.PCG64(int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])).advance(start * words)
         draws = stream.random_raw((stop - start, words)).astype("<u8").view(np.uint8)[:, :width]
         return (np.linspace(-1, 1, 256) * math.sqrt(3 / width)).astype(jnp.bfloat16)[draws]
-
-    def whole(self, name: str) -> np.ndarray:
-        return self.rows(name, 0, self.shapes[name][0])
 
     def _gain(self, name: str) -> float:
         """1, but for the norms that stand in for a missing scale on the attention scores."""

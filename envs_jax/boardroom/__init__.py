@@ -34,9 +34,7 @@ class Boardroom(Rules):
     def max_steps(self) -> int:
         return self.turns
 
-    @property
-    def max_decisions(self) -> int:
-        return self.turns
+    max_decisions = max_steps
 
     @property
     def bots(self) -> Mapping[str, Bot]:

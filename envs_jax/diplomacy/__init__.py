@@ -38,9 +38,7 @@ class Diplomacy(Rules):
         """Each season has its press, moves and retreats. A game that starts in a winter has one of those a year."""
         return self.years * (2 * (self.press + 2) + 1)
 
-    @property
-    def max_decisions(self) -> int:
-        return self.max_steps
+    max_decisions = max_steps
 
     @property
     def bots(self) -> Mapping[str, Bot]:

@@ -77,10 +77,7 @@ class Haggle(Market):
     cash: ClassVar = 500
     scripts: ClassVar = {name: getattr(buyers, name) for name in ("random", "accept", "ladder", "reader")}
     informed_bots: ClassVar = {"knows_floor": buyers.informed}
-
-    @property
-    def max_decisions(self) -> int:
-        return len(buyers.LADDER)
+    max_decisions = len(buyers.LADDER)
 
     def outcome(self, state: State) -> dict[str, Array]:
         thread, seller = at((state.threads, state.sellers), 0)

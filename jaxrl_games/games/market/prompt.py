@@ -83,12 +83,8 @@ def selling(observation: Observation, said: Reply) -> Iterator[Part]:
     if len(observation.threads.ask) == 1:
         yield from _history(observation, "Buyer", "you")
     yield from _quoted(said, BUYER, "Buyer", [])
-    goods: list[Part] = [
-        " a",
-        word(STALLS, request.good),
-        " in trade, which you",
-        When(_takes(observation), [" can"], [" cannot"]),
-    ]
+    takes = worth(observation.threads, seller, request) >= seller.floor
+    goods: list[Part] = [" a", word(STALLS, request.good), " in trade, which you", When(takes, [" can"], [" cannot"])]
     offered = When(request.kind == TRADE, [*goods, " take"], number(request.price, 3))
     yield from ["Your price is", *_price(thread), "\n", "The buyer offers", offered]
 
@@ -96,10 +92,6 @@ def selling(observation: Observation, said: Reply) -> Iterator[Part]:
 def faces_final(observation: Observation) -> Bool[Array, ""]:
     """Whether the seller who was last addressed calls its price final."""
     return (observation.thread.final_since > 0) & (observation.thread.status == OPEN)
-
-
-def _takes(observation: Observation) -> Bool[Array, ""]:
-    return worth(observation.threads, observation.seller, observation.request) >= observation.seller.floor
 
 
 def _history(observation: Observation, buyer: str, seller: str) -> Iterator[Part]:
