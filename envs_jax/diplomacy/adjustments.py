@@ -5,36 +5,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from envs_jax import bitsets
-from envs_jax.diplomacy.board import (
-    CENTRE,
-    FAR,
-    HOME,
-    NOBODY,
-    PROVINCE_OF,
-    PROVINCES,
-    REACHES,
-    STANDS,
-    WITHIN,
-    distances,
-)
-from envs_jax.diplomacy.state import (
-    BUILD_ARMY,
-    BUILD_FLEET,
-    DISBAND,
-    EVERYWHERE,
-    NO_ORDER,
-    WINTER,
-    Action,
-    Table,
-    Units,
-    counted,
-    only,
-    units_of,
-)
+from envs_jax.diplomacy import board
+from envs_jax.diplomacy import state as kinds
+from envs_jax.diplomacy.board import NOBODY, PROVINCE_OF, PROVINCES
+from envs_jax.diplomacy.state import EVERYWHERE, Action, Table, Units, counted, only, units_of
 from envs_jax.thrift import once
 
 # Civil disorder counts steps over land and sea alike, and breaks its last ties by the provinces' full names.
-_TO_CENTRES = distances(WITHIN.T @ REACHES.any(0))[CENTRE]
+_TO_CENTRES = board.distances(board.WITHIN.T @ board.REACHES.any(0))[board.CENTRE]
 _FILED_AS = {"BOT": "GULF OF B", "LYO": "GULF OF L", "LVP": "LIVE", "LVN": "LIVO", "MAO": "MID", "NAF": "NORTH AF",
              "NAO": "NORTH AT", "NTH": "NORTH S", "NWY": "NORWA", "NWG": "NORWE"}  # fmt: skip
 ALPHABETICAL = np.argsort(np.argsort([_FILED_AS.get(name, name) for name in PROVINCES]))
@@ -45,12 +23,12 @@ def due(table: Table) -> Int[Array, "7"]:
     """The builds that each power has room for, or minus the disbands that it owes. 0 outside winter."""
     surplus = counted(table.owner) - counted(table.units.power)
     room = counted(jnp.where(_vacant(table), table.owner, NOBODY))
-    return jnp.where(table.phase == WINTER, jnp.minimum(surplus, room), 0)
+    return jnp.where(table.phase == kinds.WINTER, jnp.minimum(surplus, room), 0)
 
 
 def sites(table: Table) -> Bool[Array, "2 81"]:
     """Where an army, and a fleet, could be built by the centre's owner."""
-    return _vacant(table)[PROVINCE_OF] & STANDS
+    return _vacant(table)[PROVINCE_OF] & board.STANDS
 
 
 def carried_out(table: Table, given: Action) -> Int[Array, "75"]:
@@ -58,13 +36,13 @@ def carried_out(table: Table, given: Action) -> Int[Array, "75"]:
     units, occupied = table.units, table.units.power != NOBODY
     power = jnp.where(occupied, units.power, table.owner)
     change = jnp.where(power == NOBODY, 0, due(table)[power])
-    builds = (given.kind == BUILD_ARMY) | (given.kind == BUILD_FLEET)
-    builds &= sites(table)[jnp.int32(given.kind == BUILD_FLEET), given.target]
+    builds = (given.kind == kinds.BUILD_ARMY) | (given.kind == kinds.BUILD_FLEET)
+    builds &= sites(table)[jnp.int32(given.kind == kinds.BUILD_FLEET), given.target]
     builds &= (jnp.asarray(PROVINCE_OF)[given.target] == EVERYWHERE) & (change > 0)
     disbands = occupied & (change < 0)
-    urgency = jnp.where(builds | (given.kind == DISBAND), _ORDERED, _disorder(table))
+    urgency = jnp.where(builds | (given.kind == kinds.DISBAND), _ORDERED, _disorder(table))
     chosen = foremost(jnp.where(builds | disbands, power, NOBODY), urgency, abs(change))
-    return jnp.where(chosen, jnp.where(builds, given.kind, DISBAND), NO_ORDER)
+    return jnp.where(chosen, jnp.where(builds, given.kind, kinds.DISBAND), kinds.NO_ORDER)
 
 
 def foremost(group: Int[Array, "N"], urgency: Array, count: Int[Array, "..."]) -> Bool[Array, "N"]:
@@ -75,16 +53,18 @@ def foremost(group: Int[Array, "N"], urgency: Array, count: Int[Array, "..."]) -
 
 
 def adjusted(units: Units, owner: Int[Array, "75"], orders: Action) -> Units:
-    built = (orders.kind == BUILD_ARMY) | (orders.kind == BUILD_FLEET)
-    pairs = zip((owner, orders.kind == BUILD_FLEET, orders.target), only(units, orders.kind != DISBAND), strict=True)
+    built = (orders.kind == kinds.BUILD_ARMY) | (orders.kind == kinds.BUILD_FLEET)
+    pairs = zip(
+        (owner, orders.kind == kinds.BUILD_FLEET, orders.target), only(units, orders.kind != kinds.DISBAND), strict=True
+    )
     return units_of(*(jnp.where(built, new, old) for new, old in pairs))
 
 
 def _vacant(table: Table) -> Bool[Array, "75"]:
-    return (HOME != NOBODY) & (table.owner == HOME) & (table.units.power == NOBODY)
+    return (board.HOME != NOBODY) & (table.owner == board.HOME) & (table.units.power == NOBODY)
 
 
 def _disorder(table: Table) -> Int[Array, "75"]:
     """Highest for the unit furthest from its power's centres; then fleets before armies; then alphabetically."""
-    distance = jnp.where(table.owner[CENTRE][:, None] == table.units.power, _TO_CENTRES, FAR).min(0)
+    distance = jnp.where(table.owner[board.CENTRE][:, None] == table.units.power, _TO_CENTRES, board.FAR).min(0)
     return (2 * distance + table.units.fleet) * len(PROVINCES) - ALPHABETICAL

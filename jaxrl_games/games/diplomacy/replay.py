@@ -8,18 +8,10 @@ import jax
 import numpy as np
 
 from envs_jax.diplomacy import orders, rules
+from envs_jax.diplomacy import state as kinds
 from envs_jax.diplomacy.adjudication import SLOTS
 from envs_jax.diplomacy.board import NOBODY, POWERS, PROVINCES
-from envs_jax.diplomacy.state import (
-    FALL_MOVES,
-    MOST_UNITS,
-    SPRING_MOVES,
-    WINTER,
-    Action,
-    State,
-    Units,
-    opening,
-)
+from envs_jax.diplomacy.state import MOST_UNITS, Action, State, Units, opening
 from jaxrl_games.games.diplomacy import notation
 from jaxrl_games.games.diplomacy.rulings import RULINGS, Ruling
 from jaxrl_games.games.diplomacy.saved import Phase
@@ -81,7 +73,7 @@ def _attempt(phases: list[Phase], ruling: Ruling) -> tuple[list[Turn], Replayed]
 
 
 def _start(phase: Phase) -> State:
-    if not phase.when or phase.when[1] not in (SPRING_MOVES, FALL_MOVES, WINTER):
+    if not phase.when or phase.when[1] not in (kinds.SPRING_MOVES, kinds.FALL_MOVES, kinds.WINTER):
         raise BadRecord("unsupported", f"it begins at {phase.name}, not at a movement or adjustment phase")
     counts = [np.bincount(powers[powers != NOBODY], minlength=1) for powers in (phase.units.power, phase.owner)]
     if np.max(np.concatenate(counts)) > MOST_UNITS or counts[0].sum() > SLOTS:
@@ -101,8 +93,8 @@ def _compared(before: State, after: State, phases: list[Phase], index: int) -> t
             ours = "the game is over" if after.over else f"we reach {notation.phase_name(*now)}"
             return at, f"{ours}, but the record goes on to {phase.name}"
         # A record may keep a phase in which nobody has a choice. In a retreat phase, centres have yet to change hands.
-        expected = after if phase.when[1] in (now[1], WINTER) else replace(after, owner=before.owner)
-        if phase.when[1] in (SPRING_MOVES, FALL_MOVES) and phase.when < now:
+        expected = after if phase.when[1] in (now[1], kinds.WINTER) else replace(after, owner=before.owner)
+        if phase.when[1] in (kinds.SPRING_MOVES, kinds.FALL_MOVES) and phase.when < now:
             return at, f"we reach {notation.phase_name(*now)}, but the record has {phase.name}"
         if (fault := _difference(before, expected, phase)) or (phase.when == now and not after.over):
             return at, fault
