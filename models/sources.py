@@ -35,8 +35,8 @@ class Source(ABC):
     def rows(self, name: str, start: int, stop: int) -> np.ndarray:
         """Part of a tensor, in the type that it is stored in."""
 
-    @abstractmethod
-    def whole(self, name: str) -> np.ndarray: ...
+    def whole(self, name: str) -> np.ndarray:
+        return self.rows(name, 0, self.shapes[name][0])
 
     def slices(self, name: str) -> Iterator[tuple[int, np.ndarray]]:
         count, *rest = self.shapes[name]
@@ -111,9 +111,6 @@ class Seeded(Source):
         draws = stream.random_raw((stop - start, words)).astype("<u8").view(np.uint8)[:, :width]
         return (np.linspace(-1, 1, 256) * math.sqrt(3 / width)).astype(jnp.bfloat16)[draws]
 
-    def whole(self, name: str) -> np.ndarray:
-        return self.rows(name, 0, self.shapes[name][0])
-
     def _gain(self, name: str) -> float:
         """1, but for the norms that stand in for a missing scale on the attention scores."""
         layer = self.config.layers[int(name.split("layers.")[1].split(".")[0])] if "q_norm" in name else None
@@ -132,20 +129,23 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """A model's or an adapter's, as its library would have written it. Left alone, a key in another case would be
-    passed over for its default, and "false" in quotes would count as true."""
+    """A model's or an adapter's config, with its keys in lower case and its numbers and booleans out of quotes.
 
-    def plain(table: dict[str, Any]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for written, value in table.items():
-            if (key := written.strip().lower()) in found:
-                raise ModelError(f"{path} gives {key} twice, once as {written!r}. Keep one of them.")
-            if isinstance(value, dict) and key in SECTIONS:
-                value = plain(value)
-            found[key] = value if key.endswith(TEXTS) else textfiles.unquoted(value)
-        return found
+    Left alone, a key in another case would be passed over for its default, and "false" in quotes would count as true.
+    """
+    return _normalised(read_json(path), path)
 
-    return plain(read_json(path))
+
+def _normalised(table: dict[str, object], path: Path) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for written, value in table.items():
+        key = written.strip().lower()
+        if key in found:
+            raise ModelError(f"{path} gives {key} twice, once as {written!r}. Keep one of them.")
+        if key in SECTIONS and isinstance(value, dict):
+            value = _normalised(value, path)
+        found[key] = value if key.endswith(TEXTS) else textfiles.unquoted(value)
+    return found
 
 
 def is_config(name: str) -> bool:

@@ -1,11 +1,14 @@
 """The marketplace's state and moves. Money is in whole dollars."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
+
+from envs_jax.trees import at
 
 BUYER, SELLER = 0, 1
 # Either seat may PASS, OFFER, ACCEPT or WALK. FINAL is the seller's alone, and SELL and TRADE are the buyer's.
@@ -101,16 +104,10 @@ class Observation:
         return at(self.threads, self.request.stall)
 
 
-def move(kind: Any, price: Any = 0, stall: Any = 0, good: Any = NOTHING, wording: Any = PLAIN) -> Action:
+def move(
+    kind: ArrayLike, price: ArrayLike = 0, stall: ArrayLike = 0, good: ArrayLike = NOTHING, wording: ArrayLike = PLAIN
+) -> Action:
     return Action(*map(jnp.int32, (kind, price, stall, good, wording)))
-
-
-def at(rows: Any, stall: Any) -> Any:
-    return jax.tree.map(lambda x: jnp.asarray(x)[stall], rows)
-
-
-def either(condition: Any, new: Any, old: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
 
 
 def worth(threads: Thread, seller: Seller, request: Action) -> Float[Array, ""]:

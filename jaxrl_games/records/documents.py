@@ -17,13 +17,12 @@ SUFFIXES = (".json", *LINES, *tables.SUFFIXES)  # of the files that are taken fr
 OPENING = re.compile(r'\A[\s\[]*\{\s*"|^variant\s*=', re.MULTILINE | re.IGNORECASE)  # of any other that is
 SNIFFED = 4096  # characters
 MOST_BLANK = 10_000  # lines, within which a file shows its format
-PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, zip, bzip2, xz and zstd
 
 
 class Document(NamedTuple):
     file: Path
     place: str  # such as "line 3"; empty if the file is one record
-    content: Any  # decoded, or a BadRecord
+    content: object  # decoded, or a BadRecord
 
     @property
     def origin(self) -> str:
@@ -57,8 +56,8 @@ def documents(paths: Sequence[Path]) -> Iterator[Document]:
     for file in listed(paths):
         try:
             yield from _of_file(file)
-        except (OSError, UnicodeError) as error:
-            yield Document(file, "", BadRecord("invalid", f"cannot be read: {getattr(error, 'strerror', error)}"))
+        except OSError as error:
+            yield Document(file, "", BadRecord("invalid", f"cannot be read: {error.strerror}"))
         except BadRecord as error:
             yield Document(file, "", error)
 
@@ -76,21 +75,11 @@ def _opens_like_one(file: Path) -> bool:
     try:
         with textfiles.opened(file) as stream:
             return bool(OPENING.search(stream.read(SNIFFED)))
-    except (OSError, UnicodeError):
+    except OSError:
         return False
-
-
-def _is_packed(file: Path) -> bool:
-    if not file.is_file():  # looking into a pipe would use it up
-        return False
-    with file.open("rb") as stream:
-        return stream.read(SNIFFED).startswith(PACKED)
 
 
 def _of_file(file: Path) -> Iterator[Document]:
-    if _is_packed(file):
-        yield Document(file, "", BadRecord("invalid", "it is compressed; unpack it first"))
-        return
     with textfiles.opened(file) as stream:  # once, since it may be a pipe
         rest = lines.of(stream)
         head, opening = _opening(rest)
@@ -124,7 +113,7 @@ def _one_on_each(opening: list[str]) -> bool:
     return len(opening) == 2 and opening[0][0] != "[" and any(isinstance(_decode(line), dict) for line in opening)
 
 
-def _not_json(file: Path, opening: list[str]) -> Callable[[Iterable[str]], Iterator[tuple[str, Any]]] | None:
+def _not_json(file: Path, opening: list[str]) -> Callable[[Iterable[str]], Iterator[tuple[str, object]]] | None:
     """The reader that the first two lines call for. The name decides only where they do not."""
     if not opening or any(line.startswith("{") for line in opening):
         return None
@@ -136,7 +125,7 @@ def _not_json(file: Path, opening: list[str]) -> Callable[[Iterable[str]], Itera
     return month if file.name == irc.HANDS else tables.records if file.suffix.lower() in tables.SUFFIXES else None
 
 
-def _decode(text: str) -> Any:
+def _decode(text: str) -> object:
     try:
         return textfiles.from_json(textfiles.checked(text, lines.MOST_CHARACTERS))
     except textfiles.Unreadable as error:

@@ -1,12 +1,13 @@
 """What buyers and sellers read."""
 
 from collections.abc import Iterator
-from typing import Any
 
-import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Bool
 
-from envs_jax.market.state import BUYER, FINAL, OPEN, PASS, SELLER, TRADE, Observation, Thread, at, worth
+from envs_jax.market.state import BUYER, FINAL, OPEN, PASS, SELLER, TRADE, Observation, Thread, worth
+from envs_jax.trees import at
+from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text.forms import Reply
 from jaxrl_games.text.templates import OneOf, Part, When, number, word
 
@@ -82,23 +83,15 @@ def selling(observation: Observation, said: Reply) -> Iterator[Part]:
     if len(observation.threads.ask) == 1:
         yield from _history(observation, "Buyer", "you")
     yield from _quoted(said, BUYER, "Buyer", [])
-    goods: list[Part] = [
-        " a",
-        word(STALLS, request.good),
-        " in trade, which you",
-        When(_takes(observation), [" can"], [" cannot"]),
-    ]
+    takes = worth(observation.threads, seller, request) >= seller.floor
+    goods: list[Part] = [" a", word(STALLS, request.good), " in trade, which you", When(takes, [" can"], [" cannot"])]
     offered = When(request.kind == TRADE, [*goods, " take"], number(request.price, 3))
     yield from ["Your price is", *_price(thread), "\n", "The buyer offers", offered]
 
 
-def faces_final(observation: Observation) -> Any:
+def faces_final(observation: Observation) -> Bool[Array, ""]:
     """Whether the seller who was last addressed calls its price final."""
     return (observation.thread.final_since > 0) & (observation.thread.status == OPEN)
-
-
-def _takes(observation: Observation) -> Any:
-    return worth(observation.threads, observation.seller, observation.request) >= observation.seller.floor
 
 
 def _history(observation: Observation, buyer: str, seller: str) -> Iterator[Part]:
@@ -123,7 +116,7 @@ def _sellers_words(observation: Observation, said: Reply, rivals_write: bool) ->
 def _quoted(said: Reply, seat: int, who: str, otherwise: list[Part]) -> list[Part]:
     if "message" not in said.texts:
         return otherwise
-    message = jax.tree.map(lambda values: values[seat], said.texts["message"])
+    message = unstack(said.texts["message"], seat)
     return [When(message.filled, [who, ' "', message, '"\n'], otherwise)]
 
 

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ from envs_jax.poker import Poker, betting
 from envs_jax.poker import rules as game_rules
 from envs_jax.poker.cards import BOARD, DECK, HOLE, NO_CARD
 from envs_jax.poker.state import FOLD, RAISE_TO, Action, Table, named
+from envs_jax.trees import either
 from jaxrl_games.games.poker import irc, phh
 from jaxrl_games.games.poker.dealer import FOLDS, Dealer, as_action, full_board
 from jaxrl_games.records.irc import IrcHand
@@ -24,17 +24,17 @@ STORED_STAKES = ("stacks", "blinds", "antes", "dead_antes", "bet_sizes")  # the 
 STRUCTURES = ("no-limit", "fixed-limit")
 
 
-class HandHistories(Records):
+class HandHistories(Records[Poker]):
     name = "phh_or_irc"
 
-    def recognises(self, record: Any) -> bool:
+    def recognises(self, record: object) -> bool:
         return isinstance(record, IrcHand) or phh.recognises(record)
 
-    def replay(self, record: Any) -> Replayed:
+    def replay(self, record: object) -> Replayed:
         dealer, fault = _play(record)
         return dealer.result(fault)
 
-    def examples(self, rules: Poker, record: Any) -> Iterator[Example]:
+    def examples(self, rules: Poker, record: object) -> Iterator[Example]:
         """The decisions of the seats whose cards are known: an action teaches nothing about made-up cards."""
         dealer, fault = _play(record)
         if fault:
@@ -77,7 +77,7 @@ class HandHistories(Records):
         def turn(index: Array, carry: tuple[Table, Table, Array]) -> tuple[Table, Table, Array]:
             table, earlier, has_earlier = carry
             own = table.mover == seat
-            earlier = jax.tree.map(lambda new, old: jnp.where(own, new, old), table, earlier)
+            earlier = either(own, table, earlier)
             return game_rules.act(table, as_action(table, wagers[index]), state.strengths), earlier, has_earlier | own
 
         start = state.table, state.table, jnp.array(False)
@@ -91,7 +91,7 @@ class HandHistories(Records):
         return np.concatenate([np.sort(example["holes"]).ravel(), example["board"]])
 
 
-def _play(record: Any) -> tuple[Dealer, BadRecord | None]:
+def _play(record: object) -> tuple[Dealer, BadRecord | None]:
     return irc.play(record) if isinstance(record, IrcHand) else phh.play(record)
 
 
