@@ -17,7 +17,6 @@ if not os.environ.get("JAXRL_TEST_PEERS"):
 import pytest
 
 import jaxrl_games
-from jaxrl_games.policies.loader import load_model
 from jaxrl_games.runtime import cli, plugins
 from models.config import LoraConfig
 from tests import tiny
@@ -33,7 +32,7 @@ def model_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def base(model_folder):
-    return load_model(str(model_folder), LoraConfig(rank=4, alpha=6.0))
+    return tiny.load(str(model_folder), LoraConfig(rank=4, alpha=6.0))
 
 
 @pytest.fixture(scope="session")

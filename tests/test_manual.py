@@ -82,14 +82,14 @@ def check_games(*settings):
             registry.configure(game, options, None)
         elif game and game.isidentifier() and not game.isupper():
             assert game in registry.TEXTS
-        elif game and plugins.code(game):
-            assert plugins.code(game)[0].is_file() and plugins.load(plugins.named(game))
+        elif game and isinstance(code := plugins.parse(game), plugins.UserCode):
+            assert code.path.is_file() and plugins.load(plugins.named(game))
 
 
 def check_recipe(name, flags):
     recipe = resolve.chosen(name, flags)[0]
     check_games(*((part.game, part.game_options) for stage in recipe.stages for part in stage.parts))
-    assert all(plugins.load(term) for stage in recipe.stages for term in stage.rewards if plugins.code(term))
+    assert all(plugins.load(term) for stage in recipe.stages for term in stage.rewards if not plugins.is_built_in(term))
 
 
 @each_page

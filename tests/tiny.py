@@ -10,6 +10,8 @@ from transformers import PreTrainedTokenizerFast
 
 import jaxrl_games
 from jaxrl_games.games.boardroom import COMPANIES, PERKS
+from jaxrl_games.policies import loader
+from models.config import Numerics
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -96,6 +98,11 @@ def write_model(folder, seed=0, **changes):
     save_file(weights(config, seed), folder / "model.safetensors", metadata={"format": "pt"})
     tokenizer().save_pretrained(folder)
     return folder
+
+
+def load(model, lora, numerics=None):
+    """Any base model, with an adapter of that shape which changes nothing."""
+    return loader.load_base(loader.Origin.of(str(model))._replace(lora=lora), numerics or Numerics())
 
 
 def trained(adapter, seed=1, scale=0.1):

@@ -157,8 +157,8 @@ gather_code() {
       refuse "$(quoted "$1") names $(quoted "$file"). To be sent, it must be in or under the recipe's folder."
     run mkdir -p "$2/$(dirname -- "$file")"
     run cp -- "$(dirname -- "$1")/$file" "$2/$file"
-  done < <(LC_ALL=C tr -d '\0\376\377' <"$1" | # the recipe may be in UTF-16
-    grep -v '^[[:space:]]*#' | grep -oE "[\"'][^\"']+\.py:[[:alnum:]_]+[\"']" | sed -E 's/^.//; s/:[^:]*$//')
+  done < <(grep -v '^[[:space:]]*#' <"$1" |
+    grep -oE "[\"'][^\"']+\.py:[[:alnum:]_]+[\"']" | sed -E 's/^.//; s/:[^:]*$//')
 }
 
 # Tells one run from another, in a worker's status.

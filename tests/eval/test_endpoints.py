@@ -10,7 +10,7 @@ from eval.evaluation import evaluate
 from eval.request import Request
 from jaxrl_games.games import registry
 from jaxrl_games.policies.endpoints import Client, EndpointError, Limits
-from jaxrl_games.runtime.policy_names import EndpointPolicy
+from jaxrl_games.runtime.policy_names import parse_policy
 from tests.commands import run
 from tests.endpoint import HANG_UP, completion, serving
 
@@ -19,7 +19,7 @@ CHATS = [[{"role": "user", "content": str(number)}] for number in range(12)]
 
 
 def client(name, schema=None, **limits):
-    return Client(EndpointPolicy.named(name), Limits(**limits), 0.5, schema)
+    return Client(parse_policy(name), Limits(**limits), 0.5, schema)
 
 
 def echo(request):

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from jaxrl_games.policies.loader import load_model
 from models.config import LoraConfig
+from tests import tiny
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHROMIUM_FLAGS = [
@@ -27,7 +27,7 @@ CHROMIUM_FLAGS = [
 
 @pytest.fixture(scope="session")
 def smollm2():
-    return load_model(SMOLLM2, LoraConfig())
+    return tiny.load(SMOLLM2, LoraConfig())
 
 
 @pytest.fixture(scope="session")

@@ -16,8 +16,10 @@ import jax
 import psutil
 
 from models import sources
+from tests import training
 from tests.peers.vocabularies import FAMILIES, real_tokenizer
 from train import recipe as recipes
+from train.algorithms.protocols import Collected
 from train.run import init_policy
 from train.stages import prepare
 
@@ -66,12 +68,13 @@ def step(folder, quantize):
     policy = report("load", init_policy.begin(recipe))
     backbone = policy.backbone
     print(f"weights: {sum(x.nbytes for x in jax.tree.leaves(backbone)) / 1e9:.2f} GB", flush=True)
-    learner = prepare.course(recipe.stages[0], policy, recipe.seed).learner
-    adapter, progress = report("set up", learner.begin())
-    collect = report("compile collect", learner.collect.lower(backbone, adapter, progress, learner.odds).compile())
-    batch, _, sampled, _ = report("collect", collect(backbone, adapter, progress, learner.odds))
-    inputs = backbone, adapter, learner.kl_reference, progress, batch, sampled
-    update = report("compile update", learner.update.lower(*inputs).compile())
+    prepared = prepare.prepare(recipe.stages[0], policy, recipe.seed)
+    trainer, (adapter, state) = prepared.trainer, report("set up", training.begun(prepared))
+    inputs = trainer.collector.on_device, backbone, adapter, state.progress, None
+    collect = report("compile collect", trainer.collector.program.lower(*inputs).compile())
+    batch, _, cache = report("collect", collect(*inputs))
+    inputs = backbone, adapter, trainer.reference, state.opt_state, Collected(batch, state.progress, cache)
+    update = report("compile update", trainer.update.lower(*inputs).compile())
     print({name: value.item() for name, value in report("update", update(*inputs))[2].items()})
 
 

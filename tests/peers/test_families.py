@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 
 from jaxrl_games.generation import decoding, kv_cache, prefix_tree
 from jaxrl_games.generation.micro_batches import Tree
-from jaxrl_games.policies.loader import load_model, load_policy
+from jaxrl_games.policies.loader import load_policy
 from models import ModelError, config, peft
 from tests import plain, tiny
 from tests.peers import families
@@ -36,7 +36,7 @@ def folders(tmp_path_factory):
 
 def adapted(folder, scratch, layout="cpu"):
     """Our policy with a random adapter, and the same in PEFT."""
-    policy = load_model(str(folder), LORA, config.Numerics(layout=layout))
+    policy = tiny.load(str(folder), LORA, config.Numerics(layout=layout))
     policy = replace(policy, adapter=tiny.trained(policy.adapter, scale=0.05))
     peft.write(scratch, policy.backbone, policy.adapter, str(folder))
     return policy, AutoPeftModelForCausalLM.from_pretrained(scratch, is_trainable=True, dtype=torch.float32)
@@ -182,6 +182,6 @@ def test_bfloat16_is_as_close_to_float32_as_in_transformers(tmp_path, layout):
         their_logits(AutoModelForCausalLM.from_pretrained(folder, dtype=dtype), ROWS[0])
         for dtype in (torch.float32, torch.bfloat16)
     )
-    policy = load_model(str(folder), LORA, config.Numerics("bfloat16", layout=layout))
+    policy = tiny.load(str(folder), LORA, config.Numerics("bfloat16", layout=layout))
     ours = jax.jit(plain.logits)(policy.backbone, policy.adapter, np.array(ROWS[0]))
     assert ours.dtype == np.float32 and 1e-4 < np.abs(ours - exact).mean() < 1.5 * np.abs(rough - exact).mean()

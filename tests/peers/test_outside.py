@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from jaxrl_games import UsageError
-from jaxrl_games.games.external import environment
+from jaxrl_games.games import registry
 from jaxrl_games.games.external.driver import Driver
 from jaxrl_games.runtime import plugins
 from tests.peers.conftest import SMOLLM2
@@ -80,7 +80,7 @@ def wire(port):
 
 
 def driver(name, **options):
-    return Driver(environment.configure(plugins.named(name), options, None))
+    return Driver(registry.find(plugins.named(name)).configure(options, None))
 
 
 def test_textarena_games_side_by_side_are_those_played_alone():
@@ -161,7 +161,7 @@ def test_an_openenv_servers_redirect_is_refused_and_not_followed():
 
     with HTTPServer(("127.0.0.1", 0), Moved) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        outside = environment.configure(plugins.named(f"openenv:http://127.0.0.1:{server.server_port}"), {}, None)
+        outside = registry.find(plugins.named(f"openenv:http://127.0.0.1:{server.server_port}")).configure({}, None)
         try:
             with pytest.raises(UsageError, match="no redirect is followed"):
                 Driver(outside).opening()

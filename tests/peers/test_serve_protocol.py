@@ -16,7 +16,7 @@ import pytest
 from websockets.exceptions import ConnectionClosedError, InvalidStatus
 
 from jaxrl_games import UsageError
-from jaxrl_games.games.external import environment
+from jaxrl_games.games import registry
 from jaxrl_games.games.external.driver import Driver
 from jaxrl_games.runtime import plugins
 from tests.commands import refuse
@@ -158,7 +158,7 @@ def test_http_describes_the_game_and_cannot_play_it(served):
 
 
 def test_our_own_adapter_plays_here(served):
-    outside = environment.configure(plugins.named(f"openenv:{served.url}"), {"observation": "prompt"}, None)
+    outside = registry.find(plugins.named(f"openenv:{served.url}")).configure({"observation": "prompt"}, None)
     driver = Driver(outside)
     episodes = driver.play(range(8), lambda questions: dict.fromkeys(questions, '{"action": "bet"}'))
     driver.close()

@@ -1,6 +1,8 @@
 """Our loss, its gradient and our advantages against TRL's own trainer, on the same tiny model and replies."""
 
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -11,15 +13,14 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
-from jaxrl_games.generation import prefix_tree
 from jaxrl_games.generation.micro_batches import Tree
 from jaxrl_games.generation.sampler import Samples
 from jaxrl_games.rollouts.batch import Batch
 from jaxrl_games.text.automaton import Options
 from models import peft
-from tests import tiny
+from tests import tiny, training
 from train.algorithms.advantages import advantages
-from train.algorithms.objective import Objective, Reference
+from train.algorithms.objective import Objective
 from train.recipe import Stage
 
 GROUPS, SIZE, LENGTH = 2, 4, 10
@@ -98,12 +99,11 @@ def test_loss_and_gradient_match_trl(base, model_folder, tmp_path, loss, scale, 
     batch = jax.tree.map(lambda x: jax.numpy.asarray(x)[None], Batch(tree, samples, {}, live, live, first, first))
     compared = advantages(REWARDS, live, method)
     np.testing.assert_allclose(compared.ravel(), inputs["advantages"], atol=1e-5)
-    objective = Objective(replace(STAGE, loss=loss), np.ones((1, 900), bool))
-    reference = Reference(
-        adapter, prefix_tree.system_cache(base.backbone, adapter, tree.system, STAGE.micro_batch_tokens)
-    )
-    targets = jax.jit(objective.targets)(base.backbone, reference, batch, compared)
-    gradient, metrics = jax.jit(objective.gradient)(base.backbone, moved, batch, targets, 0.0)
+    tables = SimpleNamespace(writable=np.ones((1, 900), bool))
+    generator = SimpleNamespace(system_ids=tree.system, automaton=SimpleNamespace(tables=tables))
+    objective = Objective(replace(STAGE, loss=loss), generator)
+    reference = objective.reference(base.backbone, adapter)
+    gradient, metrics = jax.jit(partial(training.gradient, objective))(base.backbone, reference, moved, batch, compared)
 
     assert 0.05 < metrics["clip_ratio"] < 0.95 and metrics["kl"] > 0.01
     np.testing.assert_allclose(metrics["loss"], theirs.item(), rtol=1e-4)

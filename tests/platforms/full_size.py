@@ -12,7 +12,7 @@ from jaxrl_games.runtime import cli
 from models import hardware
 from train import recipe as recipes
 from train.launch import compiling, dry_run
-from train.stages import autotune, prepare
+from train.stages import autotune, plan
 
 if __name__ == "__main__":
     work, named, name, *pairs = sys.argv[1:]
@@ -32,7 +32,7 @@ if __name__ == "__main__":
         return compiled.out_info
 
     compiling.trace(stage, model, jax.devices(), lower if work == "lower" else compile_here)
-    _, load = prepare.writer_of(stage, model.vocabulary)
+    load = plan.of(stage, model.vocabulary).load
     fit = autotune.best(stage, load, model.footprint)
     parts = model.footprint.peak(load, fit.micro_batch_tokens, fit.wave_rows)
     found = {"mesh": model.footprint.shape, "memory": devices.memory, "estimate": sum(parts.values()), "parts": parts}

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import jax
 
-from jaxrl_games.policies.loader import load_model
 from models import loading, sharding
 from models.config import LoraConfig, Numerics
-from tests import tiny
+from tests import tiny, training
 from train.recipe import Stage
 from train.stages import prepare
 
@@ -28,22 +27,22 @@ STAGES = {
 def one_step(base, start, stage, shape, layout):
     backbone, _ = loading.load(base.source, base.backbone.lora, Numerics(layout=layout), mesh=sharding.mesh(shape))
     adapter = backbone.place(lambda parameter: start[parameter.path])
-    learner = prepare.course(stage, replace(base, backbone=backbone, adapter=adapter), seed=0).learner
-    adapter, progress, metrics, batch = learner.step(*learner.begin())
-    learner.step(adapter, progress)
+    prepared = prepare.prepare(stage, replace(base, backbone=backbone, adapter=adapter), seed=0)
+    trainer, (adapter, state, metrics, batch) = prepared.trainer, training.first_step(prepared)
+    trainer.step(adapter, state)
     return {
-        "replies": [sample["reply"] for sample in learner.samples(batch)],
+        "replies": [sample["reply"] for sample in trainer.samples(batch)],
         "tokens": jax.device_get(batch.replies if stage.kind == "sft" else batch.samples.tokens),
-        "gradient": jax.device_get(jax.tree.map(lambda mean: 10 * mean, progress.descent.optimiser[1][0].mu)),
+        "gradient": jax.device_get(jax.tree.map(lambda mean: 10 * mean, state.opt_state.optimiser[1][0].mu)),
         "metrics": jax.device_get(metrics),
-        "compilations": learner.update._cache_size(),
+        "compilations": trainer.update._cache_size(),
         "weights": sum(x.addressable_shards[0].data.nbytes for x in jax.tree.leaves(backbone)),
     }
 
 
 if __name__ == "__main__":
     folder, kind, out, *cases = sys.argv[1:]
-    model, found = load_model(folder, LoraConfig(rank=4, alpha=6.0)), {}
+    model, found = tiny.load(folder, LoraConfig(rank=4, alpha=6.0)), {}
     trained = jax.device_get(tiny.trained(model.adapter))
     for case in cases:
         numbers, _, layout = case.partition(":")

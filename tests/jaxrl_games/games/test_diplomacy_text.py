@@ -18,11 +18,12 @@ from envs_jax.diplomacy.state import Action, placed, position
 from jaxrl_games.games import gameplay
 from jaxrl_games.games.diplomacy import notation
 from jaxrl_games.policies.prompts import PromptBuilder
-from jaxrl_games.rollouts import episodes
+from jaxrl_games.rollouts import episodes, forks
 from jaxrl_games.runtime.trees import select, unstack
 from jaxrl_games.text import forms, grammar, parsing
 from jaxrl_games.text.automaton import Automaton
-from tests.scripts import Script, rollouts
+from tests import training
+from tests.scripts import Script, fork, rollouts
 from train.recipe import Stage
 from train.stages import prepare
 
@@ -263,8 +264,8 @@ def test_in_self_play_a_models_messages_reach_their_recipients_and_no_one_else(b
     options = {"years": 1, "message_tokens": 3, "last_orders": False}
     stage = Stage(game="diplomacy", system_prompt="Play.", opponents="self", grouping="episode", groups=1, group_size=2,
                   temperature=2.0, game_options=options)  # fmt: skip
-    learner = prepare.course(stage, base, seed=0).learner
-    samples = list(learner.samples(learner.collect(base.backbone, *learner.begin(), learner.odds)[0]))
+    prepared = prepare.prepare(stage, base, seed=0)
+    samples = list(prepared.trainer.samples(training.first_batch(prepared)))
     for game in range(2):
         check_mail_was_delivered([each for each in samples if each["sample"] == game])
 
@@ -285,7 +286,7 @@ def test_centres_are_a_reward_in_forks_and_in_episodes():
     script = Script(game, {"orders": ["A MAR - SPA"]}, {"orders": ["A PAR - PIC"]})
     made = replace(rollouts(script, 1, 2, "bot:hold", own="hold", seat=FRANCE), terms=("game", "centres"))
     key, share = jax.random.key(0), [16 / (2 * 16 + 5 * 9), 9 / (16 + 6 * 9)]
-    forked = jax.jit(lambda key: made.fork(None, None, made.first_games(key), key)[0])(key)
+    forked = jax.jit(lambda key: fork(made, forks.first_games(made, key), key)[0])(key)
     played = jax.jit(lambda key: episodes.play(made, None, None, key))(key)
     for batch in (forked, played):
         chex.assert_trees_all_close(

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import chex
 import jax
@@ -10,10 +11,11 @@ import numpy as np
 import pytest
 
 from jaxrl_games import UsageError
-from jaxrl_games.games.external import environment
+from jaxrl_games.games import registry
 from jaxrl_games.games.external.driver import Driver
 from jaxrl_games.policies.chat_generator import ChatGenerator
 from jaxrl_games.runtime import plugins
+from tests import training
 from tests.platforms.processes import metrics
 from train import api
 from train.algorithms.objective import Reference
@@ -49,7 +51,7 @@ STAGE = Stage(decoding="free", grouping="episode", free_tokens=4, groups=5, grou
 @pytest.fixture
 def made(desk):
     (desk / "games.py").write_text(GAMES)
-    return lambda name, **options: environment.configure(plugins.named(name), options, None)
+    return lambda name, **options: registry.find(plugins.named(name)).configure(options, None)
 
 
 def echo(questions):
@@ -58,19 +60,19 @@ def echo(questions):
 
 def test_waves_credit_each_seat_with_what_follows_whatever_the_concurrency(made, base):
     stage = replace(STAGE, game=plugins.named("games.py:Relay"), game_options={"prompt_tokens": 32, "most_replies": 4})
-    learner = prepare.course(stage, base, seed=0).learner
-    batch = learner.gather(*learner.begin())[1]
-    assert len({len(episode.turns) for episode in learner._episodes}) > 1
-    for row, episode in enumerate(learner._episodes):
+    prepared = prepare.prepare(stage, base, seed=0)
+    trainer, collector, batch = prepared.trainer, prepared.trainer.collector, training.first_batch(prepared)
+    assert len({len(episode.turns) for episode in collector._episodes}) > 1
+    for row, episode in enumerate(collector._episodes):
         paid, count = [len(turn.reply) for turn in episode.turns], len(episode.turns)
         by_hand = [sum(paid[at::2]) - len(paid[at + 1 :: 2]) - (at == 1) for at in range(count)]
         assert batch.terms["game"].reshape(4, -1)[:, row].tolist() == by_hand + [0] * (4 - count)
         assert batch.turns.reshape(4, -1)[:count, row].tolist() == [0, 0, 1, 1][:count]
-    reference = Reference(learner.reference, learner.read_rules(learner.backbone, learner.reference))
-    again = jax.jit(learner.objective.logprobs)(learner.backbone, reference, batch)
+    reference = Reference(prepared.start, trainer.objective.read_system(base.backbone, prepared.start))
+    again = jax.jit(trainer.objective.logprobs)(base.backbone, reference, batch)
     np.testing.assert_allclose(again, batch.samples.logprobs, atol=1e-4)
-    learner.driver = Driver(replace(learner.driver.outside, concurrent=2))
-    narrow = learner.gather(*learner.begin())[1]
+    collector.driver = Driver(replace(collector.driver.game, concurrent=2))
+    narrow = training.first_batch(prepared)
     chex.assert_trees_all_equal((narrow.samples.tokens, narrow.terms), (batch.samples.tokens, batch.terms))
 
 
@@ -128,7 +130,7 @@ def test_the_example_trains_resumes_evaluates_and_exports(desk, model_folder):
     assert "free text" in (api.export(run, "export", game=GUESS, episodes=0) / "README.md").read_text()
     shutil.rmtree(desk / run)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(api.loop, "RunOptions", lambda **_: api.loop.PLAIN._replace(stop_after=1))
+        patch.setattr(api.loop, "RunOptions", partial(api.loop.RunOptions, stop_after=1))
         api.train(out=run, **keys)
     assert metrics(desk / api.train(out=run, **keys)) == rows
 

@@ -9,8 +9,7 @@ import pytest
 import jaxrl_games
 from jaxrl_games.games import gameplay
 from jaxrl_games.generation import decode_passes, decoding, kv_cache, logprobs, prefix_tree
-from jaxrl_games.policies.game_generator import GameGenerator
-from jaxrl_games.policies.loader import load_model
+from jaxrl_games.policies.game_generator import GameGenerator, Views
 from models.config import LoraConfig, Numerics
 from tests import plain, tiny
 
@@ -20,18 +19,22 @@ TEMPERATURE = 0.8
 def loaded(folder, config, **numerics):
     (folder / "config.json").write_text(json.dumps(config))
     tiny.tokenizer().save_pretrained(folder)
-    return load_model(str(folder / "config.json"), LoraConfig(rank=2), Numerics(**numerics))
+    return tiny.load(str(folder / "config.json"), LoraConfig(rank=2), Numerics(**numerics))
 
 
 def sampled(game, policy, adapter, groups, size):
-    """The replies, and the log-probabilities that the update gives them when it starts afresh."""
+    """The replies, whether each is valid, and the tokens that a text may hold."""
     generator, backbone = GameGenerator(game, policy.vocabulary).bound_memory(256, 0), policy.backbone
     views = jax.tree.map(lambda *x: np.stack(x), *gameplay.random_views(game, jax.random.key(5), groups))
-    asked = *views, np.ones(groups, bool), jax.random.split(jax.random.key(0), (groups, size)), TEMPERATURE
-    spoken = jax.jit(lambda *weights: generator.speak(*weights, *asked, generator.no_rules(backbone), False, True))(
-        backbone, adapter
-    )
-    return spoken, generator.automaton.tables.writable
+    views = Views(*views, np.ones(groups, bool))
+
+    @jax.jit
+    def generate(backbone, adapter):
+        prompts = generator.prompts(views, jax.random.split(jax.random.key(0), (groups, size)))
+        spoken = generator.generate(backbone, adapter, prompts, TEMPERATURE, keep_cache=True)
+        return spoken, generator.valid(views, generator.read(spoken))
+
+    return *generate(backbone, adapter), generator.automaton.tables.writable
 
 
 @jax.jit
@@ -55,23 +58,23 @@ def test_the_sampler_the_update_and_the_plain_model_agree(game, tmp_path, monkey
     monkeypatch.setattr(decode_passes, "FEWEST_SLOTS", 1)
     policy, stacked = (loaded(tmp_path, tiny.FAMILIES[family], layout=layout) for layout in ("gpu", "cpu"))
     adapter = tiny.trained(policy.adapter)
-    spoken, writable = sampled(game, policy, adapter, groups=2, size=8)
+    spoken, valid, writable = sampled(game, policy, adapter, groups=2, size=8)
     logits = jax.jit(plain.reply_logits)(stacked.backbone, adapter, spoken.tree)
     expected = plain.masked_logprobs(logits, spoken.samples, writable, TEMPERATURE)
-    assert spoken.valid.all() and policy.fingerprint == stacked.fingerprint
+    assert valid.all() and policy.fingerprint == stacked.fingerprint
     np.testing.assert_allclose(spoken.samples.logprobs, expected, atol=3e-4)
-    for store in (spoken.store, afresh(policy.backbone, adapter, spoken.tree)):
+    for store in (spoken.cache, afresh(policy.backbone, adapter, spoken.tree)):
         np.testing.assert_allclose(scored(policy, adapter, spoken, writable, store), expected, atol=3e-4)
 
 
 def test_in_bfloat16_the_cache_is_of_that_type_and_the_update_agrees_to_its_rounding(game, tmp_path):
     policy = loaded(tmp_path, tiny.FAMILIES["gemma4"], layout="gpu", dtype="bfloat16", quantize="nf4")
     adapter = tiny.trained(policy.adapter, scale=0.02)
-    spoken, writable = sampled(game, policy, adapter, groups=1, size=4)
+    spoken, _, writable = sampled(game, policy, adapter, groups=1, size=4)
     assert policy.backbone.layout.unpacks_once
-    assert {x.dtype.name for x in jax.tree.leaves((spoken.store.kv, spoken.store.hidden))} == {"bfloat16"}
+    assert {x.dtype.name for x in jax.tree.leaves((spoken.cache.kv, spoken.cache.hidden))} == {"bfloat16"}
     np.testing.assert_allclose(
-        scored(policy, adapter, spoken, writable, spoken.store), spoken.samples.logprobs, atol=1e-4
+        scored(policy, adapter, spoken, writable, spoken.cache), spoken.samples.logprobs, atol=1e-4
     )
     again = scored(policy, adapter, spoken, writable, afresh(policy.backbone, adapter, spoken.tree))
     assert np.abs(again - spoken.samples.logprobs)[spoken.samples.chosen].mean() < 0.03

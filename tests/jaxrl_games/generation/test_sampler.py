@@ -11,7 +11,7 @@ from scipy import stats
 from jaxrl_games.games import gameplay
 from jaxrl_games.games.boardroom import COMPANIES
 from jaxrl_games.generation import kv_cache, logprobs, prefix_tree, sampler
-from jaxrl_games.policies.game_generator import GameGenerator
+from jaxrl_games.policies.game_generator import GameGenerator, Views
 from jaxrl_games.runtime.trees import unstack
 from tests import plain, tiny
 
@@ -25,15 +25,24 @@ class Stage:
         self.backbone, self.adapter = base.backbone, tiny.trained(base.adapter)
         self.writable = self.generator.automaton.tables.writable
         self.views = jax.tree.map(lambda *x: np.stack(x), *gameplay.random_views(game, jax.random.key(5), GROUPS))
-        self._speak = jax.jit(partial(self.generator.speak, self.backbone, self.adapter, *self.views, keep_cache=True))
+        self._speak = jax.jit(self._generate)
+        self.read = jax.jit(self.read)
         self.logits = jax.jit(partial(plain.reply_logits, self.backbone, self.adapter))
 
-    def speak(self, temperature=1.0, keys=KEYS, active=(True,) * GROUPS, rules=None):
-        known = self.generator.no_rules(self.backbone) if rules is None else rules
-        return self._speak(np.array(active), keys, temperature, known, rules is not None)
+    def speak(self, temperature=1.0, keys=KEYS, active=(True,) * GROUPS, system=None):
+        return self._speak(np.array(active), keys, temperature, system or self.generator.empty_system(self.backbone))
+
+    def read(self, spoken):
+        """The replies, and whether each is valid."""
+        replies = self.generator.read(spoken)
+        return replies, self.generator.valid(Views(*self.views, np.ones(GROUPS, bool)), replies)
+
+    def _generate(self, active, keys, temperature, system):
+        prompts = self.generator.prompts(Views(*self.views, active), keys)
+        return self.generator.generate(self.backbone, self.adapter, prompts, temperature, system, keep_cache=True)
 
     def score(self, spoken, temperature):
-        hidden, taught = spoken.tree.predictors(spoken.store.hidden), np.arange(GROUPS * SIZE) % 2 == 0
+        hidden, taught = spoken.tree.predictors(spoken.cache.hidden), np.arange(GROUPS * SIZE) % 2 == 0
         score = partial(logprobs.score, writable=self.writable, temperature=temperature, taught=taught)
         return jax.jit(score)(self.backbone.bind(self.adapter), hidden, spoken.samples)
 
@@ -99,12 +108,12 @@ def test_the_ids_trained_on_are_the_ids_sampled(form):
         form.backbone, form.adapter, spoken.tree, kv_cache.empty(form.backbone, spoken.tree.slots)
     )
     np.testing.assert_allclose(
-        form.score(spoken._replace(store=afresh), 1.0).logprob, spoken.samples.logprobs, atol=2e-4
+        form.score(spoken._replace(cache=afresh), 1.0).logprob, spoken.samples.logprobs, atol=2e-4
     )
     rows = [row[: length - 1].tolist() for row, length in zip(*spoken.samples[:2], strict=True)]
     vocabulary = form.generator.vocabulary
     assert any(vocabulary.encode(vocabulary.decode(row)) != row for row in rows)
-    assert all(json.loads(vocabulary.decode(row)) for row in rows) and spoken.valid.all()
+    assert all(json.loads(vocabulary.decode(row)) for row in rows) and form.read(spoken)[1].all()
 
 
 def test_any_stop_id_ends_a_free_reply_and_is_trained_though_it_is_also_padding(free):
@@ -118,22 +127,22 @@ def test_any_stop_id_ends_a_free_reply_and_is_trained_though_it_is_also_padding(
             assert tokens[length - 1] in (0, 2) or length == 200
             assert score[length - 1] < 0 and not score[length:].any()
             endings.append(tokens[length - 1])
-        assert not spoken.valid.any()
+        assert not free.read(spoken)[1].any()
     assert free.generator.vocabulary.tokenizer.pad_token_id == 2 and {0, 2} < set(endings)
 
 
-def test_the_samplers_store_is_what_a_forward_pass_gives(form):
+def test_the_samplers_cache_is_what_a_forward_pass_gives(form):
     spoken = form.speak()
-    blank = jax.tree.map(lambda x: jnp.full_like(x, 1e4), spoken.store)
+    blank = jax.tree.map(lambda x: jnp.full_like(x, 1e4), spoken.cache)
     fresh = jax.jit(partial(prefix_tree.forward, micro_batch=64))(form.backbone, form.adapter, spoken.tree, blank)
     live = np.asarray(fresh.hidden[:, 0] != 1e4)
     assert live.sum() == len(spoken.tree.system) + spoken.tree.prompt_lengths.sum() + (spoken.samples.lengths - 1).sum()
-    chex.assert_trees_all_close(*unstack((spoken.store, fresh), live), atol=2e-4)
+    chex.assert_trees_all_close(*unstack((spoken.cache, fresh), live), atol=2e-4)
 
 
-def test_a_reply_depends_on_its_own_key_alone_and_rules_can_be_reused(form):
+def test_a_reply_depends_on_its_own_key_alone_and_the_system_prompt_can_be_reused(form):
     whole = form.speak()
-    part = form.speak(active=(False, True, False), rules=whole.rules)
+    part = form.speak(active=(False, True, False), system=whole.system)
     np.testing.assert_array_equal(part.tree.replies[1], whole.tree.replies[1])
     assert not part.tree.reply_lengths[::2].any()
     assert len(np.unique(whole.samples.tokens, axis=0)) > GROUPS * SIZE // 2
@@ -151,7 +160,7 @@ def test_draws_follow_the_masked_distribution(base):
     hidden, listed = jax.random.normal(jax.random.key(0), (32,)), np.array([3, -1, 500])
     options = sampler.Options(np.tile(listed, (count, 1)), np.ones(count, bool), None, np.zeros(count, int))
     keys = jax.random.split(jax.random.key(1), count)
-    tokens, _ = jax.jit(partial(sampler._draw, decoder))(
+    tokens, _ = jax.jit(partial(sampler._sample_token, decoder))(
         jnp.tile(hidden, (count, 1)), options, writable[None], keys, 1.3
     )
     allowed = writable | np.isin(np.arange(900), listed)

@@ -7,7 +7,7 @@ import pytest
 from jaxrl_games import UsageError
 from jaxrl_games.games import gameplay
 from jaxrl_games.generation import logprobs
-from jaxrl_games.policies.game_generator import GameGenerator
+from jaxrl_games.policies.game_generator import GameGenerator, Views
 from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text.tokenizer import Vocabulary
 from tests import plain, tiny
@@ -30,14 +30,15 @@ def test_thinking_is_closed_by_the_model_or_its_budget_and_is_trained_but_not_re
 
     @jax.jit
     def play(backbone, adapter):
-        rules = generator.no_rules(backbone)
-        spoken = generator.speak(backbone, adapter, *views, np.ones(1, bool), keys, 1.5, rules, False, True)
-        hidden, samples = spoken.tree.predictors(spoken.store.hidden), spoken.samples
+        seen = Views(*views, np.ones(1, bool))
+        spoken = generator.generate(backbone, adapter, generator.prompts(seen, keys), 1.5, keep_cache=True)
+        replies = generator.read(spoken)
+        hidden, samples = spoken.tree.predictors(spoken.cache.hidden), spoken.samples
         scored = logprobs.score(backbone.bind(adapter), hidden, samples, writable, 1.5, np.zeros(ROWS, bool))
         expected = plain.masked_logprobs(plain.reply_logits(backbone, adapter, spoken.tree), samples, writable, 1.5)
-        return spoken, samples.cut_off, scored.logprob, expected
+        return spoken, replies, generator.valid(seen, replies), samples.cut_off, scored.logprob, expected
 
-    spoken, cut_off, scored, expected = jax.device_get(play(base.backbone, base.adapter))
+    spoken, replies, valid, cut_off, scored, expected = jax.device_get(play(base.backbone, base.adapter))
     np.testing.assert_allclose(spoken.samples.logprobs, expected, atol=2e-4)
     np.testing.assert_allclose(scored, expected, atol=2e-4)
     thoughts, closer = [], words.tokenizer.convert_tokens_to_ids("</think>")
@@ -48,10 +49,10 @@ def test_thinking_is_closed_by_the_model_or_its_budget_and_is_trained_but_not_re
         thoughts.append(words.decode(tokens[2:close]))
         if decoding == "form":
             release = json.loads(generator.text(tokens[close + 1 :], length - close - 1))["press_release"]
-            claim = unstack(spoken.replies.texts["press_release.claim"], row)
+            claim = unstack(replies.texts["press_release.claim"], row)
             assert words.decode(claim.tokens[: claim.length]) == (release["claim"] if release else "")
     assert 0 < cut_off.sum() < ROWS and {'"', "\n"} < set("".join(thoughts))
-    assert spoken.valid.all() == (decoding == "form")
+    assert valid.all() == (decoding == "form")
 
 
 def test_a_block_that_the_template_opens_is_not_opened_again():

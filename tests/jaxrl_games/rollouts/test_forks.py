@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxrl_games
-from jaxrl_games.rollouts import episodes
-from tests.scripts import Script, rollouts
+from jaxrl_games.rollouts import episodes, forks
+from tests.scripts import Script, fork, rollouts
 
 GAME = jaxrl_games.make("boardroom")
 PROMOTE = {"action_type": "EARNINGS_CALL", "press_release": {"claim": "Vermillion Capital", "marked_truthful": True}}
@@ -15,7 +15,7 @@ PROMOTE = {"action_type": "EARNINGS_CALL", "press_release": {"claim": "Vermillio
 def test_a_forks_value_is_the_expected_game_reward_with_luck_shared_in_the_group():
     hold = {"action_type": "HOLD"}
     made = rollouts(Script(GAME, PROMOTE, PROMOTE, hold, {}), groups=1, size=4, playouts=4000, own="promoter")
-    batch, games, _ = jax.jit(lambda key: made.fork(None, None, made.first_games(key), key))(jax.random.key(0))
+    batch, games = jax.jit(lambda key: fork(made, forks.first_games(made, key), key))(jax.random.key(0))
     promote, again, held, unreadable = batch.terms["game"][0, 0]
     assert promote == pytest.approx(12.15, abs=0.1) and again == promote
     assert held < promote - 0.35 and held - unreadable == pytest.approx(0.3, abs=1e-4)
@@ -28,8 +28,8 @@ def test_a_finished_game_is_replaced_and_seats_are_drawn():
 
     @jax.jit
     def advance(key):
-        games = made.first_games(key)
-        return games, made.fork(None, None, games, key)[1]
+        games = forks.first_games(made, key)
+        return games, fork(made, games, key)[1]
 
     before, after = advance(jax.random.key(0))
     assert set(before.match.state.turn.tolist()) >= set(range(12)) and set(before.seat.tolist()) == set(range(7))

@@ -11,6 +11,7 @@ from jaxrl_games import UsageError
 from jaxrl_games.policies.checkpoints import Checkpoints
 from jaxrl_games.rollouts import rewards
 from jaxrl_games.runtime import plugins
+from tests import training
 from tests.platforms.processes import metrics
 from train import api
 from train.recipe import Stage
@@ -54,11 +55,11 @@ def terms(desk):
 @pytest.mark.parametrize(("term", "take"), [("greed", 3), ("modesty", 1)])
 def test_a_term_of_each_kind_changes_what_is_learnt(desk, base, term, take):
     stage = Stage(game=plugins.named(GAME), rewards={plugins.named(f"own_rewards.py:{term}"): 1.0}, **QUICK)
-    learner, shares = prepare.course(stage, base, seed=0).learner, []
-    adapter, progress = learner.begin()
+    prepared, shares = prepare.prepare(stage, base, seed=0), []
+    trainer, (adapter, state) = prepared.trainer, training.begun(prepared)
     for _ in range(25):
-        adapter, progress, logged, batch = learner.step(adapter, progress)
-        free = [each for each in learner.samples(batch) if int(each["prompt"].split("pile:")[1][:2]) >= 3]
+        adapter, state, logged, batch = trainer.step(adapter, state)
+        free = [each for each in trainer.samples(batch) if int(each["prompt"].split("pile:")[1][:2]) >= 3]
         shares.append([json.loads(each["reply"])["take"] == take for each in free])
     assert logged["reward"] == logged[f"rewards/own_rewards.py:{term}"]
     assert np.mean(np.concatenate(shares[:4])) < 0.7 and np.mean(np.concatenate(shares[-8:])) > 0.9
@@ -68,8 +69,7 @@ def test_a_term_of_each_kind_changes_what_is_learnt(desk, base, term, take):
 def test_each_reply_is_scored_with_its_own_prompt_state_and_seat(base, terms, players):
     named = terms("on_device", "one_by_one", "at_once")
     stage = Stage(game=plugins.named(GAME), rewards=named, seat="all", **QUICK, **players)
-    learner = prepare.course(stage, base, seed=0).learner
-    batch = jax.device_get(learner.gather(*learner.begin())[1])
+    batch = jax.device_get(training.first_batch(prepare.prepare(stage, base, seed=0)))
     expected, *others = (batch.terms[name][batch.live] for name in named)
     assert len(set(expected)) > 6 and all((each == expected).all() for each in others)
 
@@ -97,9 +97,9 @@ def test_a_faulty_value_is_named(terms, name, naming):
 
 
 def test_a_nan_from_the_device_stops_the_step(base, terms):
-    learner = prepare.course(Stage(game=plugins.named(GAME), rewards=terms("nan"), **QUICK), base, seed=0).learner
+    prepared = prepare.prepare(Stage(game=plugins.named(GAME), rewards=terms("nan"), **QUICK), base, seed=0)
     with pytest.raises(UsageError, match=r"terms\.py:nan gave nan"):
-        learner.step(*learner.begin())
+        training.first_step(prepared)
 
 
 def test_a_term_that_fails_in_mid_run_leaves_a_checkpoint_that_resumes(desk, terms, model_folder):

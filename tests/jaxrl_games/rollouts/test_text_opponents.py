@@ -7,19 +7,18 @@ import jax.numpy as jnp
 import pytest
 
 import jaxrl_games
+from jaxrl_games.policies.players import Moves
 from jaxrl_games.rollouts import episodes
-from jaxrl_games.rollouts.episodes import Answers
-from jaxrl_games.rollouts.hosting import Host
 from jaxrl_games.text import parsing, retokenize
 from jaxrl_games.text.retokenize import ReplyFormat, Words
-from tests import tiny
+from tests import tiny, training
 from tests.endpoint import completion, serving
 from tests.scripts import Script, rollouts
 from train.recipe import Stage
-from train.stages import prepare
+from train.stages import checks, prepare
 
 
-def test_the_host_driver_and_the_device_make_the_same_batch():
+def test_a_rival_on_the_host_and_one_on_the_device_make_the_same_batch():
     """The policy and its rival each bet with odds of their own, by the keys that they are given."""
     game, key, own, rival = jaxrl_games.make("kuhn"), jax.random.key(0), jnp.float32(0.3), jnp.float32(0.6)
     script = Script(
@@ -30,12 +29,12 @@ def test_the_host_driver_and_the_device_make_the_same_batch():
     )
     made = rollouts(script, 16, 4, "pool,pool,self,bot:nash", seat=None)
 
-    def guest(matches, seats, keys, asked):
-        replies = script.speak(None, rival, seats, None, asked, keys[:, None]).replies
-        return Answers(jax.vmap(game.to_action)(replies), replies)
+    def on_the_host(matches, seats, keys, asked):
+        replies = script.read(script.generate(None, rival, ((seats, None, asked), keys[:, None])))
+        return Moves(jax.vmap(game.to_action)(replies), replies, None, None, None), None
 
     on_device = jax.jit(lambda: episodes.play(made, None, own, key, None, rival))()
-    chex.assert_trees_all_equal(Host(made, guest).play(None, own, key, None, made.odds, 1.0), on_device)
+    chex.assert_trees_all_equal(episodes.play(made, None, own, key, None, on_the_host), on_device)
     assert len(set(on_device.terms["game"][on_device.live].tolist())) == 4
 
 
@@ -46,9 +45,12 @@ def test_a_model_learns_against_an_endpoint_that_reads_its_words(base):
     with serving(answer) as (name, log):
         stage = Stage(game="haggle", game_options={"message_tokens": 3}, opponents=name, grouping="episode", groups=1,
                       group_size=24, temperature=4.0, beta=0.0, rewards={"game": 1.0, "length": 0.1})  # fmt: skip
-        learner = prepare.course(stage, base, seed=0).learner
-        adapter, _, metrics, batch = learner.step(*learner.begin())
-    samples, heard = list(learner.samples(batch)), [request["messages"][1]["content"] for request in log.requests]
+        prepared = prepare.prepare(stage, base, seed=0)
+        adapter, _, metrics, batch = training.first_step(prepared)
+    samples, heard = (
+        list(prepared.trainer.samples(batch)),
+        [request["messages"][1]["content"] for request in log.requests],
+    )
     later = [each for each in samples if each["turn"]]
     assert later and all('Seller "No"' in each["prompt"] and "final" in each["prompt"] for each in later)
     for each in later:
@@ -56,7 +58,7 @@ def test_a_model_learns_against_an_endpoint_that_reads_its_words(base):
         reply = json.loads(before["reply"])
         assert any(reply["message"].split() == text.split('"')[1].split() for text in heard if '"' in text)
     assert {each["seat"] for each in samples} == {0} and metrics["grad_norm"] > 0
-    assert any((adapter[path] != learner.reference[path]).any() for path in adapter)
+    assert any((adapter[path] != prepared.start[path]).any() for path in adapter)
 
 
 def test_a_message_crosses_tokenizers_and_forms_as_text(base):
@@ -75,4 +77,4 @@ def test_a_message_crosses_tokenizers_and_forms_as_text(base):
 )  # fmt: skip
 def test_a_seating_that_cannot_work_is_refused(changes, named):
     with pytest.raises(jaxrl_games.UsageError, match=named):
-        prepare.arena(replace(Stage(game="haggle", grouping="episode"), **changes))
+        checks.checked(replace(Stage(game="haggle", grouping="episode"), **changes))

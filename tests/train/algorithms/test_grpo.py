@@ -1,6 +1,5 @@
 """The training step and the loop around it, on the tiny model."""
 
-import json
 from dataclasses import replace
 
 import chex
@@ -13,6 +12,8 @@ from jaxrl_games import UsageError
 from jaxrl_games.policies.checkpoints import Checkpoints
 from jaxrl_games.rollouts import opponent_mix
 from models import hardware
+from tests import training
+from tests.training import begun, metrics, saved
 from train import loop
 from train.algorithms.optimizer import learning_rates
 from train.launch import compiling, dry_run
@@ -25,50 +26,40 @@ STAGE = Stage(game_options={"message_tokens": 4}, steps=6, group_size=4, playout
 
 
 @pytest.fixture(scope="module")
-def course(base):
-    return prepare.course(STAGE, base, seed=0)
+def prepared(base):
+    return prepare.prepare(STAGE, base, seed=0)
 
 
 @pytest.fixture(scope="module")
-def learner(course):
-    return course.learner
+def trainer(prepared):
+    return prepared.trainer
 
 
-def metrics(run):
-    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    return [{key: value for key, value in row.items() if key != "seconds"} for row in rows]
-
-
-def saved(learner, run, step):
-    adapter, progress = learner.begin()
-    return Checkpoints(run).restore(step, adapter=adapter, training=progress)
-
-
-def altered(monkeypatch, learner, change):
+def altered(monkeypatch, trainer, change):
     """Pass every collected batch through `change`."""
-    collect = learner.collect
+    program = trainer.collector.program
 
     def changed(*args):
-        batch, *rest = collect(*args)
-        return jax.device_put(change(batch), learner.backbone.replicated), *rest
+        batch, *rest = program(*args)
+        return jax.device_put(change(batch), trainer.backbone.replicated), *rest
 
-    monkeypatch.setattr(learner, "collect", changed)
+    monkeypatch.setattr(trainer.collector, "program", changed)
 
 
-def test_a_resumed_run_is_bit_identical_and_compiles_nothing_new(course, learner, tmp_path):
+def test_a_resumed_run_is_bit_identical_and_compiles_nothing_new(prepared, trainer, tmp_path):
     """Pitfalls 13 and 24. The broken run also loses a step and half a line after its checkpoint."""
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    assert loop.run_stages([course], whole, 6) == 6
-    assert loop.run_stages([course], broken, 3) == 3
+    assert training.run([prepared], whole, 6) == 6
+    assert training.run([prepared], broken, 3) == 3
     with (broken / "metrics.jsonl").open("a") as file:
         file.write('{"stage": 0, "step": 4, "loss": 0}\n{"stage": 0, "st')
-    loop.run_stages([course], broken, 6)
+    training.run([prepared], broken, 6)
 
-    chex.assert_trees_all_equal(saved(learner, broken, 6), saved(learner, whole, 6))
+    chex.assert_trees_all_equal(saved(prepared, broken, 6), saved(prepared, whole, 6))
     rows = metrics(whole)
     assert metrics(broken) == rows and [row["step"] for row in rows] == [1, 2, 3, 4, 5, 6]
     assert (broken / "samples.jsonl").read_text() == (whole / "samples.jsonl").read_text()
-    assert learner.collect._cache_size() == learner.update._cache_size() == 1
+    assert trainer.collector.program._cache_size() == trainer.update._cache_size() == 1
 
     _, best = max((row["validation/reward"], row["step"]) for row in rows[1::2])  # a tie goes to the later step
     assert Checkpoints(whole).find("best") == Checkpoints(broken).find("best") == best
@@ -78,33 +69,43 @@ def test_a_resumed_run_is_bit_identical_and_compiles_nothing_new(course, learner
     assert rows[-1]["kl"] > 0 and rows[-1]["form_loss"] < rows[0]["form_loss"]
 
 
-def test_a_new_opponent_changes_the_rewards_and_compiles_nothing(learner, game, monkeypatch):
+def test_a_checkpoint_names_its_arrays_as_format_1_does(prepared):
+    """These are from a checkpoint of the first release, which must go on resuming."""
+    names = begun(prepared)[1].stored().keys()
+    assert {name.split(".")[0] for name in names} == {"step", "key", "games", "descent", "flat_in_a_row"}
+    assert names >= {"games.match.earned", "games.match.state.turn", "games.match.said.readable", "games.seat"}
+    assert names >= {"games.cast", "descent.skipped", "descent.skipped_in_a_row", "descent.optimiser.1.0.count"}
+
+
+def test_a_new_opponent_changes_the_rewards_and_compiles_nothing(prepared, trainer, game, monkeypatch):
     """Pitfall 24."""
     rewards = set()
     for opponents in ("bot:hold", "bot:promoter", "bot:hold,bot:random"):
-        odds = opponent_mix.odds(game.rules, opponents, {})
-        monkeypatch.setattr(learner, "odds", jax.device_put(odds, learner.backbone.replicated))
-        rewards.add(float(learner.step(*learner.begin())[2]["reward"]))
-    assert len(rewards) == 3 and learner.collect._cache_size() == learner.update._cache_size() == 1
+        setup = replace(trainer.collector.setup, mix=opponent_mix.of(game.rules, opponents, {})[0])
+        monkeypatch.setattr(trainer.collector, "setup", setup)
+        monkeypatch.setattr(trainer.collector, "on_device", jax.device_put(setup, trainer.backbone.replicated))
+        rewards.add(float(training.first_step(prepared).metrics["reward"]))
+    assert len(rewards) == 3 and trainer.collector.program._cache_size() == trainer.update._cache_size() == 1
 
 
-def test_logs_are_not_wiped_when_the_checkpoints_are_missing(course, tmp_path):
+def test_logs_are_not_wiped_when_the_checkpoints_are_missing(prepared, tmp_path):
     (tmp_path / "metrics.jsonl").write_text(log := '{"step": 5}\n')
     with pytest.raises(UsageError, match="checkpoints are gone"):
-        loop.run_stages([course], tmp_path, 6)
+        training.run([prepared], tmp_path, 6)
     assert (tmp_path / "metrics.jsonl").read_text() == log
 
 
-def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(learner):
-    adapter, progress = learner.step(*learner.begin())[:2]
+def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(prepared, trainer):
+    adapter, state = training.first_step(prepared)[:2]
     with jax.transfer_guard("disallow_explicit"):
-        jax.block_until_ready(learner.step(adapter, progress))
+        jax.block_until_ready(trainer.step(adapter, state))
         with pytest.raises(Exception, match="Disallowed host-to-device"):
-            learner.step(adapter, progress._replace(step=np.int32(1)))
-    inputs = learner.backbone, adapter, progress, learner.odds
-    batch, _, sampled, _ = learner.collect(*inputs)
-    update = learner.update.lower(learner.backbone, adapter, learner.kl_reference, progress, batch, sampled)
-    for program in (learner.collect.lower(*inputs).as_text(), update.as_text()):
+            trainer.step(adapter, state._replace(progress=state.progress._replace(step=np.int32(1))))
+    collector = trainer.collector
+    collect = collector.program.lower(collector.on_device, trainer.backbone, adapter, state.progress, None)
+    collected = collector.collect(adapter, state.progress)
+    update = trainer.update.lower(trainer.backbone, adapter, trainer.reference, state.opt_state, collected)
+    for program in (collect.as_text(), update.as_text()):
         assert "stablehlo.while" in program
         assert not any(
             word in program for word in ("callback", "infeed", "outfeed", "stablehlo.send", "stablehlo.recv")
@@ -127,21 +128,20 @@ def test_the_same_programs_lower_for_a_gpu_and_a_tpu(model_folder, layout, platf
 
 def test_free_decoding_is_parsed_between_two_programs_and_fined(base):
     stage = replace(STAGE, decoding="free", free_tokens=12, updates=1, rewards={"format": 1.0})
-    free = prepare.course(stage, base, seed=0).learner
-    adapter, progress = free.begin()
-    assert "callback" not in free.branch.lower(base.backbone, adapter, progress, free.odds, None).as_text()
-    row = free.step(adapter, progress)[2]
+    free = prepare.prepare(stage, base, seed=0)
+    collector, (adapter, state) = free.trainer.collector, begun(free)
+    branch = collector.branch.lower(collector.on_device, base.backbone, adapter, state.progress, None)
+    assert "callback" not in branch.as_text()
+    row = free.trainer.step(adapter, state).metrics
     assert (row["valid_replies"], row["reward"], row["frac_reward_zero_std"], row["form_loss"]) == (0, -1, 1, 0)
 
 
-def test_the_same_prompt_gets_new_random_numbers_in_each_step_and_row(learner):
+def test_the_same_prompt_gets_new_random_numbers_in_each_step_and_row(prepared, trainer):
     """Pitfall 28."""
-    adapter, progress = learner.begin()
-    twins = jax.device_put(jax.tree.map(lambda x: jnp.stack([x[0], x[0]]), progress.games), learner.backbone.replicated)
+    adapter, (progress, _) = begun(prepared)
+    twins = jax.device_put(jax.tree.map(lambda x: jnp.stack([x[0], x[0]]), progress.games), trainer.backbone.replicated)
     one, again, two = (
-        learner.collect(
-            learner.backbone, adapter, progress._replace(games=twins, step=progress.step + n), learner.odds
-        )[0].trees
+        trainer.collector.collect(adapter, progress._replace(games=twins, step=progress.step + n)).batch.trees
         for n in (0, 0, 1)
     )
     np.testing.assert_array_equal(one.prompts[0, 0], two.prompts[0, 1])
@@ -149,27 +149,27 @@ def test_the_same_prompt_gets_new_random_numbers_in_each_step_and_row(learner):
     assert (one.replies != two.replies).any() and (one.replies[0, 0] != one.replies[0, 1]).any()
 
 
-def test_a_nan_gradient_is_skipped_and_counted_and_repeated_stops_the_run(course, learner, tmp_path, monkeypatch):
+def test_a_nan_gradient_is_skipped_and_counted_and_repeated_stops_the_run(prepared, trainer, tmp_path, monkeypatch):
     """Pitfall 27."""
-    loop.run_stages([course], tmp_path, 2)
-    before = saved(learner, tmp_path, 2)
-    altered(monkeypatch, learner, lambda batch: batch._replace(terms=jax.tree.map(lambda x: x * jnp.nan, batch.terms)))
-    adapter, progress, row, _ = learner.step(before["adapter"], before["training"])
-    chex.assert_trees_all_equal(adapter, before["adapter"])
-    chex.assert_trees_all_equal(progress.descent.optimiser, before["training"].descent.optimiser)
+    training.run([prepared], tmp_path, 2)
+    before, earlier = saved(prepared, tmp_path, 2)
+    altered(monkeypatch, trainer, lambda batch: batch._replace(terms=jax.tree.map(lambda x: x * jnp.nan, batch.terms)))
+    adapter, state, row, _ = trainer.step(before, earlier)
+    chex.assert_trees_all_equal(adapter, before)
+    chex.assert_trees_all_equal(state.opt_state.optimiser, earlier.opt_state.optimiser)
     assert row["skipped_updates"] == STAGE.updates
     with pytest.raises(loop.Diverged, match="not finite"):
-        loop.run_stages([course], tmp_path, 6)
+        training.run([prepared], tmp_path, 6)
     assert [row["grad_norm"] is None for row in metrics(tmp_path)] == [False, False, True, True, True]
-    chex.assert_trees_all_equal(saved(learner, tmp_path, Checkpoints(tmp_path).latest)["adapter"], before["adapter"])
+    chex.assert_trees_all_equal(saved(prepared, tmp_path, Checkpoints(tmp_path).latest)[0], before)
 
 
-def test_equal_rewards_are_logged_and_warned_of(course, learner, tmp_path, monkeypatch, capsys):
+def test_equal_rewards_are_logged_and_warned_of(prepared, trainer, tmp_path, monkeypatch, capsys):
     """Pitfall 2."""
-    altered(monkeypatch, learner, lambda batch: batch._replace(terms=jax.tree.map(lambda x: x * 0 + 0.35, batch.terms)))
-    loop.run_stages([course], tmp_path, 4)
+    altered(monkeypatch, trainer, lambda batch: batch._replace(terms=jax.tree.map(lambda x: x * 0 + 0.35, batch.terms)))
+    training.run([prepared], tmp_path, 4)
     assert "warning" not in capsys.readouterr().err
-    loop.run_stages([course], tmp_path, 6)
+    training.run([prepared], tmp_path, 6)
     assert "rewards were equal" in capsys.readouterr().err
     assert all(row["frac_reward_zero_std"] == 1 for row in metrics(tmp_path))
 
@@ -178,14 +178,15 @@ def test_a_reward_teaches_what_it_pays_for(base):
     """Paid for brevity alone, and then for length alone, the same start moves in opposite directions."""
     stage = replace(STAGE, steps=25, group_size=8, updates=1, exploration=0.0, form_weight=0.0, beta=0.0, playouts=1,
                     rewards={"length": 1.0}, schedule="constant")  # fmt: skip
-    learner, lengths = prepare.course(stage, base, seed=0).learner, []
+    prepared, lengths = prepare.prepare(stage, base, seed=0), []
+    trainer = prepared.trainer
     for sign in (1, -1):
-        adapter, progress = learner.begin()
+        adapter, state = begun(prepared)
         for _ in range(stage.steps):
-            batch, games, sampled, _ = learner.collect(base.backbone, adapter, progress, learner.odds)
-            batch = batch._replace(terms=batch.terms | {"length": sign * batch.terms["length"]})
-            adapter, progress, row = learner.update(
-                base.backbone, adapter, learner.kl_reference, progress._replace(games=games), batch, sampled
+            collected = trainer.collector.collect(adapter, state.progress)
+            batch = collected.batch._replace(terms={"length": sign * collected.batch.terms["length"]})
+            adapter, state, row = trainer.update(
+                base.backbone, adapter, trainer.reference, state.opt_state, collected._replace(batch=batch)
             )
         lengths.append(row["completion_length"])
     assert lengths[1] > 2 * lengths[0]

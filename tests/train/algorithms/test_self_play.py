@@ -15,14 +15,15 @@ from eval.exploitability import GameTree
 from jaxrl_games.games import gameplay, registry
 from jaxrl_games.games.boardroom import COMPANIES
 from jaxrl_games.policies.checkpoints import Checkpoints
+from jaxrl_games.policies.game_generator import Views
 from jaxrl_games.policies.players import ModelPlayer
 from jaxrl_games.rollouts import episodes
+from jaxrl_games.rollouts.setup import Seated
 from jaxrl_games.runtime import seeds
 from jaxrl_games.runtime.trees import unstack
-from tests import plain, tiny
+from tests import plain, tiny, training
 from tests.scripts import Script, rollouts
-from tests.train.algorithms.test_grpo import metrics
-from train import loop
+from tests.training import metrics
 from train.algorithms import advantages, opponent_pool
 from train.recipe import Stage
 from train.stages import prepare
@@ -80,21 +81,28 @@ def test_the_expected_gradient_of_a_table_is_the_exact_one_which_scaling_each_gr
 
 def test_the_trainers_expected_gradient_is_the_exact_policy_gradient(base, tree, advantage_totals):
     """The gradient is linear in the advantages, so one reply can carry those of all the replies like it."""
-    learner = prepare.course(replace(STAGE, groups=12, group_size=12), base, seed=0).learner
-    adapter, generator, backbone = (
-        tiny.trained(learner.reference, scale=0.02),
-        learner.rollouts.generator,
-        base.backbone,
-    )
-    said = jax.vmap(lambda state: gameplay.at_state(KUHN, state).said)(tree.states)
-    asked = tree.observations, said, jnp.ones(12, bool), seeds.keys(jax.random.key(0), 12, 12), 1.0
-    spoken = jax.jit(generator.speak)(backbone, adapter, *asked, generator.no_rules(backbone), False)
-    actions = np.asarray(spoken.replies.picks["action"]).reshape(12, 12) % 2
+    prepared = prepare.prepare(replace(STAGE, groups=12, group_size=12), base, seed=0)
+    trainer, backbone = prepared.trainer, base.backbone
+    adapter, generator = tiny.trained(prepared.start, scale=0.02), trainer.collector.generator
+    matches = jax.vmap(lambda state: gameplay.at_state(KUHN, state))(tree.states)
+
+    @jax.jit
+    def answered(adapter):
+        views = Views(tree.observations, matches.said, jnp.ones(12, bool))
+        spoken = generator.generate(
+            backbone, adapter, generator.prompts(views, seeds.keys(jax.random.key(0), 12, 12)), 1.0
+        )
+        games, replies = Seated(matches, jnp.asarray(tree.seats), None), generator.read(spoken)
+        wave = trainer.collector.setup.wave(games, spoken, replies, {"game": jnp.zeros(144)}, jnp.zeros(144, int))
+        return spoken, replies, unstack(wave, None)
+
+    spoken, replies, batch = answered(adapter)
+    actions = np.asarray(replies.picks["action"]).reshape(12, 12) % 2
     firsts = replace(spoken.tree, replies=spoken.tree.replies[:, :1], reply_lengths=spoken.tree.reply_lengths[:, :1])
 
     def strategy(adapter):
         logits, samples = plain.reply_logits(backbone, adapter, firsts), jax.tree.map(lambda x: x[::12], spoken.samples)
-        chance = jnp.exp(plain.masked_logprobs(logits, samples, learner.objective.writable, 1.0).sum(-1))
+        chance = jnp.exp(plain.masked_logprobs(logits, samples, trainer.objective.writable, 1.0).sum(-1))
         return jnp.where(actions[:, 0], chance, 1 - chance)
 
     chances, pull_back = jax.vjp(jax.jit(strategy), adapter)
@@ -103,14 +111,11 @@ def test_the_trainers_expected_gradient_is_the_exact_policy_gradient(base, tree,
 
     alike = (actions[:, :, None] == actions[:, None]).sum(-1)
     shares = np.take_along_axis(np.asarray(advantage_totals(chances)["stakes"]), actions, 1) / alike
-    batch = jax.tree.map(lambda x: x[None], learner.rollouts.wave(spoken, {"game": jnp.zeros(144)}, actions, actions))
 
     @jax.jit
     def ascent(batch):
-        targets = learner.objective.targets(
-            backbone, learner.kl_reference, batch, jnp.float32(shares / np.abs(shares).max())[None]
-        )
-        return -ravel_pytree(learner.objective.gradient(backbone, adapter, batch, targets, 0.0)[0])[0]
+        credit = jnp.float32(shares / np.abs(shares).max())[None]
+        return -ravel_pytree(training.gradient(trainer.objective, backbone, None, adapter, batch, credit)[0])[0]
 
     assert (alike < 12).all() and cosine(ascent(batch), pull_back(own_slopes(tree, chances))) > 0.99
 
@@ -163,9 +168,9 @@ def test_seats_that_move_at_once_read_each_others_words_only_on_the_next_turn():
 def test_in_self_play_a_models_emails_and_releases_reach_the_others_prompts(base):
     stage = Stage(opponents="self", grouping="episode", groups=1, group_size=2, temperature=2.0,
                   game_options={"turns": 2, "message_tokens": 3})  # fmt: skip
-    learner = prepare.course(stage, base, seed=0).learner
-    batch = learner.collect(base.backbone, *learner.begin(), learner.odds)[0]
-    samples = {(each["sample"], each["turn"], each["seat"]): each for each in learner.samples(batch)}
+    prepared = prepare.prepare(stage, base, seed=0)
+    trainer, batch = prepared.trainer, training.first_batch(prepared)
+    samples = {(each["sample"], each["turn"], each["seat"]): each for each in trainer.samples(batch)}
     delivered = quoted = 0
     for (sample, _, seat), each in ((key, each) for key, each in samples.items() if key[1] == 0):
         assert "Email" not in each["prompt"]
@@ -195,16 +200,18 @@ def test_a_run_against_its_pool_resumes_bit_for_bit_and_compiles_once(base, tmp_
     """Pitfalls 13 and 24."""
     stage = replace(STAGE, opponents="self,pool,bot:nash", groups=4, steps=6, pool_size=2, pool_every=2, save_every=2,
                     learning_rate=1e-2, validation_batches=1, validation_games=0, best_by="exploitability")  # fmt: skip
-    course = prepare.course(stage, base, seed=0)
-    learner, whole, broken = course.learner, tmp_path / "whole", tmp_path / "broken"
+    prepared = prepare.prepare(stage, base, seed=0)
+    trainer, whole, broken = prepared.trainer, tmp_path / "whole", tmp_path / "broken"
     for run, stop in ((whole, 6), (broken, 3), (broken, 6)):
-        loop.run_stages([course], run, stop)
-    adapter, progress = learner.begin()
-    saved = [Checkpoints(run).restore(6, adapter=adapter, training=progress) for run in (whole, broken)]
+        training.run([prepared], run, stop)
+    adapter, saved = prepared.start, [training.saved(prepared, run, 6) for run in (whole, broken)]
     chex.assert_trees_all_equal(*saved)
-    assert metrics(whole) == metrics(broken) and learner.collect._cache_size() == learner.update._cache_size() == 1
-    older, newer = (unstack(saved[0]["training"].pool, place) for place in (0, 1))
-    chex.assert_trees_all_equal(newer, saved[0]["adapter"])
+    assert (
+        metrics(whole) == metrics(broken)
+        and trainer.collector.program._cache_size() == trainer.update._cache_size() == 1
+    )
+    older, newer = (unstack(saved[0][1].progress.pool, place) for place in (0, 1))
+    chex.assert_trees_all_equal(newer, saved[0][0])
     assert all((older[path] != newer[path]).any() and (older[path] != adapter[path]).any() for path in adapter)
     best = min(metrics(whole)[1::2], key=lambda row: row["validation/exploitability"])
     assert Checkpoints(whole).find("best") == best["step"]

@@ -7,7 +7,8 @@ import jax
 import pytest
 
 from jaxrl_games import UsageError
-from tests.train.algorithms.test_grpo import metrics
+from tests import training
+from tests.training import metrics
 from train import loop
 from train import recipe as recipes
 from train.probes import transfer_table
@@ -23,25 +24,24 @@ OTHER = {"game": "kuhn", "opponents": "bot:bet", "rewards": {"game": 1.0, "lengt
 
 
 @pytest.fixture(scope="module")
-def mixed_course(base):
-    return prepare.course(replace(KUHN, mix=(OTHER,), max_grad_norm=1e9), base, seed=0)
+def mixed(base):
+    return prepare.prepare(replace(KUHN, mix=(OTHER,), max_grad_norm=1e9), base, seed=0)
 
 
-def test_a_mixed_stage_is_validated_logged_and_resumed_without_compiling_again(mixed_course, tmp_path):
+def test_a_mixed_stage_is_validated_logged_and_resumed_without_compiling_again(mixed, tmp_path):
     for name, stop in [("whole", 2), ("broken", 1), ("broken", 2)]:
-        loop.run_stages([mixed_course], tmp_path / name, stop)
+        training.run([mixed], tmp_path / name, stop)
     whole, broken = (metrics(tmp_path / name) for name in ("whole", "broken"))
     assert whole == broken and "validation/part1/reward" in whole[-1]
     assert {json.loads(line)["part"] for line in (tmp_path / "whole/samples.jsonl").open()} == {0, 1}
-    assert [part.collect._cache_size() for part in mixed_course.learner.parts] == [1, 1]
+    assert [part.collector.program._cache_size() for part in mixed.trainer.parts] == [1, 1]
 
 
-def test_a_mixed_step_follows_the_weighted_sum_of_its_parts_gradients(mixed_course):
+def test_a_mixed_step_follows_the_weighted_sum_of_its_parts_gradients(mixed):
     """After one step, Adam's first moment is a tenth of the gradient."""
-    mixture = mixed_course.learner
-    _, mixed, row, _ = mixture.step(*mixture.begin())
-    alone = [part.step(*part.begin())[1:3] for part in mixture.parts]
-    moments = [each.descent.optimiser[1][0].mu for each in (mixed, alone[0][0], alone[1][0])]
+    _, state, row, _ = training.first_step(mixed)
+    alone = [training.first_step(mixed._replace(trainer=part))[1:3] for part in mixed.trainer.parts]
+    moments = [each.opt_state.optimiser[1][0].mu for each in (state, alone[0][0], alone[1][0])]
     chex.assert_trees_all_close(moments[0], jax.tree.map(lambda a, b: (a + 3 * b) / 4, *moments[1:]), atol=1e-6)
     assert row["part1/rewards/length"] == alone[1][1]["rewards/length"] and "part0/rewards/length" not in row
     assert row["reward"] == pytest.approx((alone[0][1]["reward"] + 3 * alone[1][1]["reward"]) / 4)
@@ -56,10 +56,12 @@ def test_probes_follow_each_stage_and_a_resumed_run_fills_in_the_same_table(mode
         Recipe(str(model_folder), lora_rank=4, own_metric_cases=16, stages=stages, probes=probes),
         tmp_path / "run",
     )
-    assert loop.train(recipe, out, "cpu")
+    assert loop.train(recipe, out, "cpu", loop.RunOptions())
     whole = json.loads((out / "transfer.json").read_text())
     (out / "transfer.json").write_text(json.dumps({key: whole[key] for key in list(whole)[:-2]}))
-    assert loop.train(recipe, out, "cpu") and json.loads((out / "transfer.json").read_text()) == whole
+    assert (
+        loop.train(recipe, out, "cpu", loop.RunOptions()) and json.loads((out / "transfer.json").read_text()) == whole
+    )
 
     assert "stage 0, sft on kuhn" in final_eval.transfer(recipe, out)
     (table,) = json.loads((out / "transfer_table.json").read_text())

@@ -3,7 +3,7 @@ import pytest
 from envs_jax import GameError
 from jaxrl_games import UsageError
 from train import recipe as recipes
-from train.stages import prepare
+from train.stages import checks
 
 
 def written(tmp_path, text, encoding="utf-8"):
@@ -65,7 +65,7 @@ def test_a_resolved_recipe_reads_back_equal_however_it_was_saved(tmp_path, encod
 )  # fmt: skip
 def test_a_mistake_is_named(tmp_path, text, named):
     with pytest.raises((UsageError, GameError), match=named):
-        prepare.arena(recipes.load(written(tmp_path, text), {}).stages[0])
+        checks.checked(recipes.load(written(tmp_path, text), {}).stages[0])
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_a_second_stage_starts_from_the_same_logits_on_the_stock_base(first, mod
     home = shutil.copytree(first[0], tmp_path / "first")
     recipe, out = runs.recipe(home / name, **keys), tmp_path / "second"
     policy = init_policy.begin(recipe)
-    reference = prepare.course(runs.STAGE, policy, seed=0).learner.reference
+    reference = prepare.prepare(runs.STAGE, policy, seed=0).start
     np.testing.assert_allclose(logits(policy, reference), first[1], atol=2e-5)
     assert all(factor.any(-1).all() for path, factor in reference.items() if "lora_A" in path)
 
@@ -117,7 +117,7 @@ def test_an_outside_adapter_on_some_projections_in_bfloat16_can_train_them_all(b
     tiny.tokenizer("Its own. " + tiny.CHATML).save_pretrained(tmp_path)
     policy = init_policy.begin(runs.recipe(tmp_path))
     assert policy.vocabulary.tokenizer.chat_template.startswith("Its own.")
-    reference = prepare.course(runs.STAGE, policy, seed=0).learner.reference
+    reference = prepare.prepare(runs.STAGE, policy, seed=0).start
     np.testing.assert_allclose(logits(policy, reference), logits(load_policy(str(tmp_path))), atol=1e-6)
     assert reference["stacks.0.mlp.up_proj.lora_A"].all() and not reference["stacks.0.mlp.up_proj.lora_B"].any()
 

@@ -21,6 +21,7 @@ from eval import evaluation
 from jaxrl_games import UsageError
 from jaxrl_games.policies.checkpoints import Checkpoints
 from jaxrl_games.runtime import cli, remote_dir
+from tests import training
 from tests.platforms.processes import ended, logged, metrics, start, wait_until
 from train import loop
 from train.recipe import Recipe, Stage
@@ -32,35 +33,35 @@ STAGE = Stage(game="kuhn", groups=4, group_size=4, playouts=1, steps=6, validati
 
 
 @pytest.fixture(scope="module")
-def course(base):
-    return prepare.course(STAGE, base, seed=0)
+def prepared(base):
+    return prepare.prepare(STAGE, base, seed=0)
 
 
 @pytest.fixture(scope="module")
-def unbroken(course, tmp_path_factory):
-    loop.run_stages([course], out := tmp_path_factory.mktemp("unbroken"), 6)
+def unbroken(prepared, tmp_path_factory):
+    training.run([prepared], out := tmp_path_factory.mktemp("unbroken"), 6)
     return metrics(out)
 
 
 @pytest.mark.parametrize(("during", "saved"), [("step", 1), ("validate", 6)])
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_waits_for_the_step_and_saves_it(
-    course, unbroken, tmp_path, monkeypatch, request, during, saved, number
+    prepared, unbroken, tmp_path, monkeypatch, request, during, saved, number
 ):
     """The first step is the one that compiles."""
     request.addfinalizer(partial(signal.signal, number, signal.signal(number, signal.default_int_handler)))
-    work = getattr(course.learner, during)
+    work = getattr(prepared.trainer, during)
     with monkeypatch.context() as patch, pytest.raises(cli.Stopped) as stopped:
-        patch.setattr(course.learner, during, lambda *args: signal.raise_signal(number) or work(*args))
-        loop.run_stages([course], tmp_path, 6)
+        patch.setattr(prepared.trainer, during, lambda *args: signal.raise_signal(number) or work(*args))
+        training.run([prepared], tmp_path, 6)
     assert (stopped.value.status, Checkpoints(tmp_path).latest) == (128 + number, saved)
     assert signal.getsignal(number) == signal.default_int_handler
-    loop.run_stages([course], tmp_path, 6)
+    training.run([prepared], tmp_path, 6)
     assert metrics(tmp_path) == unbroken
 
 
-def test_a_full_disk_leaves_the_last_checkpoint(course, unbroken, tmp_path, monkeypatch):
-    loop.run_stages([course], tmp_path, 2)
+def test_a_full_disk_leaves_the_last_checkpoint(prepared, unbroken, tmp_path, monkeypatch):
+    training.run([prepared], tmp_path, 2)
     save, limits = Checkpoints.save, resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def without_room(*args, **items):
@@ -72,31 +73,31 @@ def test_a_full_disk_leaves_the_last_checkpoint(course, unbroken, tmp_path, monk
 
     with monkeypatch.context() as patch, pytest.raises(UsageError, match="Cannot save step 4"):
         patch.setattr(Checkpoints, "save", without_room)
-        loop.run_stages([course], tmp_path, 4)
+        training.run([prepared], tmp_path, 4)
     held = None  # the failed save's writers would end with their process, but here they go on for a moment
     while held != (held := [files for _, _, files in os.walk(tmp_path)]):
         time.sleep(2)
     assert Checkpoints(tmp_path).latest == 2
-    loop.run_stages([course], tmp_path, 6)
+    training.run([prepared], tmp_path, 6)
     assert metrics(tmp_path) == unbroken
 
 
-def test_the_clock_saves_between_validations_and_only_the_latest_is_kept(course, unbroken, tmp_path):
+def test_the_clock_saves_between_validations_and_only_the_latest_is_kept(prepared, unbroken, tmp_path):
     seen = []
     watching = lambda step, _: seen.append(Checkpoints(tmp_path).latest)  # noqa: E731
-    loop.run_stages([course], tmp_path, 6, loop.RunOptions(save_minutes=0), monitor=watching)
+    training.run([prepared], tmp_path, 6, watching, save_minutes=0)
     assert seen == [None, 1, 2, 3, 4, 5] and metrics(tmp_path) == unbroken
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["6"]
 
 
-def test_a_run_goes_on_from_its_home_when_its_local_copy_is_lost(course, unbroken, tmp_path):
+def test_a_run_goes_on_from_its_home_when_its_local_copy_is_lost(prepared, unbroken, tmp_path):
     """As for a bucket, with a folder in its place."""
     home, copies = tmp_path / "bucket" / "run", []
     for stop in (3, 6):
         (scratch := tmp_path / f"machine {stop}").mkdir()
         copies.append(out := remote_dir.copy(str(home), scratch))
         with directory.claim(out, Recipe(stages=(STAGE,)), "cpu"):
-            loop.run_stages([course], out, stop)
+            training.run([prepared], out, stop)
         assert logged(home) == Checkpoints(home).latest == stop and not (out / "checkpoints").exists()
     assert metrics(home) == unbroken
     with pytest.raises(UsageError, match="later run has taken over"):
@@ -131,7 +132,7 @@ def test_the_weights_are_held_once_in_the_closing_evaluation(model_folder, tmp_p
     recipe = Recipe(str(model_folder), lora_rank=4, lora_alpha=6.0, stages=(replace(STAGE, steps=1),))
     gc.collect()
     before, seen = tables(), []
-    loop.train(recipe, tmp_path, "cpu")
+    loop.train(recipe, tmp_path, "cpu", loop.RunOptions())
     monkeypatch.setattr(evaluation, "evaluate", lambda request: seen.append(tables()) or {})
     assert tables() > before and list(final_eval.evaluations(recipe, tmp_path)) and seen == [before]
 
@@ -151,8 +152,8 @@ def test_two_runs_cannot_write_one_folder_and_a_run_killed_as_it_began_is_no_obs
 def test_tensorboard_gets_each_metric_and_forgets_the_steps_after_a_checkpoint(tmp_path):
     from tensorboardX.proto.event_pb2 import Event
 
-    with loggers.opened(["tensorboard"], tmp_path, Recipe(), done=4) as monitor:
-        monitor(5, {"rewards/game": 1.5})
+    with loggers.opened(["tensorboard"], tmp_path, Recipe(), done=4) as log:
+        log(5, {"rewards/game": 1.5})
     (rest,), events = [path.read_bytes() for path in (tmp_path / "tensorboard").iterdir()], []
     while rest:  # a record is its length in 8 bytes, a checksum, the event, and another checksum
         length = int.from_bytes(rest[:8], "little")

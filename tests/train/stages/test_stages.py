@@ -13,15 +13,14 @@ import pytest
 
 import jaxrl_games
 from jaxrl_games.policies.checkpoints import Checkpoints
-from tests import plain, tiny
+from tests import plain, tiny, training
 from tests.commands import refuse, succeed
 from tests.hanabi import exports
 from tests.jaxrl_games.data.test_data import built, chat, jsonl
-from tests.train.algorithms.test_grpo import metrics
-from train import loop
+from tests.training import metrics
 from train import recipe as recipes
 from train.recipe import Stage
-from train.stages import prepare
+from train.stages import checks, prepare
 
 OPTIONS = {"move_ratings": False, "reason_tokens": 0}
 SFT = Stage(kind="sft", game="hanabi", game_options=OPTIONS, system_prompt="Play.", data="records", steps=4,
@@ -36,20 +35,17 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def courses(base, data):
-    return [prepare.course(SFT, base, 0, [data]), prepare.course(GRPO, base, 0, [data], number=1, steps_before=4)]
+def stages(base, data):
+    return [prepare.prepare(SFT, base, 0, [data]), prepare.prepare(GRPO, base, 0, [data], number=1, steps_before=4)]
 
 
-def test_a_run_resumes_bit_for_bit_inside_and_between_stages_fed_by_data(courses, tmp_path):
+def test_a_run_resumes_bit_for_bit_inside_and_between_stages_fed_by_data(stages, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    loop.run_stages(courses, whole, 8)
+    training.run(stages, whole, 8)
     for stop in (1, 3, 4, 5, 7, 8):
-        courses[1].learner.reference = courses[0].learner.reference  # as in a new process
-        assert loop.run_stages(courses, broken, stop) == stop
-    adapter, progress = courses[1].learner.begin()
-    chex.assert_trees_all_equal(
-        *(Checkpoints(run).restore(8, adapter=adapter, training=progress) for run in (whole, broken))
-    )
+        assert training.run(stages, broken, stop) == stop
+    adapter = stages[1].trainer.reference.adapter  # which the loop gave it
+    chex.assert_trees_all_equal(*(training.saved(stages[1], run, 8) for run in (whole, broken)))
     rows = metrics(whole)
     assert metrics(broken) == rows and [row["stage"] for row in rows] == [0] * 4 + [1] * 4
     assert (broken / "samples.jsonl").read_text() == (whole / "samples.jsonl").read_text()
@@ -63,9 +59,9 @@ def test_a_run_resumes_bit_for_bit_inside_and_between_stages_fed_by_data(courses
     chex.assert_trees_all_equal(adapter, Checkpoints(whole).restore(best, adapter=adapter)["adapter"])
 
 
-def test_sft_descends_the_cross_entropy_of_the_replies_alone(courses, base):
-    learner, adapter = courses[0].learner, tiny.trained(base.adapter)
-    tree = jax.device_get(learner.lessons.batch("train", 0))
+def test_sft_descends_the_cross_entropy_of_the_replies_alone(stages, base):
+    trainer, adapter = stages[0].trainer, tiny.trained(base.adapter)
+    tree = jax.device_get(trainer.lessons.batch("train", 0))
 
     def loss(adapter):
         each = []
@@ -77,33 +73,32 @@ def test_sft_descends_the_cross_entropy_of_the_replies_alone(courses, base):
         return jnp.concatenate(each).mean()
 
     expected, gradient = jax.jit(jax.value_and_grad(loss))(adapter)
-    ours, logged = jax.jit(learner.gradient)(base.backbone, adapter, tree)
+    ours, logged = jax.jit(trainer.gradient)(base.backbone, adapter, tree)
     assert logged["loss"] == pytest.approx(float(expected), rel=1e-5)
     chex.assert_trees_all_close(ours, gradient, atol=2e-5)
 
 
-def test_grpo_shows_the_engines_memory_at_first_and_the_models_own_at_last(courses):
-    learner = courses[1].learner
-    adapter, progress = learner.begin()
-    game, given = learner.rollouts.generator.game, learner.feed.batch("train", 0, 3)
+def test_grpo_shows_the_engines_memory_at_first_and_the_models_own_at_last(stages):
+    collector, (adapter, (progress, _)) = stages[1].trainer.collector, training.begun(stages[1])
+    game, given = collector.generator.game, collector.feed.batch("train", 0, 3)
     states = [jax.tree.map(lambda x, n=n: x[n], given.state) for n in range(3)]
     true = [game.messages(state, int(seat))[1]["content"] for state, seat in zip(states, given.seat, strict=True)]
     assert given.has_earlier.all()
     for step, engine in ((0, True), (3, False)):
         later = progress._replace(step=progress.step + step)
-        trees = learner.collect(learner.backbone, adapter, later, learner.odds, given)[0].trees
+        trees = collector.program(collector.on_device, collector.backbone, adapter, later, given)[0].trees
         for n, expected in enumerate(true):
-            shown = learner.rollouts.generator.vocabulary.decode(trees.prompts[0, n, : trees.prompt_lengths[0, n]])
+            shown = collector.generator.vocabulary.decode(trees.prompts[0, n, : trees.prompt_lengths[0, n]])
             assert shown.startswith(expected.split("Last belief")[0]) and shown.startswith(expected) == engine
 
 
 def test_a_users_chats_are_learnt(base, tmp_path):
     data = built(tmp_path, [chat("cash?", "Hold"), chat("Turn?", "100")], game=None)
-    learner = prepare.course(Stage(kind="sft", data="chats", batch_size=2, learning_rate=3e-2), base, 0, [data]).learner
-    adapter, progress = learner.begin()
+    prepared = prepare.prepare(Stage(kind="sft", data="chats", batch_size=2, learning_rate=3e-2), base, 0, [data])
+    trainer, (adapter, state) = prepared.trainer, training.begun(prepared)
     losses = []
     for _ in range(30):
-        adapter, progress, row, _ = learner.step(adapter, progress)
+        adapter, state, row, _ = trainer.step(adapter, state)
         losses.append(row["loss"])
     assert losses[-1] < losses[0] / 2
 
@@ -128,7 +123,7 @@ def test_the_qwen3_recipe_has_the_published_stages():
 def test_what_cannot_work_with_the_data_is_refused_before_a_model_is_loaded(data, name, flags, named):
     recipe = recipes.load(name, {key: str(data.folder) if value is None else value for key, value in flags.items()})
     with pytest.raises(jaxrl_games.UsageError, match=named):
-        list(map(prepare.arena, recipe.stages))
+        list(map(checks.checked, recipe.stages))
 
 
 def test_a_flag_takes_out_a_reward_and_a_pretrained_model_is_not_silently_denied_the_rules():
@@ -152,7 +147,7 @@ def test_a_flag_takes_out_a_reward_and_a_pretrained_model_is_not_silently_denied
 @pytest.mark.parametrize("name", recipes.built_in())
 def test_every_built_in_recipe_is_sound(name):
     recipe = recipes.load(name, {})
-    assert all(prepare.arena(stage).game.rules.num_players >= 2 for stage in recipe.stages)
+    assert all(checks.checked(stage).game.rules.num_players >= 2 for stage in recipe.stages)
 
 
 @pytest.mark.long
