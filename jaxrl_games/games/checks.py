@@ -25,7 +25,8 @@ def shape_faults(rules: Game) -> Iterator[str]:
     if not {"random", rules.default_bot} <= rules.bots.keys():
         yield "bots must hold random and the default_bot"
         return
-    key, seats = jax.random.key(0), (rules.num_players,)
+    key = jax.random.key(0)
+    seats = (rules.num_players,)
     state = jax.eval_shape(rules.init, key)
     if not hasattr(jax.eval_shape(lambda state: rules.observe(state, 0), state), "seat"):
         yield "an observation must have the field seat"
@@ -80,7 +81,8 @@ def faults(rules: Game) -> Iterator[str]:
 
 
 def text_faults(game: TextGame) -> Iterator[str]:
-    silence, choices = forms.silence(game.form), forms.choices(game.form)
+    silence = forms.silence(game.form)
+    choices = forms.choices(game.form)
     views = gameplay.random_views(game, jax.random.key(0), 16)
     action = jax.eval_shape(game.rules.bots["random"], views[0][0], jax.random.key(0))
     if _layout(jax.eval_shape(game.to_action, silence), types=False) != _layout(action, types=False):

@@ -118,7 +118,8 @@ def random_views(game: TextGame, key: PRNGKeyArray, count: int) -> list[tuple[Ob
 
 
 def _random_view(game: TextGame, key: PRNGKeyArray) -> tuple[Observation, Reply]:
-    rules, (for_seat, for_turns, for_start, for_play) = game.rules, jax.random.split(key, 4)
+    rules = game.rules
+    for_seat, for_turns, for_start, for_play = jax.random.split(key, 4)
     seat = jax.random.randint(for_seat, (), 0, rules.num_players)
     turns = jax.random.randint(for_turns, (), 0, rules.max_decisions)
     bot = rules.bots["random"]

@@ -28,7 +28,8 @@ def played(rules: Game, bot: Bot, slips: float, key: PRNGKeyArray) -> tuple[Posi
             made = jax.vmap(select)(jax.random.bernoulli(for_slips, slips, [players]), random, meant)
         return rules.step(state, made, for_chance)[0], (state, meant, made, rules.acting(state))
 
-    opening, steps = rules.init(for_start), jnp.arange(rules.max_steps)
+    opening = rules.init(for_start)
+    steps = jnp.arange(rules.max_steps)
     states, meant, made, acting = jax.lax.scan(turn, opening, jax.random.split(for_turns, len(steps)))[1]
     acting &= jnp.arange(players) < playable_seats(rules)
     step, seat = jnp.divmod(jax.random.categorical(for_choice, jnp.log(acting.ravel())), players)

@@ -5,8 +5,14 @@ from collections.abc import Iterable
 from html import escape
 from typing import SupportsInt
 
-INK, MUTED, FAINT, PAPER = "#1f2933", "#66727f", "#dde2e8", "#ffffff"
-BLUE, ORANGE, GREEN, RED = "#2563c9", "#d9730d", "#1f8a5b", "#c9372c"
+INK = "#1f2933"
+MUTED = "#66727f"
+FAINT = "#dde2e8"
+PAPER = "#ffffff"
+BLUE = "#2563c9"
+ORANGE = "#d9730d"
+GREEN = "#1f8a5b"
+RED = "#c9372c"
 CARD_BACK = "#55616e"
 
 Point = tuple[float, float]

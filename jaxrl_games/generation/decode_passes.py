@@ -20,7 +20,8 @@ from models.layout import Layout
 CPU_BLOCK = 8  # tokens of each row in a CPU's wide pass
 CPU_BLOCK_COST = 4  # single-token passes that one of those must spare, for its time and padding
 NEARLY_FREE = 256  # slots that cost an accelerator little more than one, since reading the weights takes the time
-FEWEST_PER_ROW, MOST_PER_ROW = 1.25, 2  # an accelerator's slots, in a form
+FEWEST_PER_ROW = 1.25  # of an accelerator's slots, in a form
+MOST_PER_ROW = 2
 FEWEST_SLOTS = 32  # a narrower second pass would not repay its compilation
 
 Carry = TypeVar("Carry")

@@ -74,7 +74,8 @@ class Prefixes:
     """
 
     def __init__(self, tree: Tree, prompt_cache: KVCache, layout: Layout) -> None:
-        self.prompt_cache, self.system_length = prompt_cache, len(tree.system)
+        self.prompt_cache = prompt_cache
+        self.system_length = len(tree.system)
         groups, room = tree.prompts.shape
         group_size = tree.replies.shape[1]
         self.rows = groups * group_size
@@ -170,7 +171,8 @@ class Prefixes:
 
     def _visible(self, positions: Int[Array, "R W"], room: int, window: int | None) -> Bool[Array, "R*W keys"]:
         """Over the system prompt, the row's observation and its reply, whose earlier tokens are all in the cache."""
-        starts, in_prompt = self.starts[:, None], self.system_length + self._in_prompt
+        starts = self.starts[:, None]
+        in_prompt = self.system_length + self._in_prompt
         parts = [
             causal(positions, jnp.asarray(self._in_system), window) & (self._in_system < self.system_length),
             causal(positions, jnp.asarray(in_prompt), window) & (in_prompt < starts[..., None]),

@@ -20,7 +20,8 @@ from models.layout import Layout
 
 VOCABULARY_CHUNK = 128  # positions whose full logits exist at one time; on an accelerator, a multiple of this
 MICRO_BATCH_SHARE = 4  # on an accelerator, a chunk has this many times fewer positions than a micro-batch
-TILE_TOKENS, TILE_POSITIONS = 1024, 256  # the most, on a lone CPU, where logits should stay in cache
+TILE_TOKENS = 1024  # the most, on a lone CPU, where logits should stay in cache
+TILE_POSITIONS = 256
 MOST_GATHERED = 2**25  # values of the head's rows, for the options of many positions, that may exist at one time
 
 
@@ -44,7 +45,8 @@ def score(
 ) -> Scores:
     """`taught` is the rows on which the form is taught. None spares the sums over the vocabulary that this takes."""
     chex.assert_equal_shape_prefix([hidden, samples.tokens, samples.options.tokens, samples.options.open], 2)
-    listed, in_text = samples.options.tokens != NONE, samples.options.open & samples.live
+    listed = samples.options.tokens != NONE
+    in_text = samples.options.open & samples.live
     teach = samples.live & (False if taught is None else taught[:, None])
     summarise = partial(_summary, writable, temperature, taught is not None)
     masses, means, *unmasked = _in_chunks(
@@ -57,7 +59,8 @@ def score(
         return jnp.concatenate([jnp.where(listed, logits, MASKED), jnp.where(in_text, mass, MASKED)[..., None]], -1)
 
     raw = _option_logits(decoder, hidden, jnp.concatenate([samples.options.tokens, samples.tokens[..., None]], -1))
-    logits, own = raw[..., :-1] / temperature, raw[..., -1] / temperature
+    logits = raw[..., :-1] / temperature
+    own = raw[..., -1] / temperature
     masses = with_text(logits, text_mass)
     total = jax.nn.logsumexp(masses, -1)
     mean = (jax.nn.softmax(masses) * jnp.concatenate([logits, text_mean[..., None]], -1)).sum(-1)

@@ -20,7 +20,9 @@ from models.attention import KEY_ALIGNMENT
 from models.kernels import QUERY_BLOCK
 from models.layout import Layout
 
-FEWEST_CHUNKS, SMALLEST_CHUNK, ALIGNMENT = 6, 64, 16  # on a CPU
+FEWEST_CHUNKS = 6  # on a CPU
+SMALLEST_CHUNK = 64  # on a CPU
+ALIGNMENT = 16
 BLOCKS_IN_A_GROUP = 8  # about so many, in the upper layers; half of the last one is padding
 
 
@@ -104,7 +106,9 @@ class _Slots:
             spread = (jnp.broadcast_to(x, slots.shape) for x, slots in zip(levels, self.levels, strict=True))
             return jnp.concatenate([x.ravel() for x in spread])
 
-        in_prompt, in_reply, group = np.arange(prompts.shape[1]), np.arange(length), np.arange(groups)
+        in_prompt = np.arange(prompts.shape[1])
+        in_reply = np.arange(length)
+        group = np.arange(groups)
         lengths = tree.prompt_lengths[:, None, None]
         self.tokens = per_slot(tree.system, tree.prompts, tree.replies)
         self.positions = per_slot(system, len(system) + in_prompt, len(system) + lengths + in_reply)
@@ -117,7 +121,8 @@ class _Slots:
     def chunk(self, slots: Int[Array, "T"]) -> Chunk:
         system, prompts, replies = map(jnp.asarray, self.levels)
         first = slots[0]
-        group, sample = jnp.maximum(self.group[first], 0), jnp.maximum(self.sample[first], 0)
+        group = jnp.maximum(self.group[first], 0)
+        sample = jnp.maximum(self.sample[first], 0)
         context = jnp.concatenate([system, prompts[group], replies[group, sample]])
         context = jnp.pad(context, (0, -(len(context) + len(slots)) % KEY_ALIGNMENT), constant_values=len(self.live))
         keys = jnp.concatenate([context, slots])
@@ -132,12 +137,14 @@ class LowerStream:
     """Every live token after the first `skip`."""
 
     def __init__(self, tree: Tree, layout: Layout, most: int, skip: Array | int) -> None:
-        self._slots, self._skip = _Slots(tree), skip
+        self._slots = _Slots(tree)
+        self._skip = skip
         self._size = micro_batch_size(layout, tree.slots - (skip if isinstance(skip, int) else 0), most)
         system, prompts, replies = tree.levels
         branches = np.concatenate([prompts, replies.reshape(len(replies), replies[0].size)], axis=1)
         depth_first = jnp.asarray(np.concatenate([system, branches.ravel()]))
-        live, room = self._slots.live[depth_first], tree.slots + self._size
+        live = self._slots.live[depth_first]
+        room = tree.slots + self._size
         places = jnp.where(live, jnp.cumsum(live) - 1, room)
         self._order = jnp.full(room, tree.slots).at[places].set(depth_first, mode="drop")
         self.chunks = collectives.highest((jnp.maximum(live.sum() - skip, 0) + self._size - 1) // self._size)

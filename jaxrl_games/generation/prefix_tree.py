@@ -32,9 +32,8 @@ def system_cache(backbone: Backbone, adapter: Adapter, system: np.ndarray, micro
     """The cache of the system prompt alone, for `forward` to go on from."""
     none = jnp.zeros((1, 1), jnp.int32)
     tree = Tree(jnp.asarray(system), none, none[0], jnp.zeros((1, 1, 0), jnp.int32), none)
-    cache = _fill_lower(
-        backbone, backbone.arranged(adapter), tree, kv_cache.empty(backbone, tree.slots), micro_batch, 0
-    )
+    run = _Run(backbone, backbone.arranged(adapter), tree, micro_batch)
+    cache = run.fill_lower(kv_cache.empty(backbone, tree.slots), 0)
     return backbone.with_sharding_constraint(jax.tree.map(lambda x: x[: len(system)], cache))
 
 
@@ -42,10 +41,10 @@ def forward(
     backbone: Backbone, adapter: Adapter, tree: Tree, cache: KVCache, micro_batch: int, skip: Array | int = 0
 ) -> KVCache:
     """Fill `cache`, whose first `skip` live tokens (the system prompt, say) are in it already."""
-    trainable = backbone.arranged(adapter)
+    run = _Run(backbone, backbone.arranged(adapter), tree, micro_batch)
     with jax.named_scope("forward"):
-        cache = _fill_lower(backbone, trainable, tree, cache, micro_batch, skip)
-        return cache if cache.midway is None else _fill_upper(backbone, trainable, tree, cache, micro_batch)
+        cache = run.fill_lower(cache, skip)
+        return cache if cache.midway is None else run.fill_upper(cache)
 
 
 def backward(
@@ -62,14 +61,14 @@ def backward(
 
     Also returns the cotangents of the keys and values, in which those tokens' share waits for a later call.
     """
-    trainable = backbone.arranged(adapter)
-    gradient = jax.tree.map(partial(jnp.zeros_like, dtype=jnp.float32), trainable)
+    run = _Run(backbone, backbone.arranged(adapter), tree, micro_batch)
+    gradient = jax.tree.map(partial(jnp.zeros_like, dtype=jnp.float32), run.trainable)
     with jax.named_scope("backward"):
         if cache.midway is not None:
             start = _Pulled(gradient, jnp.zeros_like(cache.midway), to_kv)
-            gradient, to_hidden, to_kv = _pull_upper(backbone, trainable, tree, cache, to_hidden, start, micro_batch)
+            gradient, to_hidden, to_kv = run.pull_upper(cache, to_hidden, start)
         start = _Pulled(gradient, to_hidden, to_kv)
-        gradient, _, to_kv = _pull_lower(backbone, trainable, tree, cache, start, micro_batch, skip)
+        gradient, _, to_kv = run.pull_lower(cache, start, skip)
     return backbone.restacked(gradient, backbone.trainable), to_kv
 
 
@@ -81,82 +80,77 @@ class _Pulled(NamedTuple):
     to_kv: list[KeysValues]
 
 
-def _fill_lower(
-    backbone: Backbone, trainable: Arranged, tree: Tree, cache: KVCache, micro_batch: int, skip: Array | int
-) -> KVCache:
-    stream = LowerStream(tree, backbone.layout, micro_batch, skip)
+class _Run(NamedTuple):
+    """One set of weights over one tree."""
 
-    def run(index: Array, filled: tuple[Array, list[KeysValues]]) -> tuple[Array, list[KeysValues]]:
-        chunk = stream.chunk(index)
-        new = _lower(backbone, chunk, trainable, _take(filled[1], chunk.context))
-        return jax.tree.map(lambda whole, part: whole.at[chunk.slots].set(part, mode="drop"), filled, new)
+    backbone: Backbone
+    trainable: Arranged
+    tree: Tree
+    micro_batch: int
 
-    if cache.midway is None:
-        return KVCache(*jax.lax.fori_loop(0, stream.chunks, run, (cache.hidden, cache.kv)))
-    midway, kv = jax.lax.fori_loop(0, stream.chunks, run, (cache.midway, cache.kv))
-    return KVCache(cache.hidden, kv, midway)
+    def fill_lower(self, cache: KVCache, skip: Array | int) -> KVCache:
+        backbone, trainable, tree, micro_batch = self
+        stream = LowerStream(tree, backbone.layout, micro_batch, skip)
 
+        def run(index: Array, filled: tuple[Array, list[KeysValues]]) -> tuple[Array, list[KeysValues]]:
+            chunk = stream.chunk(index)
+            new = _lower(backbone, chunk, trainable, _take(filled[1], chunk.context))
+            return jax.tree.map(lambda whole, part: whole.at[chunk.slots].set(part, mode="drop"), filled, new)
 
-def _fill_upper(backbone: Backbone, trainable: Arranged, tree: Tree, cache: KVCache, micro_batch: int) -> KVCache:
-    stream = UpperStream(tree, backbone.layout, micro_batch)
+        if cache.midway is None:
+            return KVCache(*jax.lax.fori_loop(0, stream.chunks, run, (cache.hidden, cache.kv)))
+        midway, kv = jax.lax.fori_loop(0, stream.chunks, run, (cache.midway, cache.kv))
+        return KVCache(cache.hidden, kv, midway)
 
-    def run(index: Array, hidden: Array) -> Array:
-        assert cache.midway is not None
-        chunk = stream.chunk(index)
-        new = _upper(backbone, chunk, trainable, _take(cache.midway, chunk.slots), _lent(backbone, cache.kv, chunk))
-        return hidden.at[chunk.slots].set(new, mode="drop")
+    def fill_upper(self, cache: KVCache) -> KVCache:
+        backbone, trainable, tree, micro_batch = self
+        stream = UpperStream(tree, backbone.layout, micro_batch)
 
-    return cache._replace(hidden=jax.lax.fori_loop(0, stream.chunks, run, cache.hidden))
+        def run(index: Array, hidden: Array) -> Array:
+            assert cache.midway is not None
+            chunk = stream.chunk(index)
+            new = _upper(backbone, chunk, trainable, _take(cache.midway, chunk.slots), _lent(backbone, cache.kv, chunk))
+            return hidden.at[chunk.slots].set(new, mode="drop")
 
+        return cache._replace(hidden=jax.lax.fori_loop(0, stream.chunks, run, cache.hidden))
 
-def _pull_lower(
-    backbone: Backbone,
-    trainable: Arranged,
-    tree: Tree,
-    cache: KVCache,
-    start: _Pulled,
-    micro_batch: int,
-    skip: Array | int,
-) -> _Pulled:
-    stream = LowerStream(tree, backbone.layout, micro_batch, skip)
+    def pull_lower(self, cache: KVCache, start: _Pulled, skip: Array | int) -> _Pulled:
+        backbone, trainable, tree, micro_batch = self
+        stream = LowerStream(tree, backbone.layout, micro_batch, skip)
 
-    def run(count: Array, so_far: _Pulled) -> _Pulled:
-        chunk = stream.chunk(stream.chunks - 1 - count)
-        new, pull = jax.vjp(partial(_lower, backbone, chunk), trainable, _take(cache.kv, chunk.context))
-        to_new = _take((so_far.to_states, so_far.to_kv), chunk.slots)
-        to_trainable, to_past = pull(jax.tree.map(lambda cotangent, x: cotangent.astype(x.dtype), to_new, new))
-        to_kv = jax.tree.map(lambda whole, part: whole.at[chunk.context].add(part, mode="drop"), so_far.to_kv, to_past)
-        return _Pulled(jax.tree.map(jnp.add, so_far.gradient, to_trainable), so_far.to_states, to_kv)
+        def run(count: Array, so_far: _Pulled) -> _Pulled:
+            chunk = stream.chunk(stream.chunks - 1 - count)
+            new, pull = jax.vjp(partial(_lower, backbone, chunk), trainable, _take(cache.kv, chunk.context))
+            to_new = _take((so_far.to_states, so_far.to_kv), chunk.slots)
+            to_trainable, to_past = pull(jax.tree.map(lambda cotangent, x: cotangent.astype(x.dtype), to_new, new))
+            to_kv = jax.tree.map(
+                lambda whole, part: whole.at[chunk.context].add(part, mode="drop"), so_far.to_kv, to_past
+            )
+            return _Pulled(jax.tree.map(jnp.add, so_far.gradient, to_trainable), so_far.to_states, to_kv)
 
-    return jax.lax.fori_loop(0, stream.chunks, run, start)
+        return jax.lax.fori_loop(0, stream.chunks, run, start)
 
+    def pull_upper(self, cache: KVCache, to_hidden: Array, start: _Pulled) -> _Pulled:
+        backbone, trainable, tree, micro_batch = self
+        stream = UpperStream(tree, backbone.layout, micro_batch)
 
-def _pull_upper(
-    backbone: Backbone,
-    trainable: Arranged,
-    tree: Tree,
-    cache: KVCache,
-    to_hidden: Array,
-    start: _Pulled,
-    micro_batch: int,
-) -> _Pulled:
-    stream = UpperStream(tree, backbone.layout, micro_batch)
+        def run(index: Array, so_far: _Pulled) -> _Pulled:
+            chunk = stream.chunk(index)
+            inputs = trainable, _take(cache.midway, chunk.slots), _lent(backbone, cache.kv, chunk)
+            _, pull = jax.vjp(partial(_upper, backbone, chunk), *inputs)
+            to_trainable, to_midway, to_lent = pull(_take(to_hidden, chunk.slots))
+            to_kv = list(so_far.to_kv)
+            for lender, to_seen in to_lent.items():
+                stack, layer = backbone.layout.locate(backbone.config, lender)
+                seen = _keys(chunk), layer
+                sums = (
+                    whole.at[seen].add(part, mode="drop") for whole, part in zip(to_kv[stack], to_seen, strict=True)
+                )
+                to_kv[stack] = KeysValues(*sums)
+            gradient = jax.tree.map(jnp.add, so_far.gradient, to_trainable)
+            return _Pulled(gradient, so_far.to_states.at[chunk.slots].set(to_midway, mode="drop"), to_kv)
 
-    def run(index: Array, so_far: _Pulled) -> _Pulled:
-        chunk = stream.chunk(index)
-        inputs = trainable, _take(cache.midway, chunk.slots), _lent(backbone, cache.kv, chunk)
-        _, pull = jax.vjp(partial(_upper, backbone, chunk), *inputs)
-        to_trainable, to_midway, to_lent = pull(_take(to_hidden, chunk.slots))
-        to_kv = list(so_far.to_kv)
-        for lender, to_seen in to_lent.items():
-            stack, layer = backbone.layout.locate(backbone.config, lender)
-            seen = _keys(chunk), layer
-            sums = (whole.at[seen].add(part, mode="drop") for whole, part in zip(to_kv[stack], to_seen, strict=True))
-            to_kv[stack] = KeysValues(*sums)
-        gradient = jax.tree.map(jnp.add, so_far.gradient, to_trainable)
-        return _Pulled(gradient, so_far.to_states.at[chunk.slots].set(to_midway, mode="drop"), to_kv)
-
-    return jax.lax.fori_loop(0, stream.chunks, run, start)
+        return jax.lax.fori_loop(0, stream.chunks, run, start)
 
 
 def _lower(

@@ -71,7 +71,9 @@ def sample(
     A token's randomness depends on its row's key and its place alone. With `complete_cache`, the forced
     tokens that end a reply are fed too, for a loss that teaches them.
     """
-    count, tables, length = prefixes.rows, automaton.tables, automaton.tables.longest
+    count = prefixes.rows
+    tables = automaton.tables
+    length = automaton.tables.longest
     every_row = np.arange(count)
     options_at = partial(jax.vmap(automaton.options), allowed=allowed)
 
@@ -128,7 +130,8 @@ def sample(
         return extend(feed(carry, *size), size.width)
 
     cursor = jax.vmap(automaton.start)(prefixes.active)
-    options, none_yet = options_at(cursor), jnp.zeros(count, jnp.int32)
+    options = options_at(cursor)
+    none_yet = jnp.zeros(count, jnp.int32)
     nothing = Options(NONE, False, NONE, IN_REPLY)  # type: ignore[arg-type]
     record = jax.tree.map(lambda x, fill: jnp.full((count, length, *x.shape[1:]), fill, x.dtype), options, nothing)
     blank = Samples(jnp.zeros((count, length), jnp.int32), none_yet, record, jnp.zeros((count, length)))
@@ -175,7 +178,8 @@ def _sample_vocabulary(logits: Float[Array, "V"], key: PRNGKeyArray) -> tuple[Ar
     """A token, its logit, and the log-sum of all. Drawing a bin and then a token within it takes a few
     hundred random numbers, where one categorical draw takes V."""
     bins = jnp.pad(logits, (0, -len(logits) % VOCABULARY_BIN), constant_values=MASKED).reshape(-1, VOCABULARY_BIN)
-    masses, (for_bin, for_token) = jax.nn.logsumexp(bins, -1), jax.random.split(key)
+    masses = jax.nn.logsumexp(bins, -1)
+    for_bin, for_token = jax.random.split(key)
     bin_ = jax.random.categorical(for_bin, masses)
     token = bin_ * VOCABULARY_BIN + jax.random.categorical(for_token, bins[bin_])
     return token, logits[token], jax.nn.logsumexp(masses)

@@ -71,7 +71,9 @@ class ChatGenerator(Generator):
         """The ids after `system_ids`, and whether the chat had to lose its oldest turns or its text's middle."""
         system, *others = chat
         others = [each | {"content": self._mark.sub(r"\1 ", each["content"])} for each in others]  # no control tokens
-        text, kept, cut = others[-1]["content"], len(others[-1]["content"]), False
+        text = others[-1]["content"]
+        kept = len(others[-1]["content"])
+        cut = False
         while (
             len(ids := self.vocabulary.chat_ids([system, *others], self.thinking)[len(self.system_ids) :]) > self.room
         ):
@@ -88,6 +90,7 @@ class ChatGenerator(Generator):
     def spoken(self, tokens: Array, length: Array) -> str:
         if not self.thinking:
             return self.text(tokens, length)
-        ids, closing = np.asarray(tokens)[:length].tolist(), self.vocabulary.thought_marks[1]
+        ids = np.asarray(tokens)[:length].tolist()
+        closing = self.vocabulary.thought_marks[1]
         after = ids[ids.index(closing[0]) + len(closing) :] if closing[0] in ids else []
         return self.text(np.array(after), len(after))

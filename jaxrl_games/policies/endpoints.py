@@ -38,8 +38,12 @@ class Client:
     def __init__(self, policy: EndpointPolicy, limits: Limits, temperature: float, schema: Mapping[str, object] | None):
         import openai
 
-        self.policy, self.limits, self.temperature, self.schema = policy, limits, temperature, schema
-        self._key, self._limit_field = os.environ.get(API_KEY, "").strip(), "max_tokens"
+        self.policy = policy
+        self.limits = limits
+        self.temperature = temperature
+        self.schema = schema
+        self._key = os.environ.get(API_KEY, "").strip()
+        self._limit_field = "max_tokens"
         if not (self._key.isascii() and self._key.isprintable()):
             raise UsageError(f"{API_KEY} holds a character that no key has. Set it again.")
         self._client = openai.OpenAI(
@@ -65,7 +69,8 @@ class Client:
 
         while True:
             try:
-                answer, self._greeted = self._ask(chat), True
+                answer = self._ask(chat)
+                self._greeted = True
                 return answer
             except openai.APIStatusError as error:
                 if "max_completion_tokens" in str(error.body) and self._limit_field == "max_tokens":

@@ -61,7 +61,8 @@ def tokenizer(played: frozenset[str] = frozenset()) -> "PreTrainedTokenizerFast"
         pre_tokenizers.Split(Regex(WORD), "isolated"),
         pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
     ]
-    core.pre_tokenizer, core.decoder = pre_tokenizers.Sequence(splits), decoders.ByteLevel()
+    core.pre_tokenizer = pre_tokenizers.Sequence(splits)
+    core.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False

@@ -18,7 +18,10 @@ CHECKED_STATES = 8
 
 class PromptBuilder:
     def __init__(self, game: TextGame, vocabulary: Vocabulary, rivals_write: bool, thinking: bool = False) -> None:
-        self.game, self.vocabulary, self.rivals_write, self.thinking = game, vocabulary, rivals_write, thinking
+        self.game = game
+        self.vocabulary = vocabulary
+        self.rivals_write = rivals_write
+        self.thinking = thinking
         try:
             opening, self._closing = vocabulary.render(game.chat(PLACEHOLDER), thinking=thinking).split(PLACEHOLDER)
         except Exception as error:  # a chat template may raise anything

@@ -22,9 +22,13 @@ class EndpointPlayer:
     """Nothing masks its replies, so they are parsed as under free decoding."""
 
     def __init__(self, game: TextGame, client: Client, own_memory: bool = True) -> None:
-        self.game, self.client, self.own_memory, self.codec = game, client, own_memory, Words()
+        self.game = game
+        self.client = client
+        self.own_memory = own_memory
+        self.codec = Words()
         self.rows = client.limits.concurrency  # more would only leave more games unfinished if the server died
-        self._look, self._play = jax.jit(jax.vmap(self._view)), jax.jit(jax.vmap(partial(Moves.of, game)))
+        self._look = jax.jit(jax.vmap(self._view))
+        self._play = jax.jit(jax.vmap(partial(Moves.of, game)))
 
     def __call__(
         self, matches: Match, seats: Seats, keys: PRNGKeyArray, asked: Asked = True
@@ -51,8 +55,12 @@ class RetokenizedPlayer:
     """`player`, at a table whose replies have the form of `game` and the tokens of `codec`."""
 
     def __init__(self, player: Player, game: TextGame, codec: Codec) -> None:
-        self.player, self.game, self.codec, self.rows = player, game, codec, player.rows
-        table, own = ReplyFormat(game.form, codec), ReplyFormat(player.game.form, player.codec or codec)
+        self.player = player
+        self.game = game
+        self.codec = codec
+        self.rows = player.rows
+        table = ReplyFormat(game.form, codec)
+        own = ReplyFormat(player.game.form, player.codec or codec)
         self._inwards = partial(retokenize.translated, source=table, target=own)
         self._outwards = partial(retokenize.translated, source=own, target=table)
 

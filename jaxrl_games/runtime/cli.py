@@ -8,20 +8,23 @@ import difflib
 import errno
 import gc
 import io
+import math
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NoReturn, get_args
+from typing import Literal, NoReturn, get_args
 
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.files import read_text
 from jaxrl_games.runtime.platforms import Platform
 from models import textfiles
 
-USAGE_STATUS, INTERRUPTED_STATUS, PIPE_STATUS = 2, 130, 141
+USAGE_STATUS = 2
+INTERRUPTED_STATUS = 130
+PIPE_STATUS = 141
 GC_THRESHOLD = 100_000  # importing and tracing make millions of objects that live on
 MOST_SEED = 2**32 - 1
 MOST_SHOWN = 2000  # characters of an error, which may quote what a user wrote
@@ -117,14 +120,17 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f" (did you mean {close[0]}?)" if close else ""
 
 
-def ranged(kind: type, low: float, high: float = float("inf")) -> Callable[[str], Any]:
+def limits(low: float, high: float) -> str:
+    return f"at least {low}" if high == math.inf else f"from {low} to {high}"
+
+
+def ranged(kind: type, low: float, high: float = math.inf) -> Callable[[str], float]:
     """An argparse type for a number within limits."""
 
-    def convert(text: str) -> Any:
+    def convert(text: str) -> float:
         value = kind(text)
-        if not low <= value <= high or value == float("inf"):
-            limit = f"at least {low}" if high == float("inf") else f"from {low} to {high}"
-            raise argparse.ArgumentTypeError(f"must be {limit}, not {text}")
+        if not low <= value <= high or value == math.inf:
+            raise argparse.ArgumentTypeError(f"must be {limits(low, high)}, not {text}")
         return value
 
     convert.__name__ = kind.__name__
@@ -143,7 +149,7 @@ def mesh(text: str) -> dict[str, int]:
     return sizes
 
 
-def pair(text: str) -> tuple[str, Any]:
+def pair(text: str) -> tuple[str, object]:
     """KEY=VALUE, with the value read as in TOML, or else as a string."""
     key, equals, value = text.partition("=")
     if not equals:

@@ -1,6 +1,7 @@
 """The version that each stored format carries, so that a release refuses what a later one wrote."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,14 @@ from models import textfiles
 KEY = "format"
 
 
-def check(where: object, found: Any, version: int) -> None:
+def check(where: object, found: object, version: int) -> None:
     if type(found) is int and found > version:
         raise UsageError(f"{where} has format {found}, and this release reads {version}. Upgrade jaxrl-games.")
     if type(found) is not int or found != version:
         raise UsageError(f"{where} should have the format {version}, not {found!r:.40}. Restore it.")
 
 
-def write(path: Path, version: int, fields: dict[str, Any], indent: int | None = 2) -> None:
+def write(path: Path, version: int, fields: Mapping[str, object], indent: int | None = 2) -> None:
     files.write_whole(path, json.dumps({KEY: version, **fields}, indent=indent, allow_nan=False) + "\n")
 
 

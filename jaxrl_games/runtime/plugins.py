@@ -139,7 +139,8 @@ def blamed(name: str) -> Iterator[None]:
 @cache  # by content too, so that a notebook sees its edits
 def _module(path: Path, source: bytes) -> ModuleType:
     module = ModuleType(f"own_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}")
-    module.__file__, sys.modules[module.__name__] = str(path), module
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # last, so that a train.py beside it hides nothing
     exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)

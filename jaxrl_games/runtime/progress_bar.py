@@ -9,7 +9,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from jaxrl_games.runtime import cli
 
-QUIET_SECONDS, NOTE_SECONDS = 20.0, 5.0  # between lines in a log file, without a note and with one
+QUIET_SECONDS = 20.0  # between lines in a log file
+NOTE_SECONDS = 5.0  # between lines that have a note
 
 
 @contextmanager
@@ -22,7 +23,8 @@ def progress(title: str, total: int, done: float = 0) -> Iterator[Callable[..., 
 
     def advance(amount: float, note: str = "") -> None:
         nonlocal done, first, last_line
-        done, now = done + amount, time.monotonic()
+        done = done + amount
+        now = time.monotonic()
         ends = first is None or done >= total
         first = first or (now, done)
         status = f"{done:.0f}/{total}  {note}".rstrip()

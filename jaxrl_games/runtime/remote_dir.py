@@ -17,8 +17,11 @@ from typing import Any
 from jaxrl_games.runtime import distributed
 from jaxrl_games.runtime.errors import UsageError
 
-CHECKPOINTS, OWNER, LOCK = "checkpoints", "owner.txt", ".lock"
-MARK, RESUMABLE = "recipe.toml", "policy.json"  # the first and the last file that a new run sends
+CHECKPOINTS = "checkpoints"
+OWNER = "owner.txt"
+LOCK = ".lock"
+MARK = "recipe.toml"  # the first file that a new run sends
+RESUMABLE = "policy.json"  # and the last
 NOTE = ".jaxrl-mirror.json"  # beside a copy: its home, this process's claim to that, and the files as last seen
 SHARED_SECONDS = 10  # for a new file to show on another host
 
@@ -71,7 +74,8 @@ def publish(run: Path) -> None:
     """A bucket has no locks. So the run that started last owns it, and an earlier one stops here."""
     if not (note := _note(run)) or not distributed.is_first():
         return
-    target, stamps = _path(note["home"]), _stamps(run)
+    target = _path(note["home"])
+    stamps = _stamps(run)
     changed = [name for name, stamp in stamps.items() if note["files"].get(name) != stamp]
     with _reaching(note["home"]):
         if note["claim"] and (target / OWNER).read_text() != note["claim"]:
@@ -94,7 +98,8 @@ def _check_shared(out: Path) -> None:
 
     if jax.process_count() == 1:
         return
-    folders, first = [out.absolute(), *out.absolute().parents], distributed.is_first()
+    folders = [out.absolute(), *out.absolute().parents]
+    first = distributed.is_first()
     nearest = next(depth for depth, folder in enumerate(folders) if folder.is_dir())
     number, depth = distributed.highest([secrets.randbelow(2**31) * first, nearest * first])
     sign = folders[min(depth, len(folders) - 1)] / f".jaxrl-shared-{number}"

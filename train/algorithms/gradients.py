@@ -1,4 +1,4 @@
-"""Any loss over a batch of replies, and its gradient: shard by shard and wave by wave.
+"""A loss over a batch of replies, and its gradient: shard by shard and wave by wave.
 
 The system prompt is computed once for all the waves, forwards and backwards. `trees` and `rows` have a leading axis
 of waves, and `rows` then one of replies.

@@ -1,7 +1,8 @@
 """Collecting a batch from a game in JAX, by forks or by whole episodes, in one compiled program if possible."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import jax
@@ -34,40 +35,32 @@ Played = tuple[Batch, Seated | None, KVCache | None]
 """The batch, the live games after it, and the sampler's cache."""
 
 
-class JaxCollector:
-    """With a `feed`, groups start from its positions, and not from live games.
+@dataclass(eq=False)
+class JaxCollector(ABC):
+    stage: Stage
+    backbone: Backbone
+    setup: RolloutSetup
+    streams: Streams
+    feed: Feed | None  # with one, groups start from its positions, and not from live games
+    rival: Player | None  # another model or an endpoint among the opponents
 
-    A `rival` is another model or an endpoint among the opponents.
-    """
-
-    def __init__(
-        self,
-        stage: Stage,
-        backbone: Backbone,
-        setup: RolloutSetup,
-        streams: Streams,
-        feed: Feed | None,
-        rival: Player | None,
-    ) -> None:
-        self.stage = stage
-        self.backbone = backbone
-        self.setup = setup
-        self.streams = streams
-        self.feed = feed
-        self.rival = rival
-        self.generator = setup.generator
-        self.players = setup.game.rules.num_players
-        self.cumulative_terms = setup.cumulative_terms
-        self.branch = jax.jit(self._branch)
-        self.value = jax.jit(self._value)
+    def __post_init__(self) -> None:
+        self.generator = self.setup.generator
+        self.players = self.setup.game.rules.num_players
+        self.cumulative_terms = self.setup.cumulative_terms
+        self.program = self._play if self.needs_host else jax.jit(self._play)
         self._begin = jax.jit(self._beginning)
         self._at_positions = jax.jit(RolloutSetup.at_positions, static_argnames="looks_back")
-        # A callback to the host would keep a program out of the cache, and tie it to a device. So the host runs those
-        # that must stop to parse free replies, or to ask the rival.
-        if stage.grouping == "fork":
-            self.program = self._forks if self.generator.free else jax.jit(self._forks)
-        else:
-            self.program = self._episodes if rival else jax.jit(self._episodes)
+
+    @property
+    @abstractmethod
+    def needs_host(self) -> bool:
+        """If so, the host calls the parts of `_play` in turn. A callback would keep a program out of the cache."""
+
+    @abstractmethod
+    def _play(
+        self, setup: RolloutSetup, backbone: Backbone, adapter: Adapter, state: RolloutState, given: Position | None
+    ) -> Played: ...
 
     @cached_property
     def on_device(self) -> RolloutSetup:
@@ -100,50 +93,8 @@ class JaxCollector:
                 "rewards": {name: float(term[wave, 0, row]) for name, term in batch.terms.items()},
             }
 
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """It holds nothing open."""
-
-    def _forks(
-        self, setup: RolloutSetup, backbone: Backbone, adapter: Adapter, state: RolloutState, given: Position | None
-    ) -> Played:
-        games, made, cache = self.branch(setup, backbone, adapter, state, given)
-        if self.generator.free:
-            replies = self.generator.parse(*fetch((made.samples.tokens, made.samples.lengths)))
-        else:
-            replies = self.generator.read(made)
-        batch, games = self.value(setup, state, given, games, made, replies)
-        return batch, games, cache
-
-    def _branch(
-        self, setup: RolloutSetup, backbone: Backbone, adapter: Adapter, state: RolloutState, given: Position | None
-    ) -> tuple[Seated, Generation, KVCache | None]:
-        setup, key = self._at_step(setup, state, given)
-        games = self._games(setup, backbone, adapter, state, given)
-        assert games is not None
-        games, made = forks.branch(setup, backbone, adapter, games, key)
-        return games, made._replace(system=None, cache=None), made.cache  # type: ignore[arg-type]
-
-    def _value(
-        self,
-        setup: RolloutSetup,
-        state: RolloutState,
-        given: Position | None,
-        games: Seated,
-        made: Generation,
-        replies: Reply,
-    ) -> tuple[Batch, Seated | None]:
-        setup, key = self._at_step(setup, state, given)
-        batch, games = forks.value(setup, games, made, replies, key, given)
-        return self._described(setup, batch), self.backbone.with_sharding_constraint(games if given is None else None)
-
-    def _episodes(
-        self, setup: RolloutSetup, backbone: Backbone, adapter: Adapter, state: RolloutState, given: Position | None
-    ) -> Played:
-        setup, key = self._at_step(setup, state, given)
-        key, for_pool = jax.random.split(key)
-        rival = self.rival or (state.pool and opponent_pool.drawn(self.stage, state.pool, state.step, for_pool))
-        batch = episodes.play(setup, backbone, adapter, key, self._games(setup, backbone, adapter, state, given), rival)
-        return self._described(setup, batch), None, None
 
     def _collected(self, adapter: Adapter, state: RolloutState, split: Split, index: Array | int) -> Collected:
         given = self.feed.batch(split, int(index), self.stage.groups) if self.feed else None
@@ -203,3 +154,66 @@ class JaxCollector:
         place = wave, row // batch.trees.replies.shape[2]
         prompt = batch.trees.prompts[place][: batch.trees.prompt_lengths[place]]
         return place, prompt, self.generator.text(batch.samples.tokens[wave, row], batch.samples.lengths[wave, row])
+
+
+class ForkCollector(JaxCollector):
+    """A group is replies to one state, each valued by scripted playouts."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.branch = jax.jit(self._branch)
+        self.value = jax.jit(self._value)
+
+    @property
+    def needs_host(self) -> bool:
+        return self.generator.free
+
+    def _play(
+        self, setup: RolloutSetup, backbone: Backbone, adapter: Adapter, state: RolloutState, given: Position | None
+    ) -> Played:
+        games, made, cache = self.branch(setup, backbone, adapter, state, given)
+        if self.generator.free:
+            replies = self.generator.parse(*fetch((made.samples.tokens, made.samples.lengths)))
+        else:
+            replies = self.generator.read(made)
+        batch, games = self.value(setup, state, given, games, made, replies)
+        return batch, games, cache
+
+    def _branch(
+        self, setup: RolloutSetup, backbone: Backbone, adapter: Adapter, state: RolloutState, given: Position | None
+    ) -> tuple[Seated, Generation, KVCache | None]:
+        setup, key = self._at_step(setup, state, given)
+        games = self._games(setup, backbone, adapter, state, given)
+        assert games is not None
+        games, made = forks.branch(setup, backbone, adapter, games, key)
+        return games, made._replace(system=None, cache=None), made.cache  # type: ignore[arg-type]
+
+    def _value(
+        self,
+        setup: RolloutSetup,
+        state: RolloutState,
+        given: Position | None,
+        games: Seated,
+        made: Generation,
+        replies: Reply,
+    ) -> tuple[Batch, Seated | None]:
+        setup, key = self._at_step(setup, state, given)
+        batch, games = forks.value(setup, games, made, replies, key, given)
+        return self._described(setup, batch), self.backbone.with_sharding_constraint(games if given is None else None)
+
+
+class EpisodeCollector(JaxCollector):
+    """A group is whole games from one seed."""
+
+    @property
+    def needs_host(self) -> bool:
+        return self.rival is not None
+
+    def _play(
+        self, setup: RolloutSetup, backbone: Backbone, adapter: Adapter, state: RolloutState, given: Position | None
+    ) -> Played:
+        setup, key = self._at_step(setup, state, given)
+        key, for_pool = jax.random.split(key)
+        rival = self.rival or (state.pool and opponent_pool.drawn(self.stage, state.pool, state.step, for_pool))
+        batch = episodes.play(setup, backbone, adapter, key, self._games(setup, backbone, adapter, state, given), rival)
+        return self._described(setup, batch), None, None

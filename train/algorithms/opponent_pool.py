@@ -20,5 +20,6 @@ def drawn(stage: Stage, pool: Adapter, steps: Array, key: PRNGKeyArray) -> Adapt
 
 def updated(stage: Stage, pool: Adapter, steps: Array, adapter: Adapter) -> Adapter:
     """Every `pool_every` steps, the policy takes the place of the oldest copy."""
-    place, due = steps // stage.pool_every % stage.pool_size, steps % stage.pool_every == 0
+    place = steps // stage.pool_every % stage.pool_size
+    due = steps % stage.pool_every == 0
     return jax.tree.map(lambda all_, new: all_.at[place].set(jnp.where(due, new, all_[place])), pool, adapter)

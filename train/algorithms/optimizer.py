@@ -71,7 +71,7 @@ class Optimizer:
         adapter, after = carry
         metrics["skipped_updates"] = after.skipped
         metrics["learning_rate"] = jnp.asarray(self.schedule(step - after.skipped // self.updates))
-        in_a_row = (before.skipped_in_a_row + 1) * (after.skipped > before.skipped)
+        in_a_row = jnp.where(after.skipped > before.skipped, before.skipped_in_a_row + 1, 0)
         return adapter, after._replace(skipped_in_a_row=in_a_row), metrics
 
     def _rate(self, count: chex.Numeric) -> chex.Numeric:
@@ -80,7 +80,8 @@ class Optimizer:
 
 def learning_rates(stage: Stage) -> optax.Schedule:
     """The learning rate at each step, counted from 0. Neither the first step nor the last gets a rate of 0."""
-    peak, warmup = stage.learning_rate, stage.warmup_steps
+    peak = stage.learning_rate
+    warmup = stage.warmup_steps
     remaining = max(stage.steps - warmup, 1)
     decay = {
         "constant": optax.constant_schedule(peak),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Generic, NamedTuple, Self, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrl_games.policies import checkpoints
@@ -47,4 +48,5 @@ class RolloutState(NamedTuple):
         """After a step that gave `adapter`, and in which that share of the groups had nothing to compare."""
         step = self.step + 1
         pool = self.pool and opponent_pool.updated(stage, self.pool, step, adapter)
-        return self._replace(step=step, pool=pool, flat_in_a_row=(self.flat_in_a_row + 1) * (flat_share >= NEARLY_ALL))
+        flat_in_a_row = jnp.where(flat_share >= NEARLY_ALL, self.flat_in_a_row + 1, 0)
+        return self._replace(step=step, pool=pool, flat_in_a_row=flat_in_a_row)

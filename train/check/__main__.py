@@ -47,7 +47,8 @@ def _default_recipe(args: Namespace, model: str, scratch: Path) -> Findings:
     first, *later = map(json.loads, (scratch / "run" / "metrics.jsonl").read_text().splitlines())
     if any(row["grad_norm"] is None or row["valid_replies"] < 1 for row in (first, *later)):
         raise UsageError("A gradient was not finite, or a reply was not valid.")
-    seconds, replies = statistics.median(row["seconds"] for row in later), first["decisions"]
+    seconds = statistics.median(row["seconds"] for row in later)
+    replies = first["decisions"]
     print(f"{args.model}: {seconds:.2f} s a step of {replies} replies, and {first['seconds']:.0f} s for the first.")
     return {"replies": replies, "step_seconds": seconds, "first_step_seconds": first["seconds"]}
 
@@ -124,7 +125,8 @@ def _tried(part: Callable[[], Findings]) -> Findings:
 
 @cli.command
 def main() -> None:
-    args, started = _parser().parse_args(), time.monotonic()
+    args = _parser().parse_args()
+    started = time.monotonic()
     if args.parity_only:
         _measure_parity(args)
         return

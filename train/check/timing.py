@@ -109,7 +109,8 @@ def _yardsticks(platform: str, dtype: str) -> dict[str, float]:
     def fastest(work: Callable[[], jax.Array]) -> float:
         return min(timeit.repeat(lambda: work().block_until_ready(), number=1, repeat=6))
 
-    side, values = MATMUL[platform], jnp.ones(READ[platform], jnp.float32)
+    side = MATMUL[platform]
+    values = jnp.ones(READ[platform], jnp.float32)
     matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
     return {
         "matmul_rate": jax.device_count() * 2 * side**3 / fastest(lambda: matrix @ matrix),

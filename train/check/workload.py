@@ -14,10 +14,13 @@ from train.recipe import Stage
 
 def of(stage: Stage, backbone: Backbone, batch: Batch, reuses_cache: bool) -> dict[str, float]:
     """For a batch on the host, from one device that took each wave whole."""
-    trees, layout, most = batch.trees, backbone.layout, stage.micro_batch_tokens
+    trees = batch.trees
+    layout = backbone.layout
+    most = stage.micro_batch_tokens
     waves, groups, room = trees.prompts.shape
     going = batch.live.any((1, 2))
-    system, slots = trees.system.shape[1], trees.slots // waves
+    system = trees.system.shape[1]
+    slots = trees.slots // waves
     first_system = system * (np.arange(waves) == 0)[going]  # later waves find them there
     prompts = trees.prompt_lengths.sum(1)[going]
     replies = np.maximum(trees.reply_lengths - 1, 0).sum(2)[going]  # by wave and group
@@ -51,7 +54,8 @@ def of(stage: Stage, backbone: Backbone, batch: Batch, reuses_cache: bool) -> di
 
 def _matrices(backbone: Backbone, lora: bool = False) -> tuple[int, int]:
     """How many values the matrices of the lower layers have, and those of the upper ones."""
-    config, lower = backbone.config, len(STACKED.lower_stacks(backbone.config))
+    config = backbone.config
+    lower = len(STACKED.lower_stacks(backbone.config))
     parameters = weights(config) if not lora else factors(config, backbone.lora) if backbone.lora else []
     sizes = [0, 0]
     for each in parameters:
@@ -69,8 +73,11 @@ def _read_for_a_token(backbone: Backbone) -> int:
 def _flops(stage: Stage, backbone: Backbone, batch: Batch, tokens: int, predictors: int) -> float:
     """Two for each multiplication in one reference, one forward and one backward pass. A shared token counts once, and
     what is done again to save memory does not count. `tokens` are those below the system prompt."""
-    config, trees, samples = backbone.config, batch.trees, batch.samples
-    forwards, head = 1 + (stage.beta > 0), config.vocab_size * config.width
+    config = backbone.config
+    trees = batch.trees
+    samples = batch.samples
+    forwards = 1 + (stage.beta > 0)
+    head = config.vocab_size * config.width
     backwards = 1 if backbone.lora else 2  # a trained matrix needs its own gradient too
     taught = np.arange(stage.group_size) < stage.form_rows * stage.teaches_form
     in_text = np.asarray(samples.live & samples.options.open)
@@ -85,8 +92,10 @@ def _flops(stage: Stage, backbone: Backbone, batch: Batch, tokens: int, predicto
 
         return float(np.sum(total(before + count) - total(before)))
 
-    system, attention = trees.system.shape[1], 0.0
-    prompts, replies = np.asarray(trees.prompt_lengths), np.maximum(np.asarray(trees.reply_lengths) - 1, 0)
+    system = trees.system.shape[1]
+    attention = 0.0
+    prompts = np.asarray(trees.prompt_lengths)
+    replies = np.maximum(np.asarray(trees.reply_lengths) - 1, 0)
     for layer in config.layers:
         window = layer.window or math.inf
         pairs = seen(system + prompts[..., None], replies, window)

@@ -30,10 +30,12 @@ from train.stages.validation import yardsticks
 
 
 def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, hub_id: str | None) -> ModelCard:
-    home, card = loader.split(run)[0], loader.read_card(run)
+    home = loader.split(run)[0]
+    card = loader.read_card(run)
     if card is None or not (home / directory.RECIPE).is_file():
         raise UsageError(f"{run} is not a run folder. Give the folder that `python -m train --out` wrote.")
-    recipe, made_up = recipes.load(str(home / directory.RECIPE), {}), (home / policy_card.SEEDED_CONFIG).exists()
+    recipe = recipes.load(str(home / directory.RECIPE), {})
+    made_up = (home / policy_card.SEEDED_CONFIG).exists()
     merge = merge or made_up or card.lora is None  # there is no adapter, or no base to put it on
     if dtype and not merge:
         raise UsageError("--dtype is the type of merged weights, and an adapter is always float32. Add --merged.")
@@ -43,10 +45,8 @@ def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, h
     policy = loader.load_model_policy(run)
     if merge:
         dtype = dtype or (merged.stored_type(policy.source) if card.lora and not made_up else "float32")
-    expected, step = (
-        Expected.of(policy, policy.vocabulary.chat_ids(chat, card.setting.thinking_tokens > 0)),
-        policy.step,
-    )
+    expected = Expected.of(policy, policy.vocabulary.chat_ids(chat, card.setting.thinking_tokens > 0))
+    step = policy.step
     try:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
@@ -55,8 +55,10 @@ def export(run: str, out: Path, merge: bool, dtype: str | None, episodes: int, h
             if merge and card.lora and not made_up:
                 _write(staged / policy_card.UNMERGED, policy, card, None)
             del policy  # make room for the copy that is read back
-            drift, reports = expected.compare(staged, dtype), _evaluations(staged, card, recipe, opponents, episodes)
-            name, example = hub_id or str(out), chat[-1]["content"]
+            drift = expected.compare(staged, dtype)
+            reports = _evaluations(staged, card, recipe, opponents, episodes)
+            name = hub_id or str(out)
+            example = chat[-1]["content"]
             shown = recipe.labelled.to_toml()
             described = ModelCard(name, card, step, merge, made_up, shown, drift, reports, example, bool(schema))
             texts = {"README.md": str(described), SYSTEM_PROMPT: card.setting.system_prompt}
@@ -83,7 +85,8 @@ def check_repository(hub_id: str, merge: bool) -> None:
 
 def _example(card: PolicyCard, recipe: Recipe) -> tuple[Chat, dict[str, Any] | None, str]:
     """A chat of the game, its reply's schema if it has a form, and whom it is judged against."""
-    setting, stage = card.setting, recipe.stages[len(card.stages) - 1]
+    setting = card.setting
+    stage = recipe.stages[len(card.stages) - 1]
     game = registry.find(setting.game).configure(setting.game_options, setting.system_prompt)
     if isinstance(game, TextGame):
         return game.messages(game.rules.init(jax.random.key(0)), 0), game.schema, yardsticks(stage, game)[0]

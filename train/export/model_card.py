@@ -11,7 +11,8 @@ from eval import tables
 from jaxrl_games.policies.policy_card import PolicyCard
 from train.export.verification import Drift
 
-SYSTEM_PROMPT, SCHEMA = "system_prompt.txt", "reply_schema.json"
+SYSTEM_PROMPT = "system_prompt.txt"
+SCHEMA = "reply_schema.json"
 VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
@@ -29,7 +30,8 @@ class ModelCard:
     has_form: bool = True
 
     def __str__(self) -> str:
-        card, methods = self.card, dict.fromkeys(stage.kind for stage in self.card.stages)
+        card = self.card
+        methods = dict.fromkeys(stage.kind for stage in self.card.stages)
         tags = {
             "library_name": "transformers" if self.merged else "peft",
             "tags": ["jaxrl-games", *methods, card.setting.game],

@@ -54,7 +54,9 @@ class Expected(NamedTuple):
 
     @classmethod
     def of(cls, policy: ModelPolicy, prompt: list[int]) -> "Expected":
-        ids, backbone, effect = np.array(prompt), policy.backbone, None
+        ids = np.array(prompt)
+        backbone = policy.backbone
+        effect = None
         logits = np.asarray(_logits(backbone, policy.adapter, ids))
         if backbone.lora:
             untrained = _logits(backbone, backbone.new_adapter(jax.random.key(0)), ids)
@@ -64,7 +66,9 @@ class Expected(NamedTuple):
     def compare(self, folder: Path, merged_as: str | None) -> Drift:
         """Refuse a difference that nothing explains. Report one that comes from the number types."""
         quantised = self.numerics.quantize != "none"
-        causes = [f"it was trained on {self.numerics.quantize} weights and is used on unquantised ones"] * quantised
+        causes = []
+        if quantised:
+            causes.append(f"it was trained on {self.numerics.quantize} weights and is used on unquantised ones")
         if merged_as and merged_as != "float32":
             causes.append(f"the merged weights are rounded to {merged_as}")
         elif merged_as and self.numerics.dtype != "float32":
@@ -83,7 +87,8 @@ class Expected(NamedTuple):
 
 @jax.jit
 def _logits(backbone: Backbone, adapter: Adapter, ids: Array) -> Array:
-    decoder, positions = backbone.bind(adapter), jnp.arange(len(ids))
+    decoder = backbone.bind(adapter)
+    positions = jnp.arange(len(ids))
 
     def attention(queries: Array, new: KeysValues, window: int | None) -> Array:
         run = jax.tree.map(lambda x: x.swapaxes(0, 1), new)

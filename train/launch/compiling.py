@@ -17,7 +17,7 @@ from models import cards, loading, sharding
 from models.backbone import Adapter, Backbone
 from models.hardware import GIB, Hardware
 from train.algorithms.grpo import GRPOTrainer
-from train.algorithms.jax_collectors import JaxCollector
+from train.algorithms.jax_collectors import ForkCollector, JaxCollector
 from train.algorithms.mixture import MixtureTrainer
 from train.algorithms.objective import Reference
 from train.algorithms.protocols import Collected
@@ -52,7 +52,7 @@ def describe(recipe: Recipe, hardware: Hardware, devices: Sequence[jax.Device], 
         if stage.kind == "sft" and stage.reads_files:
             yield f"Stage {number} is not compiled, since its shapes depend on its data."
             continue
-        prefix = f"stage{number}-" * (len(recipe.stages) > 1)
+        prefix = f"stage{number}-" if len(recipe.stages) > 1 else ""
         found: list[_Found] = []
         trace(stage, model, devices, partial(_compile, folder, prefix, found))
         yield f"Stage {number}, compiled for {hardware.name}:"
@@ -66,7 +66,9 @@ def describe(recipe: Recipe, hardware: Hardware, devices: Sequence[jax.Device], 
 
 def trace(stage: Stage, model: Outline, devices: Sequence[jax.Device], finish: Finish) -> None:
     """Hand each program of the stage's step to `finish`, in the order in which they run."""
-    config, lora, numerics = model.footprint.config, model.footprint.lora, model.footprint.numerics
+    config = model.footprint.config
+    lora = model.footprint.lora
+    numerics = model.footprint.numerics
     mesh = sharding.mesh(model.footprint.shape, devices)
     backbone = loading.outline(config, lora, numerics, mesh, model.footprint.layout)
     adapter = _placed(backbone, {each.path: jax.ShapeDtypeStruct(each.shape, "float32") for each in backbone.trainable})
@@ -126,7 +128,8 @@ def _collect(trainer: GRPOTrainer, adapter: Adapter, prefix: str, finish: Finish
     inputs = collector.setup, backbone, adapter, state, given
     if isinstance(collector.program, Wrapped):
         batch, _, cache = finish(prefix + "collect", collector.program.trace(*inputs))
-    else:  # forks, whose free replies the host parses in between
+    else:  # the host parses free replies in between
+        assert isinstance(collector, ForkCollector)
         games, made, cache = finish(prefix + "collect", collector.branch.trace(*inputs))
         replies = collector.generator.reply_shapes(stage.groups * stage.group_size)
         batch, _ = finish(prefix + "value", collector.value.trace(collector.setup, state, given, games, made, replies))

@@ -23,9 +23,12 @@ class Measured(NamedTuple):
 
 def measure(prepared: PreparedStage, data: DataSet | None, adapter: Adapter, count: int) -> Measured:
     """A mixed stage is judged by its own game, the first part."""
-    trainer, validator = prepared.trainer, prepared.validator
+    trainer = prepared.trainer
+    validator = prepared.validator
     assert validator is not None  # a recipe with probes has only games in JAX
-    stage, game, player = validator.stage, validator.game, validator.player
+    stage = validator.stage
+    game = validator.game
+    player = validator.player
     held_out = data is None or "test" in data.summary.examples
     player.use(adapter)
     if isinstance(trainer, SFTTrainer):

@@ -30,7 +30,8 @@ BASE = "base"
 
 class _Prober:
     def __init__(self, probe: Probe, policy: ModelPolicy, seed: int) -> None:
-        self.probe, self.seed = probe, seed
+        self.probe = probe
+        self.seed = seed
         self.game = game = registry.configure(probe.game, probe.game_options, None)
         rival = parse_policy(probe.opponents or evaluation.usual_opponents(game))
         other: Player | None = None
@@ -42,7 +43,8 @@ class _Prober:
         generator = GameGenerator(
             game, policy.vocabulary, rivals_write=game.relays and not isinstance(rival, BotPolicy)
         )
-        self.player, self.referee = ModelPlayer(generator, policy, game.temperature), Referee(game, other)
+        self.player = ModelPlayer(generator, policy, game.temperature)
+        self.referee = Referee(game, other)
         feed = feeds.Judged(game, game.rules.bots[game.rules.default_bot], 0, seed)
         self.scorer = PositionScorer(game, feed, "test", probe.positions) if probe.positions else None
 
@@ -67,7 +69,9 @@ class Recorder:
     """Each measurement is kept, case by case, as soon as it is made. A resumed run makes the missing ones."""
 
     def __init__(self, recipe: Recipe, policy: ModelPolicy, data: Sequence[DataSet | None], out: Path) -> None:
-        self.recipe, self.data, self.path = recipe, data, out / TRANSFER
+        self.recipe = recipe
+        self.data = data
+        self.path = out / TRANSFER
         self.probers = [_Prober(probe, policy, recipe.seed) for probe in recipe.probes]
 
     def before(self, prepared: PreparedStage, adapter: Adapter) -> None:
@@ -80,7 +84,8 @@ class Recorder:
         self._probe(prepared.number + 1, adapter)
 
     def _own(self, prepared: PreparedStage, when: str, adapter: Adapter) -> None:
-        number, count = prepared.number, self.recipe.own_metric_cases
+        number = prepared.number
+        count = self.recipe.own_metric_cases
         self._keep(f"stage{number}/{when}", lambda: own_metric.measure(prepared, self.data[number], adapter, count))
 
     def _probe(self, stages_done: int, adapter: Adapter) -> None:

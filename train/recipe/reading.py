@@ -13,6 +13,7 @@ from train.recipe.schema import FORMAT, OF_THE_BATCH, OF_THE_GAME, Probe, Recipe
 
 BUILT_IN = Path(__file__).parents[1] / "recipes"
 MOST_TABLES = 100  # stages, probes, or parts of a mix
+TABLES_WITHIN = {Recipe: ["stages", "probes"], Stage: ["mix"], Probe: []}
 
 
 def built_in() -> dict[str, Path]:
@@ -24,7 +25,8 @@ def load(name: str, flags: Mapping[str, object]) -> Recipe:
     read files, `data` replaces just those."""
     path = built_in().get(name if Path(name).is_file() else spelling.Known(built_in())(name), Path(name))
     table = _table(path)
-    stages, probes = _tables(table, "stages", path, [{}]), _tables(table, "probes", path, [])
+    stages = _tables(table, "stages", path, [{}])
+    probes = _tables(table, "probes", path, [])
     mixes = [tuple(_part(part, path) for part in _tables(stage, "mix", path, [])) for stage in stages]
 
     def built(flags: Mapping[str, object]) -> Recipe:
@@ -58,7 +60,8 @@ def _table(path: Path) -> dict[str, object]:
 def _tables(table: dict[str, object], key: str, path: Path, default: list[object]) -> list[dict[str, object]]:
     found = table.pop(key, default)
     if not isinstance(found, list) or (default and not found) or not all(isinstance(each, dict) for each in found):
-        raise UsageError(f"{path} must give its {key} as one or more [[{'stages.' * (key == 'mix')}{key}]] tables.")
+        heading = "stages.mix" if key == "mix" else key
+        raise UsageError(f"{path} must give its {key} as one or more [[{heading}]] tables.")
     if len(found) > MOST_TABLES:
         raise UsageError(f"{path} has {len(found)} tables of {key}, and the limit is {MOST_TABLES}.")
     return [values.folded_keys(each, path) for each in found]
@@ -74,12 +77,10 @@ def _part(table: Mapping[str, object], path: Path) -> dict[str, object]:
 def _values(kind: type, table: Mapping[str, object], flags: Mapping[str, object], path: Path) -> dict[str, Any]:
     fields = keys(kind)
     for key in table.keys() - fields.keys():
-        home = "under [[stages]]" if kind is Recipe else "above [[stages]]"
-        hint = (
-            f"; it belongs {home}"
-            if kind is not Probe and key in keys(Recipe) | keys(Stage)
-            else cli.suggest(key, [*fields, *{Recipe: ["stages", "probes"], Stage: ["mix"]}.get(kind, [])])
-        )
+        if kind is not Probe and key in keys(Recipe) | keys(Stage):
+            hint = "; it belongs under [[stages]]" if kind is Recipe else "; it belongs above [[stages]]"
+        else:
+            hint = cli.suggest(key, [*fields, *TABLES_WITHIN[kind]])
         raise UsageError(f"Unknown key {key!r} in {path}{hint}. See `python -m train --help` for the keys.")
     ours = plugins.is_built_in(str(flags.get("game", table.get("game", ""))))
     found = {key: renamed(key, values.read(fields[key], value, ours), path.parent) for key, value in table.items()}

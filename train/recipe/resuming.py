@@ -23,14 +23,15 @@ def with_files(recipe: Recipe, renamed: Callable[[str], str]) -> Recipe:
 
 def differences(old: Recipe, new: Recipe) -> Iterator[str]:
     """The keys in which two recipes differ, with their values."""
-    old, new = old.labelled, new.labelled
+    old = old.labelled
+    new = new.labelled
     if len(old.stages) != len(new.stages):
         yield f"the number of stages ({len(old.stages)} there, {len(new.stages)} here)"
     for index, (before, after) in enumerate([(old, new), *zip(old.stages, new.stages, strict=False)], -1):
         where = f"stage {index}'s " if index >= 0 and len(new.stages) > 1 else ""
         for key in [*keys(type(before)), "mix" if index >= 0 else "probes"]:
-            was, now = getattr(before, key), getattr(after, key)
+            was = getattr(before, key)
+            now = getattr(after, key)
             if was != now and key not in (*OF_THE_HARDWARE, "fewest_groups"):
-                yield where + (
-                    key if key in ("system_prompt", "mix", "probes") else f"{key} ({was!r} there, {now!r} here)"
-                )
+                too_long = key in ("system_prompt", "mix", "probes")
+                yield f"{where}{key}" if too_long else f"{where}{key} ({was!r} there, {now!r} here)"

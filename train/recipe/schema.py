@@ -19,7 +19,8 @@ from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
 
 FORMAT = 1
-CPU_MODEL, ACCELERATOR_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/gemma-4-E2B-it"
+CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ACCELERATOR_MODEL = "google/gemma-4-E2B-it"
 SMALLEST = 1e-12  # the lower limit of keys that must be positive
 
 # A part of a mix starts with the defaults of these keys. It takes the others from its stage, and may change some.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, get_args, get_origin
 
-from jaxrl_games.runtime import plugins, spelling
+from jaxrl_games.runtime import cli, plugins, spelling
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BOT
 from models.textfiles import unquoted
@@ -21,7 +21,8 @@ ROLES = spelling.Known(["auto", "nano", "self", "pool", "base"])
 
 def read(field: dataclasses.Field[object], value: object, built_in: bool) -> object:
     """The names within a `built_in` game are all in lower case. Those within a user's own are left as they are."""
-    key, kind = field.name, field.type
+    key = field.name
+    kind = field.type
     if get_origin(kind) is Literal:
         if (value := spelling.Known(get_args(kind))(value)) not in get_args(kind):
             raise UsageError(f"{key} must be one of {', '.join(get_args(kind))}, not {value!r}.")
@@ -49,13 +50,14 @@ def folded_keys(
 
 
 def _number(field: dataclasses.Field[object], kind: type, value: Any) -> float:
-    low, high = field.metadata["low"], field.metadata["high"]
+    low = field.metadata["low"]
+    high = field.metadata["high"]
     if type(value) is float and value.is_integer() and kind is int:
         value = int(value)
     if type(_bounded(field.name, value)) not in (int, kind):
         raise UsageError(f"{field.name} must be {KINDS[kind]}, not {value!r}.")
     if not (low <= value <= high and math.isfinite(value)):
-        limit = "above 0" if low == SMALLEST else f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        limit = "above 0" if low == SMALLEST else cli.limits(low, high)
         raise UsageError(f"{field.name} must be {limit}, not {value}.")
     return kind(value)
 

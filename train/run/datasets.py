@@ -17,7 +17,8 @@ from jaxrl_games.runtime.errors import UsageError
 from models.sources import read_json
 from train.recipe import Recipe, Stage
 
-DATA, DIGESTS = "data", "data.json"
+DATA = "data"
+DIGESTS = "data.json"
 
 
 def check(recipe: Recipe, out: Path) -> None:

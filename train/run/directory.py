@@ -17,9 +17,15 @@ from jaxrl_games.runtime.remote_dir import LOCK
 from train import recipe as recipes
 from train.recipe import Recipe
 
-RECIPE, VERSIONS, METRICS, SAMPLES = "recipe.toml", "versions.json", "metrics.jsonl", "samples.jsonl"
-REPORTS, TRANSFER, TRANSFER_TABLE = "evaluations.json", "transfer.json", "transfer_table.json"
-DETAILS, PAGE = "games.json", "report.html"
+RECIPE = "recipe.toml"
+VERSIONS = "versions.json"
+METRICS = "metrics.jsonl"
+SAMPLES = "samples.jsonl"
+REPORTS = "evaluations.json"
+TRANSFER = "transfer.json"
+TRANSFER_TABLE = "transfer_table.json"
+DETAILS = "games.json"
+PAGE = "report.html"
 PACKAGES = ("jaxrl-games", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "transformers")
 
 

@@ -74,7 +74,8 @@ def _methods(recipe: Recipe, devices: Hardware) -> dict[str, Any]:
 
 def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
     """Write all that `resume` needs, so that the run outlives whatever it started from, except the base."""
-    lora, numerics = policy.backbone.lora, policy.backbone.numerics
+    lora = policy.backbone.lora
+    numerics = policy.backbone.numerics
     lineage = policy.card.lineage if policy.card else []
     if policy.card or policy.adapted:
         played = [game for each in policy.card.stages for game in (each.game, *each.mixed_with)] if policy.card else []

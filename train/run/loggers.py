@@ -12,7 +12,8 @@ from jaxrl_games.runtime.errors import UsageError
 from train.recipe import Recipe
 from train.run import directory
 
-TENSORBOARD, WANDB = "tensorboard", "wandb"
+TENSORBOARD = "tensorboard"
+WANDB = "wandb"
 KINDS = (TENSORBOARD, WANDB)
 PROFILE = "profile"
 Logger = Callable[[int, dict[str, float]], None]

@@ -10,6 +10,7 @@ from jaxrl_games.policies.players import ModelPlayer
 from jaxrl_games.runtime import cli
 from jaxrl_games.runtime.errors import UsageError
 from models import loading
+from models.config import Numerics
 from models.hardware import GIB
 from train.recipe import Stage
 from train.stages.memory import Footprint, Load, Parts
@@ -38,9 +39,10 @@ def best(stage: Stage, load: Load, footprint: Footprint) -> Fit:
     at_play = load._replace(groups=ModelPlayer.rows * footprint.shape.data, size=1, waves=1, samples=True)
     for wave_rows in waves:
         for size in sizes:
-            phases = [footprint.peak(load, size, wave_rows), footprint.sampler(at_play, size, wave_rows)]
-            plays = bool(stage.validation_games or stage.validation_positions)
-            fit = Fit(size, wave_rows, max(phases[: 1 + plays], key=lambda parts: sum(parts.values())))
+            phases = [footprint.peak(load, size, wave_rows)]
+            if stage.validation_games or stage.validation_positions:
+                phases.append(footprint.sampler(at_play, size, wave_rows))
+            fit = Fit(size, wave_rows, max(phases, key=lambda parts: sum(parts.values())))
             if fit.total <= USABLE * footprint.hardware.memory:
                 return fit
     return fit
@@ -71,7 +73,8 @@ def fitted(stage: Stage, load: Load, footprint: Footprint) -> Stage:
 
 
 def shortfall(stage: Stage, load: Load, footprint: Footprint) -> str:
-    need, have = best(stage, load, footprint).total, footprint.hardware.memory
+    need = best(stage, load, footprint).total
+    have = footprint.hardware.memory
     cures = (
         flags for flags, thrifty, smaller in _economies(stage, footprint) if best(thrifty, load, smaller).total <= have
     )
@@ -84,17 +87,23 @@ def shortfall(stage: Stage, load: Load, footprint: Footprint) -> str:
 
 def _economies(stage: Stage, footprint: Footprint) -> Iterator[tuple[str, Stage, Footprint]]:
     """Ever more of them, starting with those that leave the results alone."""
-    flags = ["--wave-rows 0"] * bool(stage.wave_rows) + ["--micro-batch-tokens 0"] * bool(stage.micro_batch_tokens)
-    stage, numerics = replace(stage, wave_rows=0, micro_batch_tokens=0), footprint.numerics
+    flags = [f"--{key.replace('_', '-')} 0" for key in ("wave_rows", "micro_batch_tokens") if getattr(stage, key)]
+    stage = replace(stage, wave_rows=0, micro_batch_tokens=0)
+    numerics = footprint.numerics
+
+    def economy(numerics: Numerics, *more: str) -> tuple[str, Stage, Footprint]:
+        shape = loading.mesh_shape(footprint.config, numerics, footprint.hardware)
+        return " ".join([*flags, *more]), stage, replace(footprint, numerics=numerics, shape=shape)
+
     yield " ".join(flags), stage, footprint
     if not numerics.remat:
-        numerics, flags = replace(numerics, remat=True), [*flags, "--remat layers"]
-    options = [(list[str](), numerics)]
-    if footprint.lora:
-        halved = ["--dtype bfloat16"] * (numerics.dtype == "float32")
-        options += [(halved, replace(numerics, dtype="bfloat16"))]
-        for kind in ("int8", "nf4"):
-            options += [([*halved, f"--quantize {kind}"], replace(numerics, dtype="bfloat16", quantize=kind))]
-    for more, changed in options:
-        shape = loading.mesh_shape(footprint.config, changed, footprint.hardware)
-        yield " ".join(flags + more), stage, replace(footprint, numerics=changed, shape=shape)
+        flags.append("--remat layers")
+    yield economy(replace(numerics, remat=True))
+    if not footprint.lora:
+        return
+    if numerics.dtype == "float32":
+        flags.append("--dtype bfloat16")
+    halved = replace(numerics, remat=True, dtype="bfloat16")
+    yield economy(halved)
+    for kind in ("int8", "nf4"):
+        yield economy(replace(halved, quantize=kind), f"--quantize {kind}")

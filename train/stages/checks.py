@@ -127,7 +127,8 @@ def _check_rewards(stage: Stage, game: TextGame) -> None:
             )
 
     def tried(term: rewards.Term) -> Array:
-        state, action = game.rules.init(jax.random.key(0)), game.to_action(forms.silence(game.form))
+        state = game.rules.init(jax.random.key(0))
+        action = game.to_action(forms.silence(game.form))
         return term.traced(state=state, seat=jnp.int32(0), observation=game.rules.observe(state, 0), action=action)
 
     for term in rewards.among(stage.rewards):

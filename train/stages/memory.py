@@ -59,12 +59,13 @@ class Footprint:
 
     def peak(self, load: Load, micro_batch: int, wave_rows: int) -> Parts:
         """That of the sampler or of the update, whichever is higher."""
-        phases = [self.update(load, micro_batch, wave_rows), self.sampler(load, micro_batch, wave_rows)]
-        return max(phases[: 1 + load.samples], key=lambda parts: sum(parts.values()))
+        phases = [self.update, self.sampler] if load.samples else [self.update]
+        return max((phase(load, micro_batch, wave_rows) for phase in phases), key=lambda parts: sum(parts.values()))
 
     def sampler(self, load: Load, micro_batch: int, wave_rows: int) -> Parts:
         partition = BatchPartition.of(load.groups, load.size, self.shape.data, wave_rows)
-        prompts, replies = load.system + partition.units * load.prompt, partition.rows * load.reply
+        prompts = load.system + partition.units * load.prompt
+        replies = partition.rows * load.reply
         caches = 1 if self.layout.unrolled else 2  # a scan works on a copy
         slots = 2 * prompts + caches * replies + self._keeps(load, wave_rows) * (prompts + replies)
         tokens = micro_batch_size(self.layout, prompts, micro_batch)

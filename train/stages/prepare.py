@@ -21,7 +21,7 @@ from models.hardware import Hardware
 from models.sharding import Shape
 from train.algorithms.external_collector import ExternalCollector
 from train.algorithms.grpo import GRPOTrainer
-from train.algorithms.jax_collectors import JaxCollector
+from train.algorithms.jax_collectors import EpisodeCollector, ForkCollector
 from train.algorithms.mixture import MixtureTrainer
 from train.algorithms.protocols import Trainer
 from train.algorithms.sft import SFTTrainer
@@ -122,7 +122,8 @@ def _part(stage: Stage, base: ModelPolicy, devices: Hardware, seed: int, data: D
     if rival:  # it plays as it would in `python -m eval`
         matchup = Matchup(MatchupOptions(rival.name), "", stage.game, stage.game_options, game)
         player = matchup.opponent(rival, base.vocabulary)
-    collector = JaxCollector(stage, backbone, setup, streams, feed if stage.data else None, player)
+    kind = ForkCollector if stage.grouping == "fork" else EpisodeCollector
+    collector = kind(stage, backbone, setup, streams, feed if stage.data else None, player)
     return Built(GRPOTrainer(stage, backbone, collector), planned, feed)
 
 

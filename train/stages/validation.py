@@ -35,7 +35,10 @@ class Validator:
     """It plays as `python -m eval` does by default, with its own memory."""
 
     def __init__(self, stage: Stage, generator: GameGenerator, policy: ModelPolicy, feed: Feed, seed: int) -> None:
-        self.stage, self.game, self.feed, self.seed = stage, generator.game, feed, seed
+        self.stage = stage
+        self.game = generator.game
+        self.feed = feed
+        self.seed = seed
         self.player = ModelPlayer(generator, policy, self.game.temperature)
         others = yardsticks(stage, self.game)
         opponents = (None if name == evaluation.SELF else BotPlayer(self.game, BotPolicy(name)) for name in others)

@@ -68,12 +68,16 @@ class OpenEnv:
         parts = urlsplit(url)
         if parts.scheme not in SCHEMES or not parts.hostname or "@" in url or parts.query or parts.fragment:
             raise UsageError("Name a server as openenv:http://HOST:PORT, without a password or a query.")
-        self._url, self._action, self._observation, self._timeout = url, action, observation, timeout
+        self._url = url
+        self._action = action
+        self._observation = observation
+        self._timeout = timeout
         address = f"{SCHEMES[parts.scheme]}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/ws')}/ws"
         settings = {"proxy": None if parts.hostname in LOOPBACK else True, "open_timeout": timeout, "close_timeout": 1}
         client = _imported("websockets.sync.client", "openenv")
         self._connect = partial(client.connect, address, create_connection=_staying(client, url), **settings)
-        self._open, self._socket = ExitStack(), cast(Any, None)
+        self._open = ExitStack()
+        self._socket = cast(Any, None)
 
     def reset(self, seed: int) -> str:
         with suppress(ConnectionError):  # it may have been dropped while the model was learning
