@@ -1,6 +1,8 @@
 """Driving a prepared stage as the loop does, and reading what it logged."""
 
 import json
+import re
+from pathlib import Path
 
 from jaxrl_games.policies.checkpoints import Checkpoints
 from train import loop
@@ -40,5 +42,10 @@ def saved(prepared, out, step):
 
 
 def metrics(out):
+    """Every figure that any test's run logs must be defined in the manual."""
+    defined = set(re.findall("`([^`]+)`", (Path(__file__).parents[1] / "docs" / "metrics.md").read_text()))
     rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    for name in {name for row in rows for name in row}:
+        plain = re.sub(r"part\d+/", "partN/", re.sub(r"^part\d+/", "", name))
+        assert re.sub(r"(rewards|games|positions)/.+", r"\1/NAME", plain) in defined, name
     return [{key: value for key, value in row.items() if key != "seconds"} for row in rows]

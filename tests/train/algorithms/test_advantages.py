@@ -31,6 +31,10 @@ def test_hand_computed_values(compare):
     )
 
 
+def test_the_manuals_worked_example(compare):
+    np.testing.assert_allclose(compare([[9, 6, 5, 4]], "stakes"), [[1.60, 0, -0.53, -1.07]], atol=0.005)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_equal_rewards_give_exactly_zero(compare, method):
     """Pitfalls 2 and 3."""
