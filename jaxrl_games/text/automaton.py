@@ -44,7 +44,9 @@ class Options(NamedTuple):
 
 class Automaton:
     def __init__(self, tables: Tables, choices: Mapping[str, Choice], legal: Legal) -> None:
-        self.tables, self.choices, self.legal = tables, choices, legal
+        self.tables = tables
+        self.choices = choices
+        self.legal = legal
         self._phrases = max((choice.times[0] for choice in choices.values() if choice.loops), default=1)
         self._more = tables.picks[:, [at for at, choice in enumerate(choices.values()) if choice.loops]]
 
@@ -54,7 +56,8 @@ class Automaton:
         return cls(free_tables(vocabulary, max(tokens, 2), thinking_tokens), {}, lambda *_: {})
 
     def start(self, active: Bool[Array, ""]) -> Cursor:
-        count, width = max(self.tables.text.max() + 1, 1), max(self.tables.budget.max(), 1)
+        count = max(self.tables.text.max() + 1, 1)
+        width = max(self.tables.budget.max(), 1)
         return Cursor(
             state=jnp.where(active, START, END).astype(jnp.int32),
             picks=jnp.full((self._phrases, len(self.choices)), ABSENT, jnp.int32),
@@ -81,7 +84,8 @@ class Automaton:
         """Take a token that `options` allowed."""
         tables = self.tables
         tokens, text = _at(cursor.state, tables.token, tables.text)
-        on_edge, edge = (tokens == token).any(), jnp.argmax(tokens == token)
+        on_edge = (tokens == token).any()
+        edge = jnp.argmax(tokens == token)
         target, completes, path, tail = _at(
             (cursor.state, edge), tables.target, tables.completes, tables.first_path, tables.tail
         )
@@ -103,7 +107,8 @@ class Automaton:
         """The filled form of a cursor that has reached the end."""
         texts = {}
         for index, (path, text) in enumerate(forms.texts(form).items()):
-            tokens, length = cursor.texts[index, : text.max_tokens], cursor.lengths[index]
+            tokens = cursor.texts[index, : text.max_tokens]
+            length = cursor.lengths[index]
             raw = jnp.asarray(message_bytes)[tokens] * (jnp.arange(len(tokens)) < length)[:, None]
             texts[path] = Message(tokens, length, (raw > ord(" ")).any(), _mentions(raw.ravel(), text.mentions))
         return Reply(self._named(cursor.picks), texts, (cursor.picks != ABSENT).any() | cursor.lengths.any())

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
 
 ABSENT = -1
 MORE = "more"
@@ -19,7 +20,7 @@ class Choice:
     """One of several JSON values."""
 
     options: tuple[str | int | float | bool | None, ...]
-    tidy: Callable[[Any], Any] | None = None  # respells what was written without masks, before it is looked up
+    tidy: Callable[[Any], object] | None = None  # respells what was written without masks, before it is looked up
     times: tuple[int, ...] = ()  # the shape of its pick: within `Phrases`, it is made once for each
     loops: bool = False  # whether option 1 begins another phrase
 
@@ -29,7 +30,7 @@ def number(low: int, high: int, decimals: int = 0) -> Choice:
     return Choice(tuple(value / 10**decimals if decimals else value for value in range(low, high + 1)))
 
 
-def to_tenths(written: Any) -> Any:
+def to_tenths(written: Any) -> object:
     """The `tidy` of a number with one decimal."""
     try:
         return round(float(written), 1)
@@ -110,10 +111,10 @@ Part = Choice | Text | Listing | Phrases | Record | Maybe | Repeat
 
 
 class Message(NamedTuple):
-    tokens: Any  # [max_tokens]
-    length: Any
-    filled: Any  # whether it holds more than spaces
-    mentions: Any  # [len(Text.mentions)]
+    tokens: Array | np.ndarray  # [max_tokens]
+    length: Array | np.ndarray | np.int32
+    filled: Array | np.ndarray | np.bool_  # whether it holds more than spaces
+    mentions: Array | np.ndarray  # [len(Text.mentions)]
 
 
 class Reply(NamedTuple):
@@ -169,7 +170,7 @@ def silence(form: Part) -> Reply:
     return Reply(picks, empty, np.False_)
 
 
-def json_schema(part: Part) -> dict[str, Any]:
+def json_schema(part: Part) -> dict[str, object]:
     """The form's shape. Which options are legal depends on the game's state, and is not in the schema."""
     match part:
         case Choice(options):

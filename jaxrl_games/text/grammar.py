@@ -18,9 +18,11 @@ from jaxrl_games.text.forms import ABSENT, Record
 from jaxrl_games.text.tokenizer import Vocabulary
 from jaxrl_games.text.wording import Node, Write
 
-END, START = 0, 1
+END = 0
+START = 1
 NONE = -1
-IN_REPLY, IN_THOUGHT = 0, 1
+IN_REPLY = 0
+IN_THOUGHT = 1
 FUSED_ENDINGS = ".!?)"  # a string may close on one token that also holds its last character, such as `.",`
 
 
@@ -92,7 +94,9 @@ class _Path(NamedTuple):
 
 class _Compiler:
     def __init__(self, form: Record, vocabulary: Vocabulary) -> None:
-        self.vocabulary, self.choices, self.texts = vocabulary, forms.choices(form), forms.texts(form)
+        self.vocabulary = vocabulary
+        self.choices = forms.choices(form)
+        self.texts = forms.texts(form)
         self.ids = {text: id_ for id_, text in enumerate(vocabulary.texts)}
         self.states = [_State([])]
         self.picks: list[list[int]] = []
@@ -113,7 +117,8 @@ class _Compiler:
         onward = {
             at: [edge.target for edge in s.edges if edge.target not in back[at]] for at, s in enumerate(self.states)
         }
-        order, lengths = list(TopologicalSorter(onward).static_order()), [0] * len(self.states)
+        order = list(TopologicalSorter(onward).static_order())
+        lengths = [0] * len(self.states)
         for _ in range(1 + sum(most - 1 for most in loops.values())):
             before = lengths.copy()
             for at in order:
@@ -141,7 +146,8 @@ class _Compiler:
         self.picks += [[picks.get(path, ABSENT) for path in self.choices] for _, picks, _ in ways]
         state = self.states[self._trie(self.roots[node], paths, 0)]
         if isinstance(node, Write):
-            state.text, state.budget = list(self.texts).index(node.path), self.texts[node.path].max_tokens
+            state.text = list(self.texts).index(node.path)
+            state.budget = self.texts[node.path].max_tokens
             state.hints = self._first_tokens(self.texts[node.path].mentions)
             state.edges += [fused for edge in state.edges for fused in self._fused(edge)]
 
@@ -186,7 +192,8 @@ def _thought_length(vocabulary: Vocabulary, budget: int) -> int:
 def _after_thought(states: list[_State], path: int, vocabulary: Vocabulary, budget: int) -> list[_State]:
     """The same states, entered through a thinking block. Its edges belong to `path`, which picks nothing."""
     opening, closing = vocabulary.thought_marks
-    marks, text = opening + closing, max(state.text for state in states) + 1
+    marks = opening + closing
+    text = max(state.text for state in states) + 1
     chain = [_State([_Edge(token, len(states) + index, path, path, False, NONE)]) for index, token in enumerate(marks)]
     chain[len(opening)] = _State(chain[len(opening)].edges, text, budget, mask=IN_THOUGHT)
     return [states[END], chain[0], *states[START + 1 :], *chain[1:], states[START]]
@@ -200,7 +207,8 @@ def _tabulate(
         states = _after_thought(states, len(picks), vocabulary, thinking)
         picks = np.pad(picks, [(0, 1), (0, 0)], constant_values=ABSENT)
         writable = np.vstack([writable, [bool(text) for text in vocabulary.texts]])
-    width, blank = max(1, *(len(state.edges) for state in states)), _Edge(NONE, END, 0, 0, False, NONE)
+    width = max(1, *(len(state.edges) for state in states))
+    blank = _Edge(NONE, END, 0, 0, False, NONE)
     edges = np.array([state.edges + [blank] * (width - len(state.edges)) for state in states], np.int32)
     token, target, first, last, completes, tail, after = np.moveaxis(edges, -1, 0)
     text, budget, mask = np.array([(state.text, state.budget, state.mask) for state in states], np.int32).T

@@ -10,21 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_games.text import forms
-from jaxrl_games.text.forms import (
-    MORE,
-    Choice,
-    Listing,
-    Maybe,
-    Message,
-    Part,
-    Phrases,
-    Record,
-    Repeat,
-    Reply,
-    Text,
-    Word,
-    child,
-)
+from jaxrl_games.text.forms import Choice, Listing, Maybe, Part, Phrases, Record, Repeat, Reply, Text, Word, child
 from jaxrl_games.text.tokenizer import clean_message
 
 THOUGHT_OPENS = re.compile(r"<(?:think|thinking|thought)>|<\|channel>", re.IGNORECASE)
@@ -56,7 +42,7 @@ def parse(form: Record, text: str) -> dict[str, Any] | None:
     return None
 
 
-def to_reply(form: Record, parsed: dict[str, Any] | None, encode: Callable[[str], Sequence[int]]) -> Reply:
+def to_reply(form: Record, parsed: dict[str, object] | None, encode: Callable[[str], Sequence[int]]) -> Reply:
     """A parsed reply as arrays. Mentions come from a whole text; what is relayed is cleaned and cut."""
     reply = forms.silence(form)
 
@@ -68,7 +54,7 @@ def to_reply(form: Record, parsed: dict[str, Any] | None, encode: Callable[[str]
                 ids = encode(clean_message(value))[:max_tokens]
                 tokens = np.array([*ids, *[0] * (max_tokens - len(ids))], np.int32)
                 named = np.array([name in value for name in mentions], bool)
-                reply.texts[path] = Message(tokens, np.int32(len(ids)), np.bool_(value.strip() != ""), named)
+                reply.texts[path] = forms.Message(tokens, np.int32(len(ids)), np.bool_(value.strip() != ""), named)
             case Listing(_, columns):
                 words = iter(value.split())
                 for label in words:
@@ -76,7 +62,7 @@ def to_reply(form: Record, parsed: dict[str, Any] | None, encode: Callable[[str]
             case Phrases(first):
                 reply.picks[f"{path}?"] = np.int32(bool(value))
                 for row, phrase in enumerate(value):
-                    for name, pick in (_words(first, phrase) | {MORE: row + 1 < len(value)}).items():
+                    for name, pick in (_words(first, phrase) | {forms.MORE: row + 1 < len(value)}).items():
                         reply.picks[child(path, name)][row] = pick
             case Record(fields):
                 for key, field in fields.items():
@@ -95,9 +81,9 @@ def to_reply(form: Record, parsed: dict[str, Any] | None, encode: Callable[[str]
     return reply._replace(readable=np.True_)
 
 
-def _objects(text: str) -> list[dict[Any, Any]]:
+def _objects(text: str) -> list[dict[object, object]]:
     """Every object outside thinking blocks, in order. Tags inside an object's strings are only text."""
-    found: list[dict[Any, Any]] = []
+    found: list[dict[object, object]] = []
     position = reread = 0
     marks = re.compile(rf"\{{|{THOUGHT_OPENS.pattern}|{THOUGHT_CLOSES.pattern}", re.IGNORECASE)
     for _ in range(MOST_OPENINGS):
@@ -126,13 +112,15 @@ def _closing_brace(text: str, start: int) -> int | None:
     return None
 
 
-def _decode(source: str) -> dict[Any, Any] | None:
+def _decode(source: str) -> dict[object, object] | None:
     """JSON; failing that, JSON with single quotes, bare words, trailing commas, comments or Markdown's `\\_`."""
 
     def as_python(match: re.Match[str]) -> str:
         if match[0][0] in "\"'":
             return match[0].replace("\n", "\\n").replace("\r", "\\r")
-        return "" if match[0][0] == "/" else PYTHON_WORDS.get(match[0].lower(), f'"{match[0]}"')
+        if match[0][0] == "/":
+            return ""
+        return PYTHON_WORDS.get(match[0].lower(), f'"{match[0]}"')
 
     try:
         value = json.loads(source, strict=False)
@@ -145,7 +133,7 @@ def _decode(source: str) -> dict[Any, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _fit(part: Part, value: Any) -> Any:
+def _fit(part: Part, value: object) -> Any:
     match part:
         case Choice(options, tidy):
             written = _plain(tidy(value) if tidy else value)
@@ -199,7 +187,7 @@ def _words(word: Word, phrase: str) -> dict[str, int]:
     return {}
 
 
-def _plain(value: Any) -> str | float:
+def _plain(value: object) -> str | float:
     """A spelling under which "Earnings call" is EARNINGS_CALL, "None" is null and "2.0" is 2."""
     text = str(value).strip().casefold()
     if re.fullmatch(r"[+-]?\d+(\.\d+)?", text):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -24,18 +24,14 @@ class Words:
 
     def __init__(self, word: re.Pattern[str] = WORD) -> None:
         self._word = word
-        self._words: list[str] = []
         self._ids: dict[str, int] = {}
 
     def message_ids(self, message: str) -> list[int]:
-        words = self._word.findall(message)
-        for word in words:
-            if self._ids.setdefault(word, len(self._words)) == len(self._words):
-                self._words.append(word)
-        return [self._ids[word] for word in words]
+        return [self._ids.setdefault(word, len(self._ids)) for word in self._word.findall(message)]
 
     def decode(self, ids: Iterable[int]) -> str:
-        return "".join(self._words[id_] for id_ in ids)
+        words = list(self._ids)
+        return "".join(words[id_] for id_ in ids)
 
 
 class ReplyFormat(NamedTuple):
@@ -45,14 +41,10 @@ class ReplyFormat(NamedTuple):
 
 def translated(replies: Reply, source: ReplyFormat, target: ReplyFormat) -> Reply:
     """Replies with any leading axes. The choices and texts that both forms have carry over, and the rest is blank."""
-    replies, shape = jax.device_get(replies), np.shape(replies.readable)
-    blank = jax.tree.map(lambda x: np.broadcast_to(x, (*shape, *x.shape)), forms.silence(target.form))
-    known = forms.choices(source.form)
-    shared = (
-        path
-        for path, choice in forms.choices(target.form).items()
-        if path in known and known[path].options == choice.options
-    )
+    replies = jax.device_get(replies)
+    blank = jax.tree.map(lambda x: np.broadcast_to(x, np.shape(replies.readable) + x.shape), forms.silence(target.form))
+    known = {path: choice.options for path, choice in forms.choices(source.form).items()}
+    shared = (path for path, choice in forms.choices(target.form).items() if known.get(path) == choice.options)
     texts = {
         path: _retold(replies.texts[path], empty.tokens.shape, source.codec, target.codec)
         for path, empty in blank.texts.items()
@@ -61,10 +53,12 @@ def translated(replies: Reply, source: ReplyFormat, target: ReplyFormat) -> Repl
     return Reply(blank.picks | {path: replies.picks[path] for path in shared}, blank.texts | texts, replies.readable)
 
 
-def _retold(message: Message, shape: Any, source: Codec, target: Codec) -> Message:
-    tokens, lengths = np.zeros(shape, np.int32), np.zeros(shape[:-1], np.int32)
+def _retold(message: Message, shape: tuple[int, ...], source: Codec, target: Codec) -> Message:
+    tokens = np.zeros(shape, np.int32)
+    lengths = np.zeros(shape[:-1], np.int32)
     for at in np.ndindex(lengths.shape):
-        if message.length[at]:
-            ids = target.message_ids(source.decode(message.tokens[at][: message.length[at]].tolist()))[: shape[-1]]
-            tokens[at][: len(ids)], lengths[at] = ids, len(ids)
+        if length := np.asarray(message.length)[at]:
+            ids = target.message_ids(source.decode(message.tokens[at][:length].tolist()))[: shape[-1]]
+            tokens[at][: len(ids)] = ids
+            lengths[at] = len(ids)
     return message._replace(tokens=tokens, length=lengths)

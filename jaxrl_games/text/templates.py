@@ -5,25 +5,27 @@ newline, or between a letter and punctuation. Never cut a run of letters or a ru
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Int
 
 from jaxrl_games.text.forms import Message
 from jaxrl_games.text.tokenizer import Vocabulary
 
 DIGITS = tuple("0123456789")
+Flag = Array | np.ndarray | np.bool_ | bool
 
 
 class OneOf(NamedTuple):
     options: tuple[str, ...]
-    which: Any
+    which: Array | np.ndarray | int
 
 
 class When(NamedTuple):
-    condition: Any
+    condition: Flag
     then: Sequence["Part"]
     otherwise: Sequence["Part"] = ()
 
@@ -38,13 +40,13 @@ class Rows(NamedTuple):
 Part = str | OneOf | When | Rows | Message
 
 
-def word(words: Iterable[str], which: Any) -> OneOf:
+def word(words: Iterable[str], which: ArrayLike) -> OneOf:
     """A space and one of `words`. Where it is not shown, `which` may be anything."""
     options = tuple(f" {each}" for each in words)
     return OneOf(options, jnp.clip(which, 0, len(options) - 1))
 
 
-def number(value: Any, digits: int, decimals: int = 0) -> list[Part]:
+def number(value: ArrayLike, digits: int, decimals: int = 0) -> list[Part]:
     """A space and `value`, rounded, and capped at `digits` before the point.
 
     Text and ids both come from one scaled integer, so they cannot round differently.
@@ -82,7 +84,8 @@ def to_tokens(parts: Sequence[Part], vocabulary: Vocabulary) -> tuple[Int[Array,
     """The ids, packed into a buffer that holds the longest possible prompt, and their count. Traceable."""
     rows: dict[str, int] = {"": 0}
     widths: list[int] = []
-    picked, messages = [], []
+    picked = []
+    messages = []
     for leaf, shown in _leaves(parts, True):
         if isinstance(leaf, Message):
             live = shown & (jnp.arange(len(leaf.tokens)) < leaf.length)
@@ -100,7 +103,8 @@ def to_tokens(parts: Sequence[Part], vocabulary: Vocabulary) -> tuple[Int[Array,
         table[row, : len(vocabulary.piece(text))] = vocabulary.piece(text)
 
     # Give every part its widest room, with -1 in the gaps, and then squeeze the gaps out.
-    owner, column = np.repeat(np.arange(len(widths)), widths), np.concatenate(list(map(np.arange, widths)))
+    owner = np.repeat(np.arange(len(widths)), widths)
+    column = np.concatenate(list(map(np.arange, widths)))
     spread = jnp.asarray(table)[jnp.concatenate(picked)[owner], column]
     for offset, tokens in messages:
         spread = spread.at[offset : offset + len(tokens)].set(tokens)
@@ -109,7 +113,7 @@ def to_tokens(parts: Sequence[Part], vocabulary: Vocabulary) -> tuple[Int[Array,
     return jnp.zeros(size, jnp.int32).at[places].set(spread, mode="drop"), (spread >= 0).sum()
 
 
-def _leaves(parts: Sequence[Part], shown: Any) -> Iterator[tuple[OneOf | Rows | Message, Any]]:
+def _leaves(parts: Sequence[Part], shown: Flag) -> Iterator[tuple[OneOf | Rows | Message, Flag]]:
     for part in parts:
         if isinstance(part, When):
             yield from _leaves(part.then, shown & part.condition)

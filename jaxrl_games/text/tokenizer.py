@@ -49,7 +49,9 @@ class Vocabulary:
             raise UsageError("This model has no chat template. Use an instruction-tuned model.")
         if set(range(size, len(tokenizer))) - tokenizer.added_tokens_decoder.keys():  # Gemma 3 has one for images
             raise UsageError(f"The tokenizer has {len(tokenizer)} tokens, but the model only {size}.")
-        self.tokenizer, self.size, self.media_ids = tokenizer, size, [id_ for id_ in media_ids if id_ < size]
+        self.tokenizer = tokenizer
+        self.size = size
+        self.media_ids = [id_ for id_ in media_ids if id_ < size]
         self.known = min(len(tokenizer), size)  # the ids that both the tokenizer and the model have
         self.stop_ids = [id_ for id_ in dict.fromkeys([tokenizer.eos_token_id, *stop_ids]) if id_ is not None]
         if not self.stop_ids:

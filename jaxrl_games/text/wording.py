@@ -50,7 +50,8 @@ def graph(part: Part, path: str, lead: str, then: Node) -> Node:
         case Record(fields):
             node = _Say("}", then)
             for index, (key, field) in reversed(list(enumerate(fields.items()))):
-                named = _Say(f"{' ' * bool(index)}{json.dumps(key)}:", graph(field, child(path, key), " ", node))
+                label = f" {json.dumps(key)}:" if index else f"{json.dumps(key)}:"
+                named = _Say(label, graph(field, child(path, key), " ", node))
                 node = _Say("," if index else lead + "{", named)
             return node
         case Repeat(inner, most):
