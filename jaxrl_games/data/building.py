@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
-from typing import IO, Any, get_args
+from typing import IO, get_args
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from jaxrl_games.runtime.errors import UsageError
 
 HELD_OUT = 0.05  # of the games, for validation and again for test
 SPARE = "spare"  # every second game of validation, which stands in for a test split that the hash left empty
+Spool = tuple[IO[bytes], int]  # a file of pickled examples, and their count
 
 
 class JaxrlGames(tfds().core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[misc,call-arg]
@@ -32,19 +33,19 @@ class JaxrlGames(tfds().core.GeneratorBasedBuilder, skip_registration=True):  # 
         for name in ["generated", "chats", *(text.records.name for text in registry.TEXTS.values() if text.records)]
     )
 
-    def __init__(self, source: str, like: Example, waiting: dict[str, tuple[IO[bytes], int]], folder: Path) -> None:
+    def __init__(self, source: str, like: Example, waiting: dict[str, Spool], folder: Path) -> None:
         self._like, self._waiting = like, waiting
         super().__init__(data_dir=folder, config=source, file_format="array_record")
 
-    def _info(self) -> Any:
-        def feature(value: Any) -> Any:
+    def _info(self) -> object:
+        def feature(value: str | np.ndarray) -> object:
             kinds = tfds().features
             return kinds.Text() if isinstance(value, str) else kinds.Tensor(shape=value.shape, dtype=value.dtype)
 
         features = tfds().features.FeaturesDict({key: feature(value) for key, value in self._like.items()})
         return tfds().core.DatasetInfo(builder=self, description="Built by jaxrl-games.", features=features)
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+    def _split_generators(self, dl_manager: object) -> dict[str, Iterator[tuple[int, Example]]]:
         return {split: self._generate_examples(*spool) for split, spool in self._waiting.items()}
 
     def _generate_examples(self, file: IO[bytes], count: int) -> Iterator[tuple[int, Example]]:
@@ -58,7 +59,7 @@ def split_of(identity: bytes) -> Split:
     return "test" if share < HELD_OUT else "validation" if share < 2 * HELD_OUT else "train"
 
 
-def build(source: Source, out: Path, game: str | None, options: dict[str, Any]) -> DataSet:
+def build(source: Source, out: Path, game: str | None, options: dict[str, object]) -> DataSet:
     """`out` appears only once it is whole. The source is read once, as a stream."""
     counts: Counter[str] = Counter()
     digest, records, like, held = hashlib.sha256(), 0, None, 0
@@ -74,16 +75,15 @@ def build(source: Source, out: Path, game: str | None, options: dict[str, Any]) 
                 counts[split] += len(examples)
                 for example in examples:
                     pickle.dump(example, spools[split])
-                    digest.update(
-                        b"".join(np.asarray(example[key]).tobytes() for key in sorted(example.keys() - {"origin"}))
-                    )
+                    for key in sorted(example.keys() - {"origin"}):
+                        digest.update(np.asarray(example[key]).tobytes())
             if like is None:
                 raise UsageError(f"All {source.skipped.total()} records were skipped. Mend them, or give other data.")
             home, spare = "validation" if counts["test"] else "test", spools.pop(SPARE)
             spare.seek(0)
             shutil.copyfileobj(spare, spools[home])
             counts[home] += counts[SPARE]
-            waiting: dict[str, Any] = {split: (spools[split], counts[split]) for split in spools if counts[split]}
+            waiting: dict[str, Spool] = {split: (spools[split], counts[split]) for split in spools if counts[split]}
             if "train" not in waiting:  # too few games to hold any out
                 waiting["train"] = waiting.pop(next(iter(waiting)))
             with redirect_stdout(io.StringIO()):

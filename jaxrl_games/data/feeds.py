@@ -1,7 +1,7 @@
 """Batches of positions. A batch depends on its split and its number alone, so a step count is all that resumes it."""
 
+from abc import ABC, abstractmethod
 from functools import partial
-from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,34 +16,32 @@ from jaxrl_games.games import positions
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.runtime import seeds
-from jaxrl_games.runtime.trees import unstack
+from jaxrl_games.runtime.trees import stack, unstack
 from jaxrl_games.text import forms
 
 STREAMS: dict[Split, seeds.Purpose] = {"train": "games", "validation": "validation", "test": "positions"}
 
 
-class Feed(Protocol):
-    def key(self, split: Split, index: int) -> PRNGKeyArray:
-        """For whatever else is random about this batch."""
+class Feed(ABC):
+    def __init__(self, seed: int, stage: int) -> None:
+        self.seed, self.stage = seed, stage
 
+    @abstractmethod
     def batch(self, split: Split, index: int, size: int) -> Position: ...
 
     def at_most(self, split: Split, count: int) -> int:
         """`count`, or fewer if so many would repeat a position."""
-
-
-class _Seeded:
-    def __init__(self, seed: int, stage: int) -> None:
-        self.seed, self.stage = seed, stage
+        return count
 
     def key(self, split: Split, index: int) -> PRNGKeyArray:
+        """For whatever else is random about this batch."""
         return jax.random.fold_in(self._stream(split, 1), index)
 
     def _stream(self, split: Split, use: int) -> PRNGKeyArray:
         return jax.random.fold_in(seeds.stream(self.seed, STREAMS[split], self.stage), 2**31 + use)
 
 
-class Played(_Seeded):
+class Played(Feed):
     """Each position comes from a game of its own."""
 
     def __init__(self, game: TextGame, bot: Bot, slips: float, seed: int, stage: int = 0) -> None:
@@ -56,9 +54,6 @@ class Played(_Seeded):
 
     def batch(self, split: Split, index: int, size: int) -> Position:
         return self._draw(self._stream(split, 0), index * size + np.arange(size))
-
-    def at_most(self, split: Split, count: int) -> int:
-        return count
 
 
 class Judged(Played):
@@ -80,7 +75,7 @@ class Judged(Played):
         return unstack(jax.device_get(candidates), np.asarray(self._order(candidates))[:size])
 
 
-class Stored(_Seeded):
+class Stored(Feed):
     def __init__(self, game: TextGame, data: DataSet, seed: int, stage: int = 0) -> None:
         super().__init__(seed, stage)
         self.data, self._restore = data, jax.jit(jax.vmap(partial(records_of(game).restore, game.rules)))
@@ -89,7 +84,7 @@ class Stored(_Seeded):
         """Each host reads its share, if the batch can be shared equally, and then they pool them."""
         shared = jax.process_count() > 1 and size % jax.process_count() == 0
         rows = self.data.batch(split, index, size, self.seed + self.stage, None if shared else (0, 1))
-        stacked = jax.tree.map(lambda *values: np.stack(values), *rows)
+        stacked = stack(rows)
         return self._restore(multihost_utils.process_allgather(stacked, tiled=True) if shared else stacked)
 
     def at_most(self, split: Split, count: int) -> int:

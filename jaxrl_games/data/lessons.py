@@ -3,12 +3,13 @@
 import json
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Protocol
+from itertools import takewhile
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 from jinja2 import TemplateError
 
 from jaxrl_games.data.feeds import Feed
@@ -16,7 +17,7 @@ from jaxrl_games.data.reading import DataSet, Split
 from jaxrl_games.games import gameplay, positions
 from jaxrl_games.generation.micro_batches import Tree
 from jaxrl_games.policies.game_generator import GameGenerator
-from jaxrl_games.records.protocol import Position
+from jaxrl_games.records.protocol import Example, Position
 from jaxrl_games.runtime import seeds
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.trees import unstack
@@ -46,7 +47,7 @@ class Moves:
         self._width = max(self._width, *map(len, replies))  # a text may outrun its budget in the form
         return _tree(self.generator.builder.system_ids, prompts, _padded(replies, self._width))
 
-    def _looked(self, batch: Position, key: PRNGKeyArray) -> tuple[Any, Any]:
+    def _looked(self, batch: Position, key: PRNGKeyArray) -> tuple[tuple[Array, Array], PyTree[Array]]:
         game = self.generator.game
         if game.answers_need_appraisal:
             batch = positions.appraised(game, batch, seeds.keys(key, self.size), self.playouts)
@@ -76,21 +77,18 @@ class Chats:
                     f"{example['origin']} takes {len(prompt) + len(reply)} tokens, but the model reads {context}.\n"
                     "Shorten it or take it out."
                 )
-            shared = next(
-                (at for at, (a, b) in enumerate(zip(self._opening, prompt[:-1], strict=False)) if a != b), None
-            )
-            self._opening = self._opening[: len(prompt) - 1 if shared is None else shared] if number else prompt[:-1]
+            pairs = zip(self._opening if number else prompt, prompt[:-1], strict=False)
+            self._opening = [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
             self._room, self._width = max(self._room, len(prompt)), max(self._width, len(reply))
 
     def batch(self, split: Split, index: int) -> Tree:
-        prompts, replies = zip(
-            *map(self._tokens, self.data.batch(split, index, self.size, self.seed, (0, 1))), strict=True
-        )
+        examples = self.data.batch(split, index, self.size, self.seed, (0, 1))
+        prompts, replies = zip(*map(self._tokens, examples), strict=True)
         shared = len(self._opening)
         rest = _padded([prompt[shared:] for prompt in prompts], self._room - shared)
         return _tree(self._opening, rest, _padded(replies, self._width))
 
-    def _tokens(self, example: dict[str, Any]) -> tuple[list[int], Sequence[int]]:
+    def _tokens(self, example: Example) -> tuple[list[int], Sequence[int]]:
         *before, last = json.loads(example["messages"])
         try:
             return self.vocabulary.chat_ids(before, self.thinking), _reply(self.vocabulary, last["content"])
@@ -107,5 +105,5 @@ def _padded(rows: Sequence[Sequence[int]], width: int) -> tuple[np.ndarray, np.n
     return tokens, np.array([len(row) for row in rows], np.int32)
 
 
-def _tree(opening: Any, prompts: tuple[Any, Any], replies: tuple[Any, Any]) -> Tree:
+def _tree(opening: Sequence[int] | np.ndarray | Array, prompts: PyTree[Array], replies: PyTree[Array]) -> Tree:
     return Tree(jnp.asarray(opening, jnp.int32), *prompts, *(part[:, None] for part in replies))

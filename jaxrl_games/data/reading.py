@@ -3,7 +3,7 @@
 Both libraries are imported only when a data set is opened, so that nothing else needs them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -23,7 +23,7 @@ Split = Literal["train", "validation", "test"]
 @dataclass(frozen=True)
 class Summary:
     game: str | None  # None for chats
-    options: dict[str, Any]  # of the game's rules
+    options: dict[str, object]  # of the game's rules
     examples: dict[str, int]  # by split; an empty one is left out
     records: int  # that were used
     skipped: dict[str, int]  # records, by status
@@ -56,7 +56,7 @@ class DataSet:
         if not is_data_set(folder):
             raise UsageError(f"{folder} is not a data set. Build one with `python -m jaxrl_games.data`.")
         self.folder, self.summary = folder, Summary.read(folder)
-        self._sources: dict[str, Any] = {}
+        self._sources: dict[str, Sequence[Example]] = {}
 
     def check_game(self, name: str, rules: Any) -> None:
         """Refuse chats, and positions of another game or of other rules."""
@@ -95,7 +95,7 @@ class DataSet:
         for split, count in self.summary.examples.items():
             yield from (self._read(self._source(split), place) for place in range(count))
 
-    def _source(self, split: str) -> Any:
+    def _source(self, split: str) -> Sequence[Example]:
         if split not in self._sources:
             try:
                 self._sources[split] = tfds().builder_from_directory(self.folder.absolute()).as_data_source(split)
@@ -103,7 +103,7 @@ class DataSet:
                 raise self._damaged(error) from None
         return self._sources[split]
 
-    def _read(self, source: Any, place: int) -> Example:
+    def _read(self, source: Sequence[Example], place: int) -> Example:
         try:
             return {key: value.decode() if isinstance(value, bytes) else value for key, value in source[place].items()}
         except Exception as error:

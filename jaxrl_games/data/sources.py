@@ -69,10 +69,8 @@ class Generated(Source):
                 advance(wanted)
 
     def _draw(self, numbers: Array) -> Example:
-        rules, keys = (
-            self.game.rules,
-            jax.vmap(lambda number: seeds.keys(jax.random.fold_in(self.key, number), 2))(numbers),
-        )
+        rules = self.game.rules
+        keys = jax.vmap(lambda number: seeds.keys(jax.random.fold_in(self.key, number), 2))(numbers)
         drawn, histories = jax.vmap(lambda key: positions.played(rules, self.bot, self.slips, key))(keys[:, 0])
         if self.playouts:
             drawn = positions.appraised(self.game, drawn, keys[:, 1], self.playouts)
@@ -87,11 +85,12 @@ class Recorded(Source):
         self.game, self.paths = game, paths
         records = game.records if game else None
         contents = (document.content for document in documents.documents(paths))
-        first = next(
-            (each for each in contents if chats.recognises(each) or (records and records.recognises(each))), None
-        )
+        known = (each for each in contents if chats.recognises(each) or (records and records.recognises(each)))
+        first = next(known, None)
         if game is None and first is None:
-            _refuse_games(paths)
+            for document in documents.documents(paths):
+                if name := registry.game_of(document.content):
+                    raise UsageError(f"{document.origin} is a record of {name}, not a chat. Give --game {name}.")
         self._records = None if chats.recognises(first) else records
         self.chats = self._records is None
         self.name = self._records.name if self._records else "chats"
@@ -110,14 +109,12 @@ class Recorded(Source):
     def _item(self, record: Any, origin: str) -> Item:
         if self._records and self.game:
             if not self._records.recognises(record):
-                raise BadRecord("invalid", _other_game(record) or f"not a {self.name} record")
+                raise _misplaced(record, f"a {self.name} record")
             if not (examples := list(self._records.examples(self.game.rules, record))):
                 raise BadRecord("invalid", "it has no moves")
             return Item(self._records.identity(examples[0]).tobytes(), examples)
         if not chats.recognises(record):
-            raise BadRecord(
-                "invalid", _other_game(record) or "not a chat, which has messages, or a prompt and a completion"
-            )
+            raise _misplaced(record, "a chat, which has messages, or a prompt and a completion")
         examples = _stored(chats.examples(record), origin)
         return Item(examples[0]["messages"].encode(), examples)
 
@@ -131,7 +128,7 @@ class Press(Recorded):
 
     def _item(self, record: Any, origin: str) -> Item:
         if not self._format.recognises(record):
-            raise BadRecord("invalid", _other_game(record) or f"not a {self._format.name} record")
+            raise _misplaced(record, f"a {self._format.name} record")
         identity, found = self._format.chats(record)
         if not (examples := _stored(found, origin)):
             raise BadRecord("unsupported", "it has no messages")
@@ -142,12 +139,7 @@ def _stored(found: Iterator[Chat], origin: str) -> list[Example]:
     return [{"messages": json.dumps(chat), "origin": origin.encode(errors="replace").decode()} for chat in found]
 
 
-def _other_game(record: Any) -> str | None:
-    name = registry.game_of(record)
-    return name and f"it is a record of {name}, which needs --game {name} and a data set of its own"
-
-
-def _refuse_games(paths: Sequence[Path]) -> None:
-    for document in documents.documents(paths):
-        if name := registry.game_of(document.content):
-            raise UsageError(f"{document.origin} is a record of {name}, not a chat. Give --game {name}.")
+def _misplaced(record: object, expected: str) -> BadRecord:
+    if name := registry.game_of(record):
+        return BadRecord("invalid", f"it is a record of {name}, which needs --game {name} and a data set of its own")
+    return BadRecord("invalid", f"not {expected}")

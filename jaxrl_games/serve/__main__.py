@@ -8,24 +8,16 @@ from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.serve import address
 
 HOST, PORT, CLIENTS = "127.0.0.1", 8000, 64
+POLICY = "bot:NAME, RUN[@best|latest|stageN|STEP], a PEFT adapter, a Hugging Face model, nano, or openai:MODEL@BASE_URL"
+SEAT = "the client's, or all: by the seed (default: all in poker or with --data, 1 against a buyer, else 0)"
 
 
 def _parser() -> cli.Parser:
     parser = cli.Parser("python -m jaxrl_games.serve", __doc__)
     add = parser.add_argument
     add("--game", type=plugins.named, help="also FILE.py:CLASS (default: the one that the opponents were trained on)")
-    add(
-        "--opponents",
-        metavar="POLICY",
-        help="bot:NAME, RUN[@best|latest|stageN|STEP], a PEFT adapter, a Hugging Face model, nano, "
-        "or openai:MODEL@BASE_URL (default: the game's usual bot)",
-    )
-    add(
-        "--seat",
-        type=cli.seat,
-        metavar="N|all",
-        help="the client's, or all: by the seed (default: all in poker or with --data, 1 against a buyer, else 0)",
-    )
+    add("--opponents", metavar="POLICY", help=f"{POLICY} (default: the game's usual bot)")
+    add("--seat", type=cli.seat, metavar="N|all", help=SEAT)
     add("--players", type=int, metavar="N", help="the number of seats")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")
     add("--data", type=Path, metavar="DIR", help="start from the positions of a data set's train split")
@@ -49,9 +41,8 @@ def main() -> None:
         from jaxrl_games.serve.table import Table
 
         options = dict(args.game_options or [])
-        terms = MatchupOptions(
-            args.opponents or "", args.game, options, players=args.players, temperature=args.temperature
-        )
+        policy = args.opponents or ""
+        terms = MatchupOptions(policy, args.game, options, players=args.players, temperature=args.temperature)
         ready = server.prepared(Table(terms, args.seat, args.data), args.clients, socket)
         if not address.is_loopback(socket.getsockname()[0]):
             cli.log("warning: anyone who can reach this address can play. There is no password and no encryption.")

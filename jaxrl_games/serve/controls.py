@@ -5,23 +5,22 @@ group have an `id`, under which a draft keeps what the person has put there.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
+from jaxtyping import Array
 
 from jaxrl_games.text import forms
 from jaxrl_games.text.forms import MORE, Choice, Listing, Maybe, Part, Phrases, Record, Repeat, Text, Word, child
 
-Control = dict[str, Any]
+Control = dict[str, object]
 Draft = Mapping[str, int | str]
-Masks = Callable[[dict[str, Any]], Mapping[str, Any]]
+Masks = Callable[[dict[str, Array]], Mapping[str, Array]]
 LONG_LIST = 8  # items; a list that may be longer starts folded away
 
 
-def fill(form: Record, masks: Masks, draft: Draft) -> tuple[dict[str, Any], list[Control]]:
+def fill(form: Record, masks: Masks, draft: Draft) -> tuple[dict[str, object], list[Control]]:
     """A legal reply, and the controls that show it. It follows `draft` where that is legal, or takes a first option."""
-    reply, controls = _Filler(form, masks, draft).part(form, "", "")
-    return reply, [control for whole in controls for control in whole["parts"]]
+    return _Filler(form, masks, draft).fields(form.fields, "")
 
 
 class _Filler:
@@ -29,7 +28,11 @@ class _Filler:
         self.masks, self.draft, self.picks = masks, draft, forms.silence(form).picks
         self.choices = forms.choices(form)
 
-    def part(self, part: Part, path: str, label: str) -> tuple[Any, list[Control]]:
+    def fields(self, fields: Mapping[str, Part], path: str) -> tuple[dict[str, object], list[Control]]:
+        made = {key: self.part(field, child(path, key), key) for key, field in fields.items()}
+        return {key: value for key, (value, _) in made.items()}, [each for _, own in made.values() for each in own]
+
+    def part(self, part: Part, path: str, label: str) -> tuple[object, list[Control]]:
         """The part's value and its controls. A part that must be left out has none."""
         match part:
             case Choice(options):
@@ -39,12 +42,12 @@ class _Filler:
                 text = str(self.draft.get(path, ""))
                 return text, [{"id": path, "label": label, "text": text, "most": max_tokens, "mentions": mentions}]
             case Record(fields):
-                made = {key: self.part(field, child(path, key), key) for key, field in fields.items()}
-                return {key: value for key, (value, _) in made.items()}, _group(label, *(c for _, c in made.values()))
+                record, controls = self.fields(fields, path)
+                return record, _group(label, controls)
             case Listing(labels, columns):
-                rows = [self.part(Record(columns), child(path, name), name) for name in labels]
-                entries = ([name, *map(str, row.values())] for name, (row, _) in zip(labels, rows, strict=True))
-                return " ".join(map(" ".join, entries)), _group(label, *(c for _, c in rows), rows=True, folded=True)
+                rows = [(name, *self.fields(columns, child(path, name))) for name in labels]
+                text = " ".join(" ".join([name, *map(str, row.values())]) for name, row, _ in rows)
+                return text, _group(label, *(_group(name, own) for name, _, own in rows), rows=True, folded=True)
             case Maybe(inner):
                 possible = not isinstance(inner, Choice) or bool(self.legal(path, None))  # the two are picked together
                 there, box = self.checkbox(f"{path}?", None, possible)
@@ -111,5 +114,5 @@ def _group(label: str, *controls: list[Control], **style: bool) -> list[Control]
     return [{"label": label, "parts": parts, **style}] if parts else []
 
 
-def _shown(option: Any) -> str:
+def _shown(option: object) -> str:
     return "none" if option is None else ("no", "yes")[option] if isinstance(option, bool) else str(option)

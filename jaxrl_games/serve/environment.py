@@ -27,7 +27,7 @@ class Standing(State):
     seat: int | None = None
 
 
-def action_class(table: Table) -> Any:
+def action_class(table: Table) -> type[Action]:
     content: dict[str, Any] = {"contentMediaType": "application/json", "contentSchema": table.game.schema}
 
     class Reply(Action):
@@ -45,7 +45,7 @@ class Seat(Environment):
         self._turn: Turn | None = None
         self._paid = 0.0
 
-    def reset(self, seed: Any = None, episode_id: Any = None, **unknown: Any) -> Observation:
+    def reset(self, seed: object = None, episode_id: str | None = None, **unknown: object) -> Observation:
         if unknown:
             raise ValueError(f"A reset takes seed and episode_id, not {', '.join(unknown)}.")
         if seed is not None and not (type(seed) is int and 0 <= seed <= MOST_SEED):
@@ -58,7 +58,7 @@ class Seat(Environment):
         self._state = Standing(game=self.table.name, seat=turn.seat, episode_id=name)
         return seen
 
-    def step(self, action: Any, **_: Any) -> Observation:
+    def step(self, action: Action, **_: object) -> Observation:
         return self.play(action.message)
 
     def play(self, text: str) -> Observation:

@@ -4,7 +4,6 @@ OpenEnv would hang up on some such messages, and its client would then reconnect
 """
 
 import json
-from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -68,7 +67,7 @@ def _fault(text: str | None) -> tuple[str, str] | None:
     return None
 
 
-def _deeper(value: Any, levels: int) -> bool:
+def _deeper(value: object, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     items = value.values() if isinstance(value, dict) else value

@@ -1,17 +1,15 @@
 """What the page talks to: a seat that also draws the position, and turns a draft into a legal reply."""
 
 import json
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-import jax
 from openenv.core.env_server import Action, Observation
 
 from jaxrl_games.runtime import cli
 from jaxrl_games.serve import controls
 from jaxrl_games.serve.environment import Seat
 from jaxrl_games.serve.table import Table, Turn
+from jaxrl_games.text.automaton import Legal
 
 
 class Drafted(Action):
@@ -20,17 +18,17 @@ class Drafted(Action):
 
 
 class View(Observation):
-    position: dict[str, Any] | None = None
-    controls: list[dict[str, Any]]
+    position: dict[str, object] | None = None
+    controls: list[dict[str, object]]
     reply: str
 
 
 class Page(Seat):
-    def __init__(self, table: Table, legal: Callable[..., Any]) -> None:
+    def __init__(self, table: Table, legal: Legal) -> None:
         super().__init__(table)
         self._legal = legal
 
-    def step(self, action: Drafted, **_: Any) -> Observation:
+    def step(self, action: Drafted, **_: object) -> Observation:
         view = self._drafted(self.open_turn(), action.draft)
         return self.play(view.reply) if action.send else view
 
@@ -56,8 +54,3 @@ class Page(Seat):
     def _drafted(self, turn: Turn, draft: controls.Draft) -> View:
         reply, shown = controls.fill(self.table.game.form, partial(self._legal, turn.sight.allowed), draft)
         return View(controls=shown, reply=json.dumps(reply, ensure_ascii=False))
-
-
-def pages(table: Table) -> Callable[[], Page]:
-    """Makes pages that share one compiled program."""
-    return partial(Page, table, jax.jit(table.game.legal))

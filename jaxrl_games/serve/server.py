@@ -4,11 +4,11 @@ import socket
 from collections.abc import Callable
 from functools import partial
 from importlib import resources
-from typing import Any
 
+import jax
 import uvicorn
-from fastapi import FastAPI, Response
-from openenv.core.env_server import HTTPEnvServer
+from fastapi import FastAPI, Request, Response
+from openenv.core.env_server import Action, HTTPEnvServer, Observation
 
 from jaxrl_games.runtime import cli
 from jaxrl_games.serve import address, environment, guard, page
@@ -32,7 +32,7 @@ POLICY = (
 def prepared(table: Table, clients: int, bound: socket.socket) -> uvicorn.Server:
     """Compile everything, and then listen. The result is to be run on `bound`."""
     cli.log(f"Compiling {table.name} against {table.opponents}.")
-    pages = page.pages(table)
+    pages = partial(page.Page, table, jax.jit(table.game.legal))  # they share one compiled program
     pages().seen(turn := table.start(0), None, None)
     table.play(turn, "")
 
@@ -52,14 +52,16 @@ def prepared(table: Table, clients: int, bound: socket.socket) -> uvicorn.Server
     return uvicorn.Server(config)
 
 
-def _openenv(seats: Callable[[], Seat], action: Any, seen: Any, clients: int, paths: tuple[str, ...]) -> FastAPI:
+def _openenv(
+    seats: Callable[[], Seat], action: type[Action], seen: type[Observation], clients: int, paths: tuple[str, ...]
+) -> FastAPI:
     app = FastAPI(openapi_url=None)
     HTTPEnvServer(seats, action, seen, max_concurrent_envs=clients, state_cls=Standing).register_routes(app)
     app.router.routes[:] = [route for route in app.router.routes if getattr(route, "path", None) in paths]
     return app
 
 
-def _file(name: str, kind: str) -> Callable[[Any], Response]:
+def _file(name: str, kind: str) -> Callable[[Request], Response]:
     content = (resources.files(__package__) / "static" / name).read_bytes()
     headers = {"Content-Security-Policy": POLICY, "X-Content-Type-Options": "nosniff", "Cache-Control": "no-cache"}
     return lambda request: Response(content, media_type=kind, headers=headers)

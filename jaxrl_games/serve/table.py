@@ -82,9 +82,8 @@ class Table:
         if terms.policy and rules.num_players == 1:
             raise UsageError("This game has only one seat. Leave out --opponents.")
         far_side = self._seat in range(matchup.game.seats, rules.num_players)
-        whole = registry.configure(
-            matchup.name, matchup.options, terms.system_prompt
-        )  # a run's own prompt may hold no rules
+        # A run's own prompt may hold no rules.
+        whole = registry.configure(matchup.name, matchup.options, terms.system_prompt)
         self.game, self._feed = whole.for_seat(int(far_side)), None
         if data:
             (stored := DataSet(data)).check_game(self.name, rules)
