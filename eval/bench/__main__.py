@@ -9,6 +9,8 @@ from eval.bench import envs, plot, training
 from jaxrl_games.runtime import cli, files
 from jaxrl_games.runtime.errors import UsageError
 
+PEER_ROWS = "the most replies in TRL's micro-batch (default: 4); of several, the fastest is taken"
+
 
 @cli.command
 def main() -> None:
@@ -29,14 +31,7 @@ def main() -> None:
     add("--same-step", action="store_true", help="2 groups of 8 free replies of exactly 122 tokens, with beta 0.1")
     add("--set", type=cli.pair, nargs="+", default=[], metavar="KEY=VALUE", help="recipe keys, such as groups=10")
     add("--trainer", choices=list(training.PEERS), help="the peer (default: trl)")
-    add(
-        "--peer-rows",
-        type=whole,
-        nargs="+",
-        default=[4],
-        metavar="N",
-        help="the most replies in TRL's micro-batch (default: 4); of several, the fastest is taken",
-    )
+    add("--peer-rows", type=whole, nargs="+", default=[4], metavar="N", help=PEER_ROWS)
     add("--hollow", action="store_true", help="time the games, playouts and prompts, without the model")
     args = parser.parse_args()
     pythons = args.peer_python if args.peers else []

@@ -5,21 +5,21 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from eval.bench import rounds
-from eval.bench.rounds import Side
+from eval.bench.rounds import Peer, Side
 from jaxrl_games.runtime import cli
 from jaxrl_games.runtime.errors import UsageError
 
 SAME_STEP = {"decoding": "free", "free_tokens": 122, "groups": 2, "group_size": 8, "beta": 0.1, "lora_rank": 16}
 """A step that any trainer can take: every reply is freely sampled, and has exactly so many tokens."""
-PEERS = {"trl": (("trl", "peft"), ".venv-trl"), "tunix": (("tunix",), ".venv-tunix")}
+PEERS = {"trl": Peer("trl_step", ("trl", "peft"), ".venv-trl"), "tunix": Peer("tunix_step", ("tunix",), ".venv-tunix")}
 
 
 class Request(NamedTuple):
     game: str
-    flags: dict[str, Any]  # recipe keys
+    flags: dict[str, object]  # recipe keys
     same_step: bool
     platform: str
     repeats: int
@@ -30,9 +30,9 @@ class Request(NamedTuple):
     needs_peer: bool = True  # or else our own figures are given even if the peer is missing or fails
 
 
-def measure(request: Request) -> Iterator[dict[str, Any]]:
+def measure(request: Request) -> Iterator[dict[str, object]]:
     if request.python and request.needs_peer:  # before anything is timed
-        rounds.check_python(request.python, *PEERS[request.peer])
+        PEERS[request.peer].check(request.python)
     flags = (SAME_STEP | {"data": _usual_bot(request.game)} if request.same_step else {}) | request.flags
     job = {"game": request.game, "flags": flags, "platform": request.platform, "steps": request.repeats + 1}
     job |= {"exact": request.same_step, "peers": bool(request.python), "hollow": False}
@@ -42,14 +42,15 @@ def measure(request: Request) -> Iterator[dict[str, Any]]:
     with ExitStack() as stack:
         job["scratch"] = stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxrl-bench-"))
         sides = [ours := stack.enter_context(Side("train.check.timing", job))]
-        theirs = ours.round()["job"] | {"exact": request.same_step}
+        ours.round()
+        theirs = ours.rounds[0]["job"] | {"exact": request.same_step}
         if theirs["platform"] != "cpu" or not request.needs_peer:  # a card has no room for both, so ours goes first
             rounds.in_turn(sides, request.repeats)
             ours.close()
         try:
             if request.python:
-                rounds.check_python(request.python, *PEERS[request.peer])
-                peer = partial(Side, request.peer + "_step", python=request.python)
+                PEERS[request.peer].check(request.python)
+                peer = partial(Side, PEERS[request.peer].module, python=request.python)
                 size = _best_rows(peer, theirs, request.peer_rows)
                 sides += [stack.enter_context(peer(theirs | {"peer_rows": size}))]
             rounds.in_turn(sides, request.repeats)
@@ -61,7 +62,7 @@ def measure(request: Request) -> Iterator[dict[str, Any]]:
     yield from _rows(request.game + " same step" * request.same_step, *sides)
 
 
-def _best_rows(peer: Callable[[dict[str, Any]], Side], job: dict[str, Any], sizes: Sequence[int]) -> int:
+def _best_rows(peer: Callable[[dict[str, object]], Side], job: dict[str, object], sizes: Sequence[int]) -> int:
     """The peer's fastest micro-batch. Sizes are tried from the smallest, until one fails, as for lack of memory."""
     if len(sizes) == 1:
         return sizes[0]
@@ -80,7 +81,7 @@ def _best_rows(peer: Callable[[dict[str, Any]], Side], job: dict[str, Any], size
     return max(rates, key=rates.__getitem__)
 
 
-def _overheads(job: dict[str, Any], repeats: int) -> Iterator[dict[str, Any]]:
+def _overheads(job: dict[str, object], repeats: int) -> Iterator[dict[str, object]]:
     """All of collecting a batch, with a model of next to no weights, against the least time that the real model's
     update could take: its useful arithmetic at the rate of a large matrix product."""
     with Side("train.check.timing", job | {"hollow": True}) as hollow:
@@ -92,13 +93,13 @@ def _overheads(job: dict[str, Any], repeats: int) -> Iterator[dict[str, Any]]:
     yield _padding(f"{job['game']}, with random replies", hollow)
 
 
-def _padding(title: str, side: Side) -> dict[str, Any]:
+def _padding(title: str, side: Side) -> dict[str, object]:
     found = rounds.row(f"{title}: padding", "% of tokens", [100 * share for share in side.figures("padding")])
     found["of_decoding_alone"] = 100 * statistics.median(side.figures("padding_of_passes"))
     return found | {"in_decoding": 100 * statistics.median(side.figures("sampler_padding"))}
 
 
-def _rows(title: str, ours: Side, peer: Side | None = None) -> Iterator[dict[str, Any]]:
+def _rows(title: str, ours: Side, peer: Side | None = None) -> Iterator[dict[str, object]]:
     compiling = max(ours.rounds[0]["seconds"] - statistics.median(ours.figures("seconds")), 0)
     speed = rounds.row(f"{title}: decisions trained on", "decisions/s", ours.figures(), compiling)
     speed |= {key: statistics.median(ours.figures(key)) for key in ("collect_seconds", "update_seconds")}

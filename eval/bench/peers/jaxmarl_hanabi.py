@@ -12,17 +12,12 @@ from jaxmarl.environments.hanabi import Hanabi
 KEYS = "philox2x32"  # on a CPU, much cheaper than the default
 
 
-def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
+def run(job: dict[str, Any], report: Callable[[dict[str, object]], None]) -> None:
     if job["platform"] == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    for found in lanes.rounds(engine(), jax.random.key(job["copy"], impl=KEYS), job):
-        report(found | {"name": f"JaxMARL {version('jaxmarl')}"})
-
-
-def engine() -> Any:
     game = Hanabi(num_agents=2)
 
-    def step(state: Any, key: Any) -> tuple[Any, Any]:
+    def step(state: Any, key: jax.Array) -> tuple[object, jax.Array]:
         seat = state.cur_player_idx.argmax()
         masks = jnp.stack(list(game.get_legal_moves(state).values()))
         so_far = masks[state.seat_order[seat], :-1].cumsum()  # the last move is the others' pass
@@ -30,4 +25,6 @@ def engine() -> Any:
         after = after.replace(done=after.done | state.done)  # a lane may have to wait for its next deal
         return jax.tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), after, state), reward
 
-    return lanes.Engine(game.reset_game, step, lambda state: state.done)
+    engine = lanes.Engine(game.reset_game, step, lambda state: state.done)
+    for found in lanes.rounds(engine, jax.random.key(job["copy"], impl=KEYS), job):
+        report(found | {"name": f"JaxMARL {version('jaxmarl')}"})

@@ -1,11 +1,12 @@
 """Boardroom in sequential Python, written from the rule book: a test oracle and a speed peer."""
 
 import random
-import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import NamedTuple
 
+NAME = "plain Python"
 UNREADABLE, HOLD, EARNINGS_CALL, SABOTAGE, PARTNERSHIP, PROPOSE_MERGER = range(-1, 5)
 TARGETED = (SABOTAGE, PARTNERSHIP, PROPOSE_MERGER)
 SEATS = 7
@@ -208,10 +209,5 @@ def play(rng: random.Random) -> int:
     return game.turn
 
 
-def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
-    rng = random.Random(job["copy"])
-    while True:
-        started, turns = time.perf_counter(), 0
-        while (seconds := time.perf_counter() - started) < job["seconds"]:
-            turns += play(rng)
-        report({"name": "plain Python", "count": turns, "seconds": seconds})
+def games(seed: int) -> Iterator[int]:
+    return map(play, repeat(random.Random(seed)))

@@ -7,32 +7,33 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL reports each trainer that is made
+
+import torch
+import trl
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+
 PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 
-def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL reports each trainer that is made
-    import torch
-    import trl
-    from datasets import Dataset
-    from peft import LoraConfig
-    from transformers import AutoTokenizer, TrainerCallback
-
+def run(job: dict[str, Any], report: Callable[[dict[str, object]], None]) -> None:
     rows = job["groups"] * job["group_size"]
     chats = job["chats"][job["groups"] :]  # those of our timed steps
     per_pass = max(count for count in range(1, job["peer_rows"] + 1) if rows % count == 0)
-    step: dict[str, Any] = {"name": f"TRL {trl.__version__} in micro-batches of {per_pass}", "count": rows}
+    step: dict[str, object] = {"name": f"TRL {trl.__version__} in micro-batches of {per_pass}", "count": rows}
 
     class Stopwatch(TrainerCallback):
-        def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
+        def on_step_begin(self, *args: object, **kwargs: object) -> None:
             self.started = time.perf_counter()
 
-        def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+        def on_step_end(self, *args: object, **kwargs: object) -> None:
             if job["platform"] == "gpu":
                 torch.cuda.synchronize()
             report(step | {"seconds": time.perf_counter() - self.started})
 
-    def cheap(completion_ids: list[list[int]], **_: Any) -> list[float]:
+    def cheap(completion_ids: list[list[int]], **_: object) -> list[float]:
         """A stand-in reward that costs nothing, so that TRL is not charged for playing the game."""
         step["reply_tokens"] = sum(map(len, completion_ids)) / len(completion_ids)
         return [float(sum(ids) % 7) for ids in completion_ids]
@@ -71,8 +72,5 @@ def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
 
 
 def _random_model(job: dict[str, Any]) -> object:
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
-
     with torch.device("cpu" if job["platform"] == "cpu" else "cuda"):
         return AutoModelForCausalLM.from_config(AutoConfig.for_model(**job["config"]), dtype=job["dtype"])

@@ -26,7 +26,7 @@ from tunix.rl.rollout.base_rollout import RolloutConfig
 NO_TOKEN = -1
 
 
-def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
+def run(job: dict[str, Any], report: Callable[[dict[str, object]], None]) -> None:
     if job["platform"] == "cpu":
         jax.config.update("jax_platforms", "cpu")
     folder = job["model"]
@@ -55,14 +55,14 @@ def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
     meshes = dict.fromkeys([rl_cluster.Role.ACTOR, rl_cluster.Role.REFERENCE, rl_cluster.Role.ROLLOUT], mesh)
     layout = rl_cluster.ClusterConfig(role_to_mesh=meshes, training_config=training, rollout_config=sampling)
     cluster = rl_cluster.RLCluster(actor=actor, reference=reference, tokenizer=tokenizer, cluster_config=layout)
-    step: dict[str, Any] = {"name": f"Tunix {version('google-tunix')}", "count": groups * job["group_size"]}
+    step: dict[str, object] = {"name": f"Tunix {version('google-tunix')}", "count": groups * job["group_size"]}
 
-    def cheap(completions: list[str], **_: Any) -> list[float]:
+    def cheap(completions: list[str], **_: object) -> list[float]:
         """A stand-in reward that costs nothing, so that Tunix is not charged for playing the game."""
         step["reply_tokens"] = np.mean([len(tokenizer.encode(text)) for text in completions])
         return [float(len(text) % 7) for text in completions]
 
-    def batches() -> Iterator[dict[str, Any]]:
+    def batches() -> Iterator[dict[str, np.ndarray]]:
         """A step lasts from one call for prompts to the next."""
         for first in range(0, len(prompts), groups):
             started = time.perf_counter()
@@ -75,7 +75,7 @@ def run(job: dict[str, Any], report: Callable[[dict[str, Any]], None]) -> None:
         grpo_learner.GRPOLearner(cluster, algorithm, cheap).train(batches())
 
 
-def _models(folder: str, mesh: Any, job: dict[str, Any]) -> tuple[Any, Any]:
+def _models(folder: str, mesh: jax.sharding.Mesh, job: dict[str, Any]) -> tuple[nnx.Module, nnx.Module]:
     """The frozen model, and one that adds an adapter to the same weights."""
     stored = AutoConfig.from_pretrained(folder)
     config = llama.ModelConfig(
@@ -93,7 +93,7 @@ def _models(folder: str, mesh: Any, job: dict[str, Any]) -> tuple[Any, Any]:
     )
     with_remat = llama.DecoderLayer.__call__
 
-    def layer(self: Any, x: Any, positions: Any, cache: Any, mask: Any) -> Any:
+    def layer(self: nnx.Module, x: jax.Array, positions: jax.Array, cache: object, mask: jax.Array) -> object:
         """Its remat raises an error inside its sampler's loop, which has no use for it."""
         return (with_remat if cache is None else llama.DecoderLayer.block)(self, x, positions, cache, mask)
 
