@@ -7,24 +7,17 @@ from pathlib import Path
 from jaxrl_games.runtime import cli, distributed, files, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
 
+POLICY = "bot:NAME, RUN[@best|latest|stageN|STEP], a PEFT adapter, a Hugging Face model, nano, or openai:MODEL@BASE_URL"
+SEAT = "counted from 0; all takes the seats in turn (default: all in poker, else 0)"
+
 
 def _parser() -> cli.Parser:
     parser = cli.Parser("python -m eval", __doc__)
     add = parser.add_argument
-    add(
-        "--policy",
-        required=True,
-        help="bot:NAME, RUN[@best|latest|stageN|STEP], a PEFT adapter, a Hugging Face model, nano, "
-        "or openai:MODEL@BASE_URL",
-    )
+    add("--policy", required=True, help=POLICY)
     add("--game", type=plugins.named, help="also FILE.py:CLASS, textarena:ID or openenv:URL (default: as trained)")
     add("--opponents", metavar="POLICY|self", help="in the other seats (default: self if cooperative, else a bot)")
-    add(
-        "--seat",
-        type=cli.seat,
-        metavar="N|all",
-        help="counted from 0; all takes the seats in turn (default: all in poker, else 0)",
-    )
+    add("--seat", type=cli.seat, metavar="N|all", help=SEAT)
     add("--players", type=int, metavar="N", help="the number of seats")
     add("--episodes", type=cli.ranged(int, 0), metavar="N", help="games in all (default: 100)")
     add("--positions", type=cli.ranged(int, 0), metavar="N", help="single positions to score as well (default: 0)")
@@ -69,9 +62,8 @@ def main() -> None:
     from eval.report import page
     from jaxrl_games.policies.endpoints import EndpointError, Limits
 
-    limits = Limits(
-        **{field.name: flags.pop(field.name) for field in dataclasses.fields(Limits) if field.name in flags}
-    )
+    names = {field.name for field in dataclasses.fields(Limits)}
+    limits = Limits(**{name: flags.pop(name) for name in names if name in flags})
     report = evaluation.evaluate(evaluation.Request(**flags, limits=limits, keep_details=bool(path)))
     details = report.pop("details", {})
     try:

@@ -8,6 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from eval import tables
+from eval.statistics import Estimate, estimate, welch
 from jaxrl_games.runtime import cli, files, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
 
@@ -19,9 +23,10 @@ NOTE = """\
 a and b: the mean of the runs, with an interval over the games, and the standard deviation across the runs.
 b - a, over games: paired on each deal. It says whether these very runs differ.
 b - a, over runs: Welch's interval. It says whether the methods differ, on these games, and needs two runs a side."""
+Runs = Mapping[str, Mapping[str, np.ndarray]]
 
 
-def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict[str, Any]]:
+def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict[str, object]]:
     """Rows with the keys of COLUMNS."""
     from eval import evaluation, external
     from jaxrl_games.games import registry
@@ -57,45 +62,39 @@ def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict
     return list(summary({run: scores[run] for run in a}, {run: scores[run] for run in b}, report["dealt"]))
 
 
-def summary(a: Mapping[str, Any], b: Mapping[str, Any], deals: Any) -> Iterator[dict[str, Any]]:
+def summary(a: Runs, b: Runs, deals: np.ndarray) -> Iterator[dict[str, object]]:
     """`a` and `b` have each run's scores, game by game. A game counts only where every run has a value for it."""
-    import numpy as np
-
-    from eval.statistics import estimate, welch
-
     for metric in next(iter(a.values())):
-        tables = [np.array([scores[metric] for scores in group.values()]) for group in (a, b)]
-        if not (kept := ~np.isnan(np.concatenate(tables)).any(0)).any():
+        groups = [np.array([scores[metric] for scores in runs.values()]) for runs in (a, b)]
+        if not (kept := ~np.isnan(np.concatenate(groups)).any(0)).any():
             continue
-        tables, dealt = [table[:, kept] for table in tables], deals[kept]
-        rows: list[tuple[str, str, Any, Any]] = []
-        for label, group, table in zip("ab", (a, b), tables, strict=True):
-            rows += [
-                (f"run of {label}", run, estimate(each, dealt), None) for run, each in zip(group, table, strict=True)
-            ]
+        of_a, of_b = (table[:, kept] for table in groups)
+        dealt = deals[kept]
+        for label, runs, table in [("a", a, of_a), ("b", b, of_b)]:
+            for run, scores in zip(runs, table, strict=True):
+                yield _row(metric, f"run of {label}", estimate(scores, dealt), policy=run)
             spread = float(table.mean(1).std(ddof=1)) if len(table) > 1 else None
-            rows += [(label, "", estimate(table.mean(0) if len(table) > 1 else table[0], dealt), spread)]
-        rows += [("b - a, over games", "", estimate(tables[1].mean(0) - tables[0].mean(0), dealt), None)]
-        rows += [("b - a, over runs", "", welch(tables[1].mean(1), tables[0].mean(1)), None)]
-        for row, policy, found, spread in rows:
-            yield {"metric": metric, "row": row, "policy": policy, **found, "deviation": spread}
+            yield _row(metric, label, estimate(table.mean(0) if len(table) > 1 else table[0], dealt), spread=spread)
+        yield _row(metric, "b - a, over games", estimate(of_b.mean(0) - of_a.mean(0), dealt))
+        yield _row(metric, "b - a, over runs", welch(of_b.mean(1), of_a.mean(1)))
+
+
+def _row(metric: str, row: str, found: Estimate, policy: str = "", spread: float | None = None) -> dict[str, object]:
+    return {"metric": metric, "row": row, "policy": policy, **found, "deviation": spread}
 
 
 def to_text(rows: Sequence[Any]) -> str:
-    from eval import tables
-
     cells: dict[str, list[str]] = {}
     for row in rows:
         spread = "" if row["deviation"] is None else f", sd {row['deviation']:.3f}"
-        cells.setdefault(f"  {row['policy']}" if row["policy"] else row["row"], []).append(
-            tables.cell(row, False) + spread
-        )
+        name = f"  {row['policy']}" if row["policy"] else row["row"]
+        cells.setdefault(name, []).append(tables.cell(row, False) + spread)
     heading = ["95% intervals", *dict.fromkeys(row["metric"] for row in rows)]
     return "\n".join([*tables.aligned([heading, *([name, *values] for name, values in cells.items())]), "", NOTE])
 
 
-def write_csv(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    def inert(value: Any) -> Any:
+def write_csv(path: Path, rows: Sequence[dict[str, object]]) -> None:
+    def inert(value: object) -> object:
         """A spreadsheet would run a name that begins like a formula."""
         return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 

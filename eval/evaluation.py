@@ -1,9 +1,9 @@
 """A policy's results beside the scripted baselines, on the same games."""
 
 import json
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from envs_jax.protocol import OneSided, Solvable
 from eval import external, forecasts, positions
 from eval.exploitability import GameTree
 from eval.matches import PLAYER, Referee, Results
+from eval.recordings import save_episodes
 from eval.report import details
 from eval.request import Request, for_every_seat
+from eval.schema import Metrics, Part, Report
 from eval.statistics import estimate, exact
 from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
@@ -42,7 +44,7 @@ def schedule(game: TextGame, seat: int | str, episodes: int) -> tuple[np.ndarray
     return (numbers % players).astype(np.int32), numbers // players if game.rules.duplicate else numbers
 
 
-def evaluate(request: Request) -> dict[str, Any]:
+def evaluate(request: Request) -> Report:
     spec = registry.find(game_name(request, [request.policy]))
     if isinstance(spec, ExternalSpec):
         return external.evaluate(spec, request)
@@ -57,20 +59,21 @@ def evaluate(request: Request) -> dict[str, Any]:
     (player, _), *others = matchup.players(names, meets_itself=rivals == SELF)
     rivals = SCRIPTED if one_sided and isinstance(parse_policy(names[-1]), BotPolicy) else rivals
 
-    report: dict[str, Any] = {"game": name, "game_options": options, "policy": request.policy, "opponents": rivals}
+    report: Report = {"game": name, "game_options": options, "policy": request.policy, "opponents": rivals}
     report |= {"players": game.rules.num_players, "seat": seat, "episodes": 0, "seed": request.seed}
     if isinstance(player, ModelPlayer):
         report |= {"temperature": matchup.temperature, "decoding": "free" if player.generator.free else "form"}
-        report |= {"step": player.policy.step} | ({"memory": request.memory} if game.remembers else {})
+        report["step"] = player.policy.step
+        report |= {"memory": request.memory} if game.remembers else {}
     if request.episodes:
         report |= _games(Referee(game, others[0][1] if others else None), player, name, request, seat)
     if request.positions and "failure" not in report:
         scorer, baselines = _scorer(name, json.dumps(options), request.data, request.positions, request.seed)
         with progress_bar.progress("Positions", scorer.count) as advance:
-            part = {"count": scorer.count, "source": str(request.data or BotPolicy.default(game.rules).name)}
+            source = str(request.data or BotPolicy.default(game.rules).name)
             try:
                 metrics = _estimates(scorer.score(player, advance))
-                report["positions"] = part | {"metrics": metrics, "baselines": baselines}
+                report["positions"] = Part(count=scorer.count, source=source, metrics=metrics, baselines=baselines)
             except EndpointError as error:
                 if not request.episodes:
                     raise
@@ -94,20 +97,20 @@ def _check(game: TextGame, name: str, request: Request) -> None:
             raise UsageError(f"{request.data} is too small to have a test split. Build it from more games.")
 
 
-def _games(referee: Referee, player: Player, name: str, request: Request, seat: int | str) -> dict[str, Any]:
+def _games(referee: Referee, player: Player, name: str, request: Request, seat: int | str) -> Report:
     game, (seats, deals) = referee.game, schedule(referee.game, seat, request.episodes)
     watched = details.WATCHED * request.keep_details
     with progress_bar.progress("Playing", len(seats)) as advance:
         recorded = len(seats) if request.save_episodes else watched
         results = referee.play(player, seats, request.seed, deals, advance, recorded)
     if request.save_episodes:
-        _save(request.save_episodes, name, request, game, results)
+        save_episodes(request.save_episodes, _episodes(name, request, game, results))
     planned, seats, deals = len(seats), results.seats, results.deals
     bots = {bot: BotPlayer(game, BotPolicy(bot)) for bot in baseline_names(game) if request.baselines}
     played, failure = _baselines(referee, bots, results, request.seed, watched)
 
     metrics, rewards = _metrics(results), results.scores["reward"]
-    report: dict[str, Any] = {"episodes": len(seats), "deals": len(set(deals)), "metrics": metrics}
+    report: Report = {"episodes": len(seats), "deals": len(set(deals)), "metrics": metrics}
     report |= {"planned_episodes": planned, "failure": str(failure)} if failure else {}
     report |= {"scores": results.scores, "dealt": deals} if request.keep_scores else {}
     report["rates"] = [name for name, values in results.scores.items() if values.dtype == bool]
@@ -156,7 +159,7 @@ def _baselines(
     return played, results.failure
 
 
-def _of_replies(player: Player, results: Results) -> dict[str, Any]:
+def _of_replies(player: Player, results: Results) -> Metrics:
     shares = {"valid_replies": results.valid}
     if not isinstance(player, ModelPlayer) or player.generator.free:
         shares |= {"unreadable_replies": ~results.readable, "illegal_moves": results.readable & ~results.valid}
@@ -168,7 +171,9 @@ def _of_replies(player: Player, results: Results) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=1)  # a run's closing evaluation puts the same positions to each stage
-def _scorer(name: str, options: str, data: Path | None, count: int, seed: int) -> tuple[positions.PositionScorer, Any]:
+def _scorer(
+    name: str, options: str, data: Path | None, count: int, seed: int
+) -> tuple[positions.PositionScorer, dict[str, Metrics]]:
     game = registry.configure(name, json.loads(options), None)
     feed: feeds.Feed = feeds.Played(game, game.rules.bots[game.rules.default_bot], 0, seed)
     if data:
@@ -177,21 +182,18 @@ def _scorer(name: str, options: str, data: Path | None, count: int, seed: int) -
     return scorer, {who: _estimates(scores) for who, scores in scorer.baselines().items()}
 
 
-def _estimates(scores: dict[str, np.ndarray], deals: np.ndarray | None = None) -> dict[str, Any]:
+def _estimates(scores: dict[str, np.ndarray], deals: np.ndarray | None = None) -> Metrics:
     return {name: estimate(values, deals) for name, values in scores.items() if not np.isnan(values).all()}
 
 
-def _metrics(results: Results, seat: int | None = None) -> dict[str, Any]:
+def _metrics(results: Results, seat: int | None = None) -> Metrics:
     chosen = slice(None) if seat is None else results.seats == seat
     return _estimates({name: values[chosen] for name, values in results.scores.items()}, results.deals[chosen])
 
 
-def _save(path: Path, name: str, request: Request, game: TextGame, results: Results) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("x", encoding="utf-8") as file:
-        for number, recording in enumerate(results.recordings):
-            episode = {"game": name, "policy": request.policy, "seed": request.seed, "episode": number}
-            episode |= {"deal": int(results.deals[number]), "seat": int(results.seats[number])}
-            episode |= {"system_prompt": game.system_prompt}
-            episode |= {key: values[number].item() for key, values in results.scores.items()}
-            file.write(json.dumps(episode | {"turns": recording.turns(game)}) + "\n")
+def _episodes(name: str, request: Request, game: TextGame, results: Results) -> Iterator[dict[str, object]]:
+    for number, recording in enumerate(results.recordings):
+        about = {"game": name, "policy": request.policy, "seed": request.seed, "episode": number}
+        about |= {"deal": int(results.deals[number]), "seat": int(results.seats[number])}
+        scores = {key: values[number].item() for key, values in results.scores.items()}
+        yield {**about, "system_prompt": game.system_prompt, **scores, "turns": recording.turns(game)}

@@ -1,16 +1,16 @@
 """Evaluating a model or an endpoint on a game that is not in JAX. Such a game has no bots, and so no baselines."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from itertools import compress
-from typing import Any
 
 import jax
 import numpy as np
 
+from eval.recordings import save_episodes
 from eval.report import details
 from eval.request import Request
+from eval.schema import Report
 from eval.statistics import estimate
 from jaxrl_games.games.external.driver import Driver, Episode, Question
 from jaxrl_games.games.external.environment import ExternalGame, ExternalSpec
@@ -29,7 +29,7 @@ Player = Callable[[int, Mapping[int, Question]], dict[int, str]]
 """(the number of a batch's first game, its questions by row) -> the replies."""
 
 
-def configured(spec: ExternalSpec, request: Request) -> tuple[ExternalGame, dict[str, Any]]:
+def configured(spec: ExternalSpec, request: Request) -> tuple[ExternalGame, dict[str, object]]:
     trained = trained_setting(request.policy, spec.name)
     options = (trained.game_options if trained else {}) | request.game_options
     options |= {} if request.players is None else {"players": request.players}
@@ -37,7 +37,7 @@ def configured(spec: ExternalSpec, request: Request) -> tuple[ExternalGame, dict
     return spec.configure(options, prompt), options
 
 
-def evaluate(spec: ExternalSpec, request: Request) -> dict[str, Any]:
+def evaluate(spec: ExternalSpec, request: Request) -> Report:
     name = spec.name
     if request.positions or request.data or request.decoding == "form" or not request.episodes:
         raise UsageError(f"{name} is not in JAX, so it has no forms or single positions. Play --episodes of it.")
@@ -66,8 +66,8 @@ def evaluate(spec: ExternalSpec, request: Request) -> dict[str, Any]:
     kept = np.array([not episode.lost for episode in episodes])
     rewards = np.where(kept, np.fromiter(earned, float), np.nan)
     if request.save_episodes:
-        _save(request, game, episodes, seats, rewards)
-    report: dict[str, Any] = {"game": name, "game_options": options, "policy": request.policy}
+        save_episodes(request.save_episodes, _episodes(request, game, episodes, seats, rewards))
+    report: Report = {"game": name, "game_options": options, "policy": request.policy}
     report |= {"seat": seat, "seed": request.seed}
     report |= {"opponents": rivals if game.players > 1 else "nobody", "players": game.players}
     report |= {"episodes": int(kept.sum()), "deals": int(kept.sum()), "lost_episodes": int((~kept).sum())}
@@ -83,7 +83,9 @@ def evaluate(spec: ExternalSpec, request: Request) -> dict[str, Any]:
     if request.keep_details:
         ended = list(compress(episodes, kept)), seats[kept], rewards[kept]
         report["details"] = details.of_episodes(*ended, game.system_prompt)
-    return report | ({"scores": {"reward": rewards}, "dealt": np.arange(count)} if request.keep_scores else {})
+    if request.keep_scores:
+        report |= {"scores": {"reward": rewards}, "dealt": np.arange(count)}
+    return report
 
 
 def _player(name: str, game: ExternalGame, request: Request, temperature: float, rows: int) -> Player:
@@ -116,20 +118,11 @@ def _player(name: str, game: ExternalGame, request: Request, temperature: float,
     return sampled
 
 
-def _save(
+def _episodes(
     request: Request, game: ExternalGame, episodes: list[Episode], seats: np.ndarray, rewards: np.ndarray
-) -> None:
-    path: Any = request.save_episodes
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("x", encoding="utf-8") as file:
-        for number in np.flatnonzero(~np.isnan(rewards)).tolist():
-            seat = int(seats[number])
-            turns = [turn._asdict() | {"rewards": turn.rewards.tolist()} for turn in episodes[number].turns]
-            about = {
-                "game": plugins.label(game.name),
-                "policy": request.policy,
-                "seed": request.seed,
-                "episode": number,
-            }
-            about |= {"seat": seat, "system_prompt": game.system_prompt, "reward": float(rewards[number])}
-            file.write(json.dumps(about | {"turns": turns}) + "\n")
+) -> Iterator[dict[str, object]]:
+    for number in np.flatnonzero(~np.isnan(rewards)).tolist():
+        turns = [turn._asdict() | {"rewards": turn.rewards.tolist()} for turn in episodes[number].turns]
+        about = {"game": plugins.label(game.name), "policy": request.policy, "seed": request.seed, "episode": number}
+        about |= {"seat": int(seats[number]), "system_prompt": game.system_prompt, "reward": float(rewards[number])}
+        yield about | {"turns": turns}

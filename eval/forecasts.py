@@ -1,7 +1,5 @@
 """Scoring the probabilities that replies gave, beside the best constant one."""
 
-from typing import Any
-
 import numpy as np
 
 from eval.statistics import estimate
@@ -10,7 +8,7 @@ from jaxrl_games.games.protocol import Forecast
 BINS = 5
 
 
-def summary(made: Forecast, deals: np.ndarray) -> dict[str, Any] | None:
+def summary(made: Forecast, deals: np.ndarray) -> dict[str, object] | None:
     """`deals` says which deal each forecast comes from: those of one deal are not independent.
 
     The base rate is that of these very forecasts, so no constant could have scored better.

@@ -125,7 +125,7 @@ class Referee:
             if recorded:
                 gained = (np.asarray(games.matches.earned) - np.asarray(before))[apart]
                 step = acting[apart], own.actions, gained, games.matches.state
-                steps.append(Step(*first_rows(step, recorded), transcript))  # type: ignore[call-arg]
+                steps.append(Step(*first_rows(step, recorded), transcript))
             advance = min(acting[apart].sum() / rules.max_decisions, len(deals) - shown)
             shown += advance
             on_progress(advance)

@@ -38,10 +38,8 @@ class PositionScorer:
         for index in range(-(-count // self.size)):
             keys = seeds.keys(feed.key(split, index), 3, self.size)
             self.batches.append((appraise(feed.batch(split, index, self.size), keys[0]), keys[1:]))
-        self._seat, self._remember = (
-            jax.jit(jax.vmap(partial(gameplay.joined, game))),
-            jax.jit(jax.vmap(self._remembering)),
-        )
+        self._seat = jax.jit(jax.vmap(partial(gameplay.joined, game)))
+        self._remember = jax.jit(jax.vmap(self._remembering))
         self._judge = jax.jit(jax.vmap(self._judged))
 
     def score(self, player: Player, on_progress: Callable[[float], None] = lambda count: None) -> Scores:
@@ -69,9 +67,8 @@ class PositionScorer:
             return idle | game.move_baselines(at.appraisal) | {"as played": game.judge_move(at.appraisal, at.action)}
 
         measure = jax.jit(jax.vmap(measured))
-        return {
-            name: scores for name, scores in self._joined([measure(at) for at, _ in self.batches]).items() if scores
-        }
+        joined = self._joined([measure(at) for at, _ in self.batches])
+        return {name: scores for name, scores in joined.items() if scores}
 
     def _joined(self, batches: list) -> dict:
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *batches)

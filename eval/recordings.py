@@ -1,35 +1,38 @@
 """Games as they were played. Text is costly, so it is made only for the games that somebody reads."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from envs_jax.protocol import Action, State
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies.players import Transcript
-from jaxrl_games.runtime.trees import unstack
+from jaxrl_games.runtime.trees import Tree, unstack
 
 
 class Step(NamedTuple):
     """One step of a batch of games, from the seats that are being judged."""
 
     acted: np.ndarray
-    actions: Any
+    actions: Action
     gained: np.ndarray
-    after: Any  # the states
+    after: State
     transcript: Transcript
 
 
 class Recording(NamedTuple):
     row: int
-    first: Any  # the batch's states before its first step
+    first: State  # the batch's states before its first step
     steps: list[Step]
 
-    def actions(self) -> Iterator[Any]:
+    def actions(self) -> Iterator[Action]:
         return (unstack(step.actions, self.row) for step in self.steps if step.acted[self.row])
 
-    def states(self) -> list[Any]:
+    def states(self) -> list[State]:
         """Before each of the seat's turns, and at the end."""
         before = zip([self.first, *(step.after for step in self.steps)], self.steps, strict=False)
         batches = [*(states for states, step in before if step.acted[self.row]), self.steps[-1].after]
@@ -49,6 +52,12 @@ class Recording(NamedTuple):
         return turns
 
 
-def first_rows(batch: Any, rows: int) -> Any:
+def first_rows(batch: Tree, rows: int) -> Tree:
     """On the host, and without a hold on the others."""
     return jax.tree.map(lambda x: x[:rows].copy(), jax.device_get(batch))
+
+
+def save_episodes(path: Path, episodes: Iterable[dict[str, object]]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8") as file:
+        file.writelines(json.dumps(episode) + "\n" for episode in episodes)

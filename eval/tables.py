@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from eval.schema import Part, Report
 from eval.statistics import Estimate
 
 OF_REPLIES = {
@@ -14,14 +15,14 @@ OF_REPLIES = {
 OTHERS = {"self": "in self-play", "scripted": "against its scripts", "nobody": "alone"}
 
 
-def to_text(report: dict[str, Any]) -> str:
-    lines = [heading(report), "", *_table(report, report), "", *remarks(report)] if report["episodes"] else []
+def to_text(report: Report) -> str:
+    lines = [heading(report), "", *aligned(cells(report, report)), "", *remarks(report)] if report["episodes"] else []
     if part := report.get("positions"):
         title = f"{part['count']} positions from {part['source']}, seed {report['seed']}, with 95% intervals"
-        lines += [*[""] * bool(lines), f"{report['game']}: {title}", "", *_table(report, part), ""]
+        lines += [*[""] * bool(lines), f"{report['game']}: {title}", "", *aligned(cells(report, part)), ""]
     lines += about_policy(report)
     for seat in report.get("seats", []):
-        lines += ["", f"Seat {seat['seat']}", *_table(report, seat)]
+        lines += ["", f"Seat {seat['seat']}", *aligned(cells(report, seat))]
     return "\n".join(lines).rstrip()
 
 
@@ -36,13 +37,13 @@ def tournament(report: dict[str, Any]) -> str:
     return "\n".join([f"{title}, seed {report['seed']}, with 95% intervals", "", *aligned(cells), "", note])
 
 
-def about_policy(report: dict[str, Any]) -> list[str]:
+def about_policy(report: Report) -> list[str]:
     whose = "the model's own" if report.get("memory") == "own" else "the engine's"
     lines = [f"The last belief in each prompt was {whose}."] * ("memory" in report)
     return lines + [f"The checkpoint is that of step {report.get('step')}."] * bool(report.get("step"))
 
 
-def heading(report: dict[str, Any]) -> str:
+def heading(report: Report) -> str:
     others = OTHERS.get(report["opponents"], f"beside {report['opponents']}")
     return (
         f"{report['game']}: {report['episodes']} games in seat {report['seat']} of {report['players']} {others}, "
@@ -50,7 +51,7 @@ def heading(report: dict[str, Any]) -> str:
     )
 
 
-def remarks(report: dict[str, Any]) -> list[str]:
+def remarks(report: Report) -> list[str]:
     lines = [f"Lowest reward {report['lowest_reward']:.2f}, highest {report['highest_reward']:.2f}."]
     lines += [f"Highest {name} {value:.3f}." for name, value in report.get("highest", {}).items()]
     if report["episodes"] < report.get("planned_episodes", 0):
@@ -82,13 +83,9 @@ def _forecasts(what: str, summary: dict[str, Any]) -> list[str]:
     ]
 
 
-def _table(report: dict[str, Any], part: dict[str, Any]) -> list[str]:
-    return aligned(cells(report, part))
-
-
-def cells(report: dict[str, Any], part: dict[str, Any]) -> list[list[str]]:
+def cells(report: Report, part: Part) -> list[list[str]]:
     # A bot writes no reply to judge.
-    scored: dict[str, Any] = part["metrics"] or next(iter(part["baselines"].values()), {})
+    scored = part["metrics"] or next(iter(part["baselines"].values()), {})
     names, rates = [name for name in scored if name not in ("valid_replies", *OF_REPLIES)], report.get("rates", [])
     rows = [["policy", *names]]
     for who, row in ({report["policy"]: part["metrics"]} | part["baselines"] | part.get("reply_baselines", {})).items():
@@ -104,7 +101,6 @@ def aligned(cells: list[list[str]]) -> list[str]:
 
 def cell(value: Estimate, rate: bool) -> str:
     form = "{:.1%}" if rate else "{:.3f}" if abs(value["mean"]) < 2 else "{:.2f}"
-    interval = (
-        "" if value["low"] == value["high"] else f" ({form.format(value['low'])} to {form.format(value['high'])})"
-    )
-    return form.format(value["mean"]) + interval
+    if value["low"] == value["high"]:
+        return form.format(value["mean"])
+    return f"{form} ({form} to {form})".format(value["mean"], value["low"], value["high"])

@@ -3,8 +3,12 @@
 import json
 from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from eval import tables
+from eval.statistics import estimate
 from jaxrl_games.runtime import cli, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
 
@@ -12,14 +16,11 @@ if TYPE_CHECKING:
     from eval.request import Request
 
 
-def tournament(names: Sequence[str], request: "Request") -> dict[str, Any]:
+def tournament(names: Sequence[str], request: "Request") -> dict[str, object]:
     """A cell is one policy's reward when another holds all the other seats. A rating is a row's mean, less the mean
     of all the rows. Both are averaged over a deal's seats first, since deals are what is independent."""
-    import numpy as np
-
     from eval.matches import Referee
     from eval.request import for_every_seat
-    from eval.statistics import estimate
     from jaxrl_games.policies.matchup import Matchup
     from jaxrl_games.runtime import progress_bar
 
@@ -37,16 +38,12 @@ def tournament(names: Sequence[str], request: "Request") -> dict[str, Any]:
             rewards[row, column] = results.scores["reward"]
     by_deal = rewards.reshape(len(names), len(names), -1, seats_in_all).mean(-1)
     ratings = by_deal.mean(1) - by_deal.mean((0, 1))
-    report: dict[str, Any] = {"game": matchup.name, "game_options": matchup.options, "players": seats_in_all}
-    return report | {
-        "episodes": len(seats),
-        "seed": request.seed,
-        "temperature": matchup.temperature,
-        "cross_play": {
-            name: dict(zip(names, map(estimate, row), strict=True)) for name, row in zip(names, by_deal, strict=True)
-        },
-        "ratings": dict(zip(names, map(estimate, ratings), strict=True)),
-    }
+    cross_play = [dict(zip(names, map(estimate, row), strict=True)) for row in by_deal]
+    report = {"game": matchup.name, "game_options": matchup.options, "players": seats_in_all}
+    report |= {"episodes": len(seats), "seed": request.seed, "temperature": matchup.temperature}
+    report["cross_play"] = dict(zip(names, cross_play, strict=True))
+    report["ratings"] = dict(zip(names, map(estimate, ratings), strict=True))
+    return report
 
 
 @cli.command
@@ -66,7 +63,6 @@ def main() -> None:
     as_json, names = flags.pop("json"), flags.pop("policies")
     flags["game_options"] = dict(flags.get("game_options", []))
     platforms.start_from(flags)
-    from eval import tables
     from eval.request import Request
 
     report = tournament(names, Request(names[0], **flags))

@@ -7,22 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from eval.statistics import Estimate
-from jaxrl_games.games.svg import (
-    BLUE,
-    FAINT,
-    GREEN,
-    MUTED,
-    ORANGE,
-    PAPER,
-    RED,
-    Point,
-    circle,
-    line,
-    rect,
-    svg,
-    text,
-    ticks,
-)
+from jaxrl_games.games import svg
+from jaxrl_games.games.svg import BLUE, FAINT, GREEN, MUTED, ORANGE, PAPER, RED, Point, circle, line, rect, text, ticks
 
 PAINTS = (BLUE, ORANGE, GREEN, "#8250c4", RED, "#0f8fa3", "#8a6d1d", "#c2478f")
 REST, MOST_POINTS, MOST_DOTS = "#8d98a4", 100, 30
@@ -65,7 +51,7 @@ def curves(shown: Sequence[Curve], steps: tuple[int, int], levels: Mapping[str, 
             shapes.append(line([place(curve.points[0][0], end) for end in _ends(curve.interval)], paint, 2))
         shapes += [circle(x + 4, 14, 4, paint), text(x + 13, 14, curve.name, font_size=11)]
         x += 28 + 6 * len(curve.name)
-    return svg(WIDTH, HEIGHT, ", ".join(curve.name for curve in shown), shapes)
+    return svg.svg(WIDTH, HEIGHT, ", ".join(curve.name for curve in shown), shapes)
 
 
 def averaged(points: Sequence[Point]) -> list[Point]:
@@ -90,7 +76,7 @@ def intervals(rows: Sequence[tuple[str, Estimate]], span: Sequence[Estimate], wi
         y, paint = 20 + 24 * index, REST if index else BLUE
         shapes += [line([(across(end), y) for end in _ends(value)], paint, 2.5), _name(y, name, index)]
         shapes.append(circle(across(value["mean"]), y, 4.5, paint))
-    return svg(width, bottom + 18, "Reward, with 95% intervals", shapes)
+    return svg.svg(width, bottom + 18, "Reward, with 95% intervals", shapes)
 
 
 def shares(rows: Sequence[tuple[str, Mapping[str, int]]]) -> str:
@@ -115,7 +101,7 @@ def shares(rows: Sequence[tuple[str, Mapping[str, int]]]) -> str:
             x, y = 10, y + 18
         shapes += [rect(x, y - 5, 10, 10, paint), text(x + 14, y, name, font_size=11)]
         x += length
-    return svg(WIDTH, y + 14, "The mix of actions", shapes)
+    return svg.svg(WIDTH, y + 14, "The mix of actions", shapes)
 
 
 def _name(y: float, name: str, index: int) -> str:

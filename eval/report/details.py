@@ -3,12 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from eval.matches import Results
+from eval.schema import Details
 from eval.statistics import estimate
 from jaxrl_games.games.external.driver import Episode
 from jaxrl_games.games.protocol import TextGame
@@ -18,22 +19,22 @@ from jaxrl_games.runtime.policy_names import BOT, BotPolicy, parse_policy
 WATCHED = 100  # the first so many games give the mix and the samples
 MOST_TURNS = 100  # shown of a sample game
 MOST_CHARACTERS, NAME_CHARACTERS = 20_000, 40  # of a prompt or a reply, and of a reply that names its own category
+Frame = dict[str, object]  # one turn of a sample game
+Value = TypeVar("Value")
 
 
-def of_matches(game: TextGame, policy: str, results: Results, baselines: Mapping[str, Results]) -> dict[str, Any]:
+def of_matches(game: TextGame, policy: str, results: Results, baselines: Mapping[str, Results]) -> Details:
     rewards, others = results.scores["reward"], {bot: each for bot, each in baselines.items() if bot != policy}
     leads = {bot: estimate(rewards - each.scores["reward"], results.deals) for bot, each in others.items()}
-    made: dict[str, Any] = {"leads": leads, "constant": [BOT + name for name in game.constant_bots]}
+    made: Details = {"leads": leads, "constant": [BOT + name for name in game.constant_bots]}
     made |= _attempted("mix of actions", lambda: _mixes(game, results, others))
     return made | _attempted("sample games", lambda: _pictured(game, policy, results))
 
 
-def of_episodes(
-    episodes: Sequence[Episode], seats: np.ndarray, rewards: np.ndarray, system_prompt: str | None
-) -> dict[str, Any]:
+def of_episodes(episodes: Sequence[Episode], seats: np.ndarray, rewards: np.ndarray, prompt: str | None) -> Details:
     """A text environment has no actions but its replies."""
 
-    def frames(at: int) -> list[dict[str, Any]]:
+    def frames(at: int) -> list[Frame]:
         return [
             {"seat": turn.seat, "prompt": turn.prompt, "reply": turn.reply, "reward": float(turn.rewards[turn.seat])}
             for turn in episodes[at].turns
@@ -44,12 +45,12 @@ def of_episodes(
     return {
         "watched": len(watched),
         "mix": Counter(_clipped(" ".join(reply.split()), NAME_CHARACTERS) or "(nothing)" for reply in replies),
-        "system_prompt": system_prompt,
+        "system_prompt": prompt,
         "games": _samples(rewards, seats, frames),
     }
 
 
-def _attempted(what: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def _attempted(what: str, make: Callable[[], Details]) -> Details:
     """These parts run a game's own code, whose failure must not cost the results."""
     try:
         return json.loads(json.dumps(make(), default=str))
@@ -58,7 +59,7 @@ def _attempted(what: str, make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         return {}
 
 
-def _mixes(game: TextGame, results: Results, baselines: Mapping[str, Results]) -> dict[str, Any]:
+def _mixes(game: TextGame, results: Results, baselines: Mapping[str, Results]) -> Details:
     def mix(played: Results) -> dict[str, int]:
         actions = (action for recording in played.recordings[:WATCHED] for action in recording.actions())
         return Counter(category for action in actions for category in game.categories(action))
@@ -67,10 +68,10 @@ def _mixes(game: TextGame, results: Results, baselines: Mapping[str, Results]) -
     return {"watched": min(len(results.seats), WATCHED), "mix": mix(results), "baseline_mixes": others}
 
 
-def _pictured(game: TextGame, policy: str, results: Results) -> dict[str, Any]:
+def _pictured(game: TextGame, policy: str, results: Results) -> Details:
     observe, pieces = jax.jit(game.rules.observe), dict[str, int]()  # a game's pictures share most of their lines
 
-    def frames(at: int) -> list[dict[str, Any]]:
+    def frames(at: int) -> list[Frame]:
         made = [*results.recordings[at].turns(game), {}]  # the last is the end
         for frame, state in zip(made[:MOST_TURNS], results.recordings[at].states(), strict=False):
             if drawn := game.picture(jax.device_get(observe(state, int(results.seats[at]))), state):
@@ -82,10 +83,8 @@ def _pictured(game: TextGame, policy: str, results: Results) -> dict[str, Any]:
     return {"games": samples, "pieces": list(pieces), "system_prompt": prompt}
 
 
-def _samples(
-    rewards: np.ndarray, seats: np.ndarray, frames: Callable[[int], list[dict[str, Any]]]
-) -> list[dict[str, Any]]:
-    ranked, samples = np.argsort(rewards[:WATCHED], kind="stable").tolist(), dict[int, Any]()
+def _samples(rewards: np.ndarray, seats: np.ndarray, frames: Callable[[int], list[Frame]]) -> list[dict[str, object]]:
+    ranked, samples = np.argsort(rewards[:WATCHED], kind="stable").tolist(), dict[int, dict[str, object]]()
     for rank, at in [("Median", ranked[len(ranked) // 2]), ("Best", ranked[-1]), ("Worst", ranked[0])]:
         if at not in samples:
             made = [{key: _clipped(value, MOST_CHARACTERS) for key, value in each.items()} for each in frames(at)]
@@ -95,5 +94,5 @@ def _samples(
     return list(samples.values())
 
 
-def _clipped(value: Any, most: int) -> Any:
+def _clipped(value: Value, most: int) -> Value | str:
     return value[: most - 1] + "…" if isinstance(value, str) and len(value) > most else value

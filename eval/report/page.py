@@ -5,12 +5,14 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 
 from eval import tables
 from eval.report import charts
+from eval.schema import Details, Part, Report
+from eval.statistics import Estimate
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
 
@@ -37,11 +39,11 @@ class Section(NamedTuple):
     seats: Sequence[Figure] = ()
     seat_tables: Sequence[tuple[str, list[list[str]]]] = ()
     verbatim: str = ""
-    samples: dict[str, Any] | None = None  # `games` to step through, with `pieces` of pictures and a `system_prompt`
+    samples: dict[str, object] | None = None  # `games` to step through, `pieces` of pictures and a `system_prompt`
     shut: bool = False
 
 
-def render(title: str, facts: dict[str, Any], warnings: Sequence[str], sections: Sequence[Section]) -> str:
+def render(title: str, facts: dict[str, str], warnings: Sequence[str], sections: Sequence[Section]) -> str:
     style, script, template = ((HERE / f"page.{kind}").read_text(encoding="utf-8") for kind in ("css", "js", "html"))
     engine = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
     engine.policies["json.dumps_function"] = _strict_json
@@ -52,7 +54,7 @@ def render(title: str, facts: dict[str, Any], warnings: Sequence[str], sections:
     return page.encode(errors="replace").decode()  # a file's name need not be valid Unicode
 
 
-def of_evaluation(report: dict[str, Any], details: dict[str, Any]) -> str:
+def of_evaluation(report: Report, details: Details) -> str:
     name = report["policy"] if isinstance(parse_policy(report["policy"]), BotPolicy) else "the model"
     facts = {"Policy": report["policy"], "Opponents": report["opponents"]}
     facts["Options"] = ", ".join(f"{key} = {value}" for key, value in report["game_options"].items())
@@ -69,7 +71,7 @@ def write_new(path: Path, page: str) -> None:
         raise UsageError(f"Cannot write the report {path}: {error.strerror}.") from None
 
 
-def constant_bots(report: dict[str, Any], details: dict[str, Any], name: str) -> Iterator[str]:
+def constant_bots(report: Report, details: Details, name: str) -> Iterator[str]:
     """A warning, unless the policy's lead over each of them, on the same games, has an interval above 0."""
     leads = {bot: lead for bot, lead in details.get("leads", {}).items() if bot in details["constant"]}
     level = [bot for bot, lead in leads.items() if (lead["mean"] if lead["low"] is None else lead["low"]) <= ROUNDING]
@@ -83,7 +85,7 @@ def constant_bots(report: dict[str, Any], details: dict[str, Any], name: str) ->
         )
 
 
-def section(title: str, name: str, report: dict[str, Any], details: dict[str, Any]) -> Section:
+def section(title: str, name: str, report: Report, details: Details) -> Section:
     """One evaluation, whose policy is called `name`."""
     shown, made = report | {"policy": name}, Section(title)
     if report["episodes"]:
@@ -94,13 +96,13 @@ def section(title: str, name: str, report: dict[str, Any], details: dict[str, An
     return made._replace(remarks=[*made.remarks, *tables.about_policy(report)])
 
 
-def _strict_json(value: Any, **_: Any) -> str:
+def _strict_json(value: object, **_: object) -> str:
     """A browser reads no NaN."""
     return json.dumps(json.loads(json.dumps(value), parse_constant=str), separators=(",", ":"))
 
 
-def _games(title: str, report: dict[str, Any], details: dict[str, Any]) -> Section:
-    def rewards(part: dict[str, Any]) -> list[tuple[str, Any]]:
+def _games(title: str, report: Report, details: Details) -> Section:
+    def rewards(part: Part) -> list[tuple[str, Estimate]]:
         bots = [(bot, row["reward"]) for bot, row in part["baselines"].items() if bot != report["policy"]]
         return [(report["policy"], part["metrics"]["reward"]), *bots]
 
@@ -116,7 +118,7 @@ def _games(title: str, report: dict[str, Any], details: dict[str, Any]) -> Secti
     seats = {f"Seat {seat['seat']}": seat for seat in report.get("seats", [])}
     seats = seats if len(seats) > 1 else {}
     span = [each for seat in seats.values() for _, each in rewards(seat)]
-    samples: dict[str, Any] = {key: details[key] for key in ("games", "pieces", "system_prompt") if key in details}
+    kept = [key for key in ("games", "pieces", "system_prompt") if key in details]
     return Section(
         title,
         note=tables.heading(report) + ".",
@@ -125,5 +127,5 @@ def _games(title: str, report: dict[str, Any], details: dict[str, Any]) -> Secti
         remarks=tables.remarks(report),
         seats=[Figure(name, charts.intervals(rewards(seat), span, SEAT_WIDTH)) for name, seat in seats.items()],
         seat_tables=[(name, tables.cells(report, seat)) for name, seat in seats.items()],
-        samples=samples or None,
+        samples={key: details.get(key) for key in kept} or None,
     )

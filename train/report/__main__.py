@@ -4,7 +4,6 @@ from pathlib import Path
 
 from jaxrl_games.runtime import cli, files, remote_dir
 from jaxrl_games.runtime.errors import UsageError
-from train.report.run_report import render
 from train.run import directory
 
 
@@ -22,15 +21,17 @@ def main() -> None:
     if not all((run / name).is_file() for name in (directory.RECIPE, directory.VERSIONS)):
         raise UsageError(f"{args.run} is not a run folder. Give the --out of `python -m train`.")
     from eval.report import page
+    from train.report.run_report import render
 
+    out = args.out or run / directory.PAGE
     try:
-        made = render(run)
-        page.write_new(args.out, made) if args.out else files.write_whole(run / directory.PAGE, made)
+        write = page.write_new if args.out else files.write_whole
+        write(out, render(run))
     except OSError as error:
         raise UsageError(f"Cannot use {error.filename or run}: {error.strerror}. Try --out FILE.html.") from None
     except (LookupError, TypeError, AttributeError) as error:
         raise UsageError(f"The logs in {args.run} are not as training wrote them ({error!r}). Restore them.") from None
-    print(cli.printable(str(args.out or run / directory.PAGE)))
+    print(cli.printable(str(out)))
 
 
 if __name__ == "__main__":

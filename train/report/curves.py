@@ -8,13 +8,15 @@ import numpy as np
 from eval.report import charts
 from eval.report.charts import Curve
 from eval.report.page import Figure
+from eval.schema import Report
 from eval.statistics import welch
 from jaxrl_games.games.svg import Point
 from train.recipe import Stage
 
 PLAYED = "validation/games/reward"
 OF_REPLIES = {"kl": "KL to the reference", "entropy": "Entropy", "completion_length": "Tokens in a reply"}
-QUARTERS, FEWEST_STEPS = 4, 2  # a trend compares the first quarter of a stage's steps with the last
+QUARTERS = 4  # a trend compares the first quarter of a stage's steps with the last
+FEWEST_STEPS = 2
 
 
 class History(NamedTuple):
@@ -34,9 +36,10 @@ class History(NamedTuple):
         return [(self.before, self.start), *later] if later and self.start is not None else later
 
 
-def figures(history: History, closing: Sequence[dict[str, Any]]) -> Iterator[Figure]:
+def figures(history: History, closing: Sequence[Report]) -> Iterator[Figure]:
     """`closing` has the stage's closing evaluations."""
-    steps, logged = (history.before, history.rows[-1]["step"]), {name: None for row in history.rows for name in row}
+    steps = (history.before, history.rows[-1]["step"])
+    logged = {name: None for row in history.rows for name in row}
 
     def chart(title: str, names: dict[str, str], minor: bool = False, against: str = "") -> Iterator[Figure]:
         if shown := [Curve(label, points) for name, label in names.items() if (points := history.points(name))]:
@@ -59,7 +62,7 @@ def figures(history: History, closing: Sequence[dict[str, Any]]) -> Iterator[Fig
             yield from chart(name.rpartition("/")[2].replace("_", " ").capitalize(), {name: "validation"})
 
 
-def _levels(closing: Sequence[dict[str, Any]], figure: str) -> dict[str, float]:
+def _levels(closing: Sequence[Report], figure: str) -> dict[str, float]:
     """Each bot's mean over the evaluations, if they have that figure."""
     baselines = closing[0]["baselines"] if closing else {}
     bots = [bot for bot, figures in baselines.items() if figure in figures]
@@ -74,7 +77,8 @@ def parting(history: History) -> Iterator[str]:
         fall = (played[0][1], played[-1][1]) if played[-1][1] < played[0][1] else None
         where = f"the same {history.stage.validation_games} validation games"
     else:
-        fall, where = _trend(history.points("rewards/game"), -1), "the training batches"
+        fall = _trend(history.points("rewards/game"), -1)
+        where = "the training batches"
     if fall:
         yield (
             f"Training reward rose from {rise[0]:.3g} to {rise[1]:.3g} while the game result fell from {fall[0]:.3g} "
@@ -84,15 +88,18 @@ def parting(history: History) -> Iterator[str]:
 
 def _trend(points: Sequence[Point], sign: int) -> tuple[float, float] | None:
     """The early and the late mean, if the interval of their difference is wholly on that side of 0."""
-    values, count = np.array([value for _, value in points]), max(len(points) // QUARTERS, FEWEST_STEPS)
+    values = np.array([value for _, value in points])
+    count = max(len(points) // QUARTERS, FEWEST_STEPS)
     if len(values) < 2 * count:
         return None
     change = welch(sign * values[-count:], sign * values[:count])
     return (values[:count].mean(), values[-count:].mean()) if (change["low"] or 0) > 0 else None
 
 
-def _result(history: History, closing: Sequence[dict[str, Any]], steps: tuple[int, int]) -> Iterator[Figure]:
-    shown, notes, levels = [], [], {}
+def _result(history: History, closing: Sequence[Report], steps: tuple[int, int]) -> Iterator[Figure]:
+    shown = []
+    notes = []
+    levels = {}
     if history.played:
         shown.append(Curve("validation games", history.played))
     elif history.stage.grouping == "fork" and (forked := history.points("rewards/game")):
@@ -104,7 +111,9 @@ def _result(history: History, closing: Sequence[dict[str, Any]], steps: tuple[in
         point = reports[0].get("step") or steps[1], float(np.mean([reward["mean"] for reward in rewards]))
         shown.append(Curve("closing evaluation", [point], rewards[0] if len(rewards) == 1 else None))
         levels = _levels(reports, "reward")
-        notes += ["The bots played the closing evaluation's games."] * bool(levels)
-        notes += [f"Each figure is the mean against {len(reports)} opponents."] * (len(reports) > 1)
+        if levels:
+            notes.append("The bots played the closing evaluation's games.")
+        if len(reports) > 1:
+            notes.append(f"Each figure is the mean against {len(reports)} opponents.")
     if shown:
         yield Figure("Game result", charts.curves(shown, steps, levels), " ".join(notes))

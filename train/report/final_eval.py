@@ -5,9 +5,10 @@ import json
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from eval import evaluation
+from eval.schema import Report
 from jaxrl_games.games import registry
 from jaxrl_games.runtime import files
 from train.probes import transfer_table
@@ -17,9 +18,9 @@ from train.run import directory
 from train.stages.validation import yardsticks
 
 
-def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
+def evaluations(recipe: Recipe, out: Path) -> Iterator[Report]:
     """A game with a memory is played with the engine's and with the model's own. Reports are kept in the run folder."""
-    reports: list[dict[str, Any]] = []
+    reports: list[Report] = []
     details = []
     for number, stage in enumerate(recipe.stages):
         spec = registry.find(stage.game)
@@ -38,7 +39,7 @@ def evaluations(recipe: Recipe, out: Path) -> Iterator[dict[str, Any]]:
             )
             if request.episodes or request.positions:
                 gc.collect()  # trainers and players are cycles, and would keep their weights beside the next copy
-                reports.append({"stage": number} | evaluation.evaluate(request))
+                reports.append({"stage": number, **evaluation.evaluate(request)})
                 details.append(reports[-1].pop("details", {}))
                 files.write_whole(out / directory.REPORTS, json.dumps(reports, indent=1) + "\n")
                 run_report.refresh(out, details)

@@ -1,0 +1,62 @@
+"""The fields of an evaluation's report. Which of them it has depends on the game, the policy and the request."""
+
+from typing import Any, TypedDict
+
+import numpy as np
+
+from eval.statistics import Estimate
+
+Metrics = dict[str, Estimate]
+
+
+class Part(TypedDict, total=False):
+    """One table of results: of all the games, of one seat's, or of `count` positions from `source`."""
+
+    metrics: Metrics
+    baselines: dict[str, Metrics]
+    reply_baselines: dict[str, Metrics]
+    seat: int | str
+    count: int
+    source: str
+
+
+class Details(TypedDict, total=False):
+    """What a page shows beside the figures."""
+
+    leads: Metrics  # over each bot
+    constant: list[str]  # the bots that ignore the position
+    watched: int
+    mix: dict[str, int]
+    baseline_mixes: dict[str, dict[str, int]]
+    games: list[dict[str, object]]
+    pieces: list[str]  # of their pictures
+    system_prompt: str | None
+
+
+class Report(Part, total=False):
+    stage: int  # of a run, in its closing evaluation
+    game: str
+    game_options: dict[str, object]
+    policy: str
+    opponents: str
+    players: int
+    episodes: int
+    seed: int
+    temperature: float
+    decoding: str
+    step: int | None
+    memory: str
+    deals: int
+    planned_episodes: int
+    lost_episodes: int
+    failure: str
+    scores: dict[str, np.ndarray]
+    dealt: np.ndarray
+    rates: list[str]  # the metrics that are shares of the games
+    lowest_reward: float
+    highest_reward: float
+    highest: dict[str, float]
+    forecasts: dict[str, dict[str, Any]]
+    details: Details
+    seats: list[Part]
+    positions: Part
