@@ -54,7 +54,7 @@ def evaluate(
     if report:
         details = results.pop("details", {})
         page.write_new(Path(report), page.of_evaluation(results, details))
-    return results
+    return dict(results)
 
 
 def compare(

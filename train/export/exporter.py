@@ -2,15 +2,16 @@
 
 import json
 import tempfile
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import jax
 from safetensors import SafetensorError
 
 from eval import evaluation
+from eval.schema import Report
 from jaxrl_games.games import registry
 from jaxrl_games.games.external.driver import Driver
 from jaxrl_games.games.protocol import TextGame
@@ -83,7 +84,7 @@ def check_repository(hub_id: str, merge: bool) -> None:
         raise UsageError(f"{hub_id} already holds another kind of model ({min(found)}). Give another --hub-model-id.")
 
 
-def _example(card: PolicyCard, recipe: Recipe) -> tuple[Chat, dict[str, Any] | None, str]:
+def _example(card: PolicyCard, recipe: Recipe) -> tuple[Chat, Mapping[str, object] | None, str]:
     """A chat of the game, its reply's schema if it has a form, and whom it is judged against."""
     setting = card.setting
     stage = recipe.stages[len(card.stages) - 1]
@@ -106,7 +107,7 @@ def _write(staged: Path, policy: ModelPolicy, card: PolicyCard, merged_as: str |
     card.write(staged)
 
 
-def _evaluations(staged: Path, card: PolicyCard, recipe: Recipe, opponents: str, episodes: int) -> list[dict[str, Any]]:
+def _evaluations(staged: Path, card: PolicyCard, recipe: Recipe, opponents: str, episodes: int) -> list[Report]:
     """The exported files at play: as they were trained, and without masks."""
     stage = recipe.stages[len(card.stages) - 1]
     request = evaluation.Request(str(staged), opponents=opponents, seat=stage.seat, episodes=episodes, seed=recipe.seed)

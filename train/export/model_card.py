@@ -5,9 +5,9 @@ import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from eval import tables
+from eval.schema import Report
 from jaxrl_games.policies.policy_card import PolicyCard
 from train.export.verification import Drift
 
@@ -25,7 +25,7 @@ class ModelCard:
     made_up: bool  # whether the base's weights were random
     recipe: str
     drift: Drift
-    reports: list[dict[str, Any]]
+    reports: list[Report]
     example: str  # a user message
     has_form: bool = True
 
