@@ -1,19 +1,23 @@
 PYTHON ?= python3
 ARGS ?=
 
-.PHONY: train test test-long test-peers test-compile lint check-accelerator
+.PHONY: train test test-slow test-long test-peers test-compile lint check-accelerator
 
 train: .venv/ready
 	.venv/bin/python -m train $(ARGS)
 
 # No network and no torch. On a tiny model nearly all the time is compilation, which these flags cut to a fifth.
-test test-long: export XLA_FLAGS ?= --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
+test test-slow test-long test-peers: export XLA_FLAGS ?= --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false
 test: .venv/dev-ready
-	.venv/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+	.venv/bin/python -m pytest -n 2 $(ARGS)
 
-# Every mesh, two processes, twenty kills, 2,000 steps, the large recipes at full size, and the longest commands.
+# Each of these compiles a program of its own, or runs a whole command.
+test-slow: .venv/dev-ready
+	.venv/bin/python -m pytest -n 2 -m 'slow and not long' $(ARGS)
+
+# The slow tests and the long ones: two processes, twenty kills, 2,000 steps and the large recipes at full size.
 test-long: .venv/dev-ready
-	.venv/bin/python -m pytest -m long -rP $(ARGS)
+	.venv/bin/python -m pytest -m 'slow or long' -rP $(ARGS)
 
 # On the GPU or TPU that is present. For an NVIDIA card this installs what it needs, TRL too; a TPU needs its extra.
 check-accelerator: .venv/ready
@@ -25,11 +29,11 @@ endif
 
 # Against torch, TRL, PEFT and the real SmolLM2 weights.
 test-peers: .venv-peers/ready
-	JAXRL_TEST_PEERS=1 .venv-peers/bin/python -m pytest tests/peers -n 2 --dist loadfile $(ARGS)
+	JAXRL_TEST_PEERS=1 .venv-peers/bin/python -m pytest tests/peers -n 2 $(ARGS)
 
 # A small Gemma, compiled for an H100 and held to budgets. It needs no card.
 test-compile: .venv/dev-ready .venv-compile/ready
-	PYTHONPATH=$(CURDIR)/.venv-compile .venv/bin/python -m pytest -n 2 tests/platforms/test_budgets.py $(ARGS)
+	PYTHONPATH=$(CURDIR)/.venv-compile .venv/bin/python -m pytest tests/platforms/test_budgets.py $(ARGS)
 
 lint: .venv/dev-ready
 	.venv/bin/ruff check .

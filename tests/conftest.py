@@ -9,6 +9,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["TRANSFORMERS_VERBOSITY"] = "error"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="jaxrl-tests-"))
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"  # lowering is quicker without each line's origin
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 if not os.environ.get("JAXRL_TEST_PEERS"):
     os.environ["HF_HUB_OFFLINE"] = "1"
@@ -19,10 +20,23 @@ import pytest
 import jaxrl_games
 from jaxrl_games.runtime import cli, plugins
 from models.config import LoraConfig
-from tests import tiny
+from tests import tiny, training
 from tests.platforms.processes import RECIPE
+from train.stages import prepare
 
 gc.set_threshold(cli.GC_THRESHOLD)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        # `slow(but=[...])` leaves the cases with one of those words in their ids in `make test`.
+        slow = item.get_closest_marker("slow")
+        if slow and any(word in item.name.partition("[")[2] for word in slow.kwargs.get("but", [])):
+            item.own_markers.remove(slow)
+        # Tests that share compiled programs run in one process: those of a file, and all that use `quick`.
+        item.add_marker(pytest.mark.xdist_group("quick" if "quick" in item.fixturenames else str(item.path.stem)))
+    items.sort(key=lambda item: not item.nodeid.startswith(("tests/train", "tests/jaxrl_games")))  # the longest first
 
 
 @pytest.fixture(scope="session")
@@ -38,6 +52,12 @@ def base(model_folder):
 @pytest.fixture(scope="session")
 def game():
     return jaxrl_games.make("boardroom", message_tokens=6)
+
+
+@pytest.fixture(scope="session")
+def quick(base):
+    """A prepared stage of GRPO for the tests of the loop, which is compiled once for them all."""
+    return prepare.prepare(training.QUICK, base, seed=0)
 
 
 @pytest.fixture

@@ -8,6 +8,11 @@ from jaxrl_games.policies.checkpoints import Checkpoints
 from train import loop
 from train.algorithms.protocols import Collected
 from train.algorithms.state import RolloutState
+from train.recipe import Stage
+
+QUICK = Stage(game="kuhn", system_prompt="Play.", steps=6, group_size=8, playouts=2, save_every=2, validation_batches=1,
+              learning_rate=1e-2, updates=2, schedule="cosine", validation_games=0,
+              rewards={"game": 1.0, "length": 0.01})  # fmt: skip
 
 
 def run(stages, out, last, log=lambda step, metrics: None, **options):

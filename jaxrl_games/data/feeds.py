@@ -81,7 +81,7 @@ class Stored(Feed):
         self.data, self._restore = data, jax.jit(jax.vmap(partial(records_of(game).restore, game.rules)))
 
     def batch(self, split: Split, index: int, size: int) -> Position:
-        """Each host reads its share, if the batch can be shared equally, and then they pool them."""
+        """Each process reads its share, if the batch can be shared equally, and then they pool them."""
         shared = jax.process_count() > 1 and size % jax.process_count() == 0
         rows = self.data.batch(split, index, size, self.seed + self.stage, None if shared else (0, 1))
         stacked = stack(rows)

@@ -74,22 +74,24 @@ class DataSet:
         self.folder, self._sources = folder, {}
 
     def batch(
-        self, split: Split, index: int, size: int, seed: int, host: tuple[int, int] | None = None
+        self, split: Split, index: int, size: int, seed: int, share: tuple[int, int] | None = None
     ) -> list[Example]:
-        """One host's share of batch `index`, where `host` is its number and the count of hosts.
+        """One process's share of batch `index`, where `share` is its number and the count of processes.
 
         The examples form one endless sequence, shuffled anew for each epoch, so a batch holds the same ones however
-        many hosts read it. A missing split reads as `train`.
+        many processes read it. A missing split reads as `train`.
         """
         import grain
 
-        number, hosts = host or (jax.process_index(), jax.process_count())
-        if size % hosts:
-            raise UsageError(f"A batch of {size} cannot be shared among {hosts} hosts. Give a multiple of {hosts}.")
+        number, processes = share or (jax.process_index(), jax.process_count())
+        if size % processes:
+            raise UsageError(
+                f"A batch of {size} cannot be shared among {processes} processes. Give a multiple of {processes}."
+            )
         source = self._source(split if split in self.summary.examples else "train")
         endless = grain.MapDataset.source(source).shuffle(seed % 2**32).repeat()
-        start = index * size + number * (size // hosts)
-        return [self._read(endless, place) for place in range(start, start + size // hosts)]
+        start = index * size + number * (size // processes)
+        return [self._read(endless, place) for place in range(start, start + size // processes)]
 
     def every(self) -> Iterator[Example]:
         for split, count in self.summary.examples.items():

@@ -64,7 +64,7 @@ class ChatGenerator(Generator):
             self, backbone, adapter, prompts, temperature, jax.device_put(system, backbone.replicated)
         )
         made = made._replace(tree=jax.device_get(made.tree), samples=jax.device_get(made.samples))
-        replies = {row: self.spoken(made.samples.tokens[row], made.samples.lengths[row]) for row in questions}
+        replies = {row: self.after_thinking(made.samples.tokens[row], made.samples.lengths[row]) for row in questions}
         return Answered(made, replies, int(shortened.sum()))
 
     def prompt_ids(self, chat: Chat) -> tuple[list[int], bool]:
@@ -87,7 +87,7 @@ class ChatGenerator(Generator):
                 others = [others[0] | {"content": text[: kept // 2] + GAP + text[len(text) - kept // 2 :]}]
         return ids, cut
 
-    def spoken(self, tokens: Array, length: Array) -> str:
+    def after_thinking(self, tokens: Array, length: Array) -> str:
         if not self.thinking:
             return self.text(tokens, length)
         ids = np.asarray(tokens)[:length].tolist()

@@ -53,7 +53,7 @@ def check_alone(what: str) -> None:
     import jax
 
     if jax.process_count() > 1:
-        raise UsageError(f"{what} runs on the host, and so in one process. Use one host.")
+        raise UsageError(f"{what} runs on the host, and so in one process. Use one machine.")
 
 
 def highest(numbers: Sequence[int]) -> list[int]:

@@ -28,7 +28,7 @@ def start(
 ) -> "jax.Device":
     """Return this process's first device. A platform that is asked for and absent is an error."""
     if cluster == "tpu" and platform != "tpu":
-        raise UsageError("--cluster tpu asks Google Cloud for the other hosts, so it goes with --platform tpu alone.")
+        raise UsageError("--cluster tpu asks Google Cloud for the other machines, so it needs --platform tpu.")
     if cluster is None and (processes is not None or process_id is not None):
         raise UsageError("--processes and --process-id need --cluster HOST:PORT.")
     if platform == "tpu" and util.find_spec("libtpu") is None:

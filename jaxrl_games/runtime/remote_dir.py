@@ -23,7 +23,7 @@ LOCK = ".lock"
 MARK = "recipe.toml"  # the first file that a new run sends
 RESUMABLE = "policy.json"  # and the last
 NOTE = ".jaxrl-mirror.json"  # beside a copy: its home, this process's claim to that, and the files as last seen
-SHARED_SECONDS = 10  # for a new file to show on another host
+SHARED_SECONDS = 10  # for a new file to show on another machine
 
 
 def is_remote(place: str) -> bool:
@@ -111,7 +111,7 @@ def _check_shared(out: Path) -> None:
         while not sign.exists() and time.monotonic() < deadline:
             time.sleep(0.2)
         if distributed.highest([not sign.exists()])[0]:
-            raise UsageError(f"The hosts do not share {out}. Give an --out on a shared file system, or in gs://.")
+            raise UsageError(f"The machines do not share {out}. Give an --out on a shared file system, or in gs://.")
     finally:
         if first and sign.exists():
             sign.unlink()

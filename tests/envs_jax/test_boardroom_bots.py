@@ -28,6 +28,7 @@ def referee():
     return Referee(GAME, BotPlayer(GAME, BotPolicy("bot:heuristic")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bot", REFERENCE)
 def test_reference_rows_within_four_combined_standard_errors(referee, bot):
     scores = referee.play(BotPlayer(GAME, BotPolicy(bot)), np.zeros(GAMES, np.int32), seed=0).scores

@@ -43,6 +43,7 @@ def test_every_game_has_text_and_its_default_bot():
     assert all(envs_jax.make(name).default_bot in envs_jax.make(name).bots for name in envs_jax.GAMES)
 
 
+@pytest.mark.slow(but=["boardroom", "hanabi", "poker", "kuhn", "haggle"])
 def test_the_public_contract_holds_and_games_differ(played):
     game, _, rewards = played
     assert not list(checks.faults(game))

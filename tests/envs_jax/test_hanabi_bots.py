@@ -19,6 +19,7 @@ PLAY, RED, WHITE, ONE = 5, 10, 13, 15
 ratings = jax.jit(rating.ratings, static_argnums=2)
 
 
+@pytest.mark.slow(but=["2-"])
 @pytest.mark.parametrize(("players", "reference"), [(2, 17.2), (3, 16.8), (4, 16.3), (5, 15.7)])
 def test_piers_scores_as_the_reference_does(players, reference):
     states, _, _ = played(players, "piers", 2000)

@@ -26,6 +26,7 @@ def anything(stalls, scale):
     return player
 
 
+@pytest.mark.slow(but=["haggle"])
 @pytest.mark.parametrize(("game", "scale"), [(HAGGLE, 520), (ARBITRAGE, 40)], ids=["haggle", "arbitrage"])
 def test_whatever_either_side_does_no_sale_is_under_the_floor_or_beyond_the_cash(game, scale):
     player = anything(len(game.asks), scale)
@@ -59,6 +60,7 @@ def test_scenarios_are_drawn_as_published():
     np.testing.assert_allclose(np.bincount(states.sellers.kind[:, 0]) / len(ask), 0.2, atol=0.005)
 
 
+@pytest.mark.slow
 def test_reading_the_seller_beats_the_best_ladder_that_a_search_on_other_seeds_finds():
     unseen = seeds.keys(seeds.stream(7, "games"), 2048)
     found, kept = (surplus_of_ladder(rungs, unseen) for rungs in (best_ladder(2048, seed=0), np.array(buyers.LADDER)))

@@ -63,6 +63,7 @@ def test_equity_is_as_published_or_counted(hole, board, expected):
     assert found == pytest.approx(expected, abs=0.007)
 
 
+@pytest.mark.slow
 def test_folding_gives_up_the_small_blind_and_calling_breaks_even_with_itself():
     assert duplicate("fold", "fold")[:2] == duplicate("call", "call")[:2] == (0, 0)
     mean, error, _ = duplicate("fold", "call")
@@ -76,6 +77,7 @@ def test_bots_that_go_by_equity_beat_those_that_do_not(bot, baseline):
     assert mean > 3 * error
 
 
+@pytest.mark.slow
 def test_tight_folds_more_than_loose():
     tight, loose = (1 - duplicate(bot, "bluffer")[2].table.live[..., 0].all(1).mean() for bot in ("tight", "loose"))
     assert tight > loose + 0.1

@@ -91,6 +91,7 @@ def test_unreadable_replies_are_counted_apart_from_illegal_moves_and_neither_end
     assert "Unreadable replies: 60.0%" in tables.to_text(report)
 
 
+@pytest.mark.slow
 def test_when_the_server_dies_the_finished_games_are_reported_and_saved(tmp_path):
     """Of the second four games, one ends at once and the others are cut short."""
 
@@ -123,6 +124,7 @@ def test_two_endpoints_haggle_and_the_engine_keeps_the_floor_whatever_the_seller
     assert metrics["surplus"] == {"mean": 1, "low": 1, "high": 1} and metrics["opponents_valid_replies"]["mean"] == 0
 
 
+@pytest.mark.slow(but=["kuhn", "boardroom"])
 @pytest.mark.parametrize("name", sorted(registry.TEXTS.keys() - {"haggle"}))
 def test_an_endpoint_plays_every_game(name):
     options, reply = {

@@ -13,6 +13,7 @@ from jaxrl_games.runtime.policy_names import BotPolicy
 from tests.commands import refuse, succeed
 
 
+@pytest.mark.slow
 def test_every_seat_is_reported_beside_baselines_on_the_same_games():
     flags = "--game", "boardroom", "--policy", "bot:heuristic", "--seat", "all", "--episodes", 6995, "--json"
     report = json.loads(succeed("eval", *flags).stdout)
@@ -32,6 +33,7 @@ def test_a_game_depends_on_the_seed_and_its_number_but_not_on_batching(game):
     assert len(set(whole) | set(other_seed)) == 22
 
 
+@pytest.mark.slow
 def test_emails_and_releases_of_model_opponents_reach_the_prompt(model_folder, tmp_path):
     model, file = str(model_folder), tmp_path / "games.jsonl"
     options = {"turns": 3, "message_tokens": 3}
@@ -46,6 +48,7 @@ def test_emails_and_releases_of_model_opponents_reach_the_prompt(model_folder, t
     assert any(line.startswith(COMPANIES[0]) and line.endswith('"') for line in later)
 
 
+@pytest.mark.slow
 def test_unreadable_free_replies_are_holds_with_a_fine(model_folder):
     report = evaluate(Request(str(model_folder), "boardroom", {"turns": 3}, episodes=6, decoding="free"))
     assert report["metrics"]["valid_replies"]["mean"] == 0
@@ -72,6 +75,7 @@ def test_control_characters_do_not_reach_the_terminal():
     assert cli.printable("a\x1b[2J\ré\n") == "a\\x1b[2J\\ré\n"
 
 
+@pytest.mark.slow
 def test_the_game_benchmark_reports_rates():
     flags = "envs", "--repeats", 1, "--batch", 4, 64, "--peers", "--json"
     rows = [json.loads(line) for line in succeed("eval.bench", *flags).stdout.splitlines()]

@@ -53,6 +53,7 @@ def test_a_report_has_the_results_by_seat_and_the_games_with_what_was_written(tm
     assert [each[key] for _, each in made.tags for key in ("src", "href") if key in each] == ["data:,"]
 
 
+@pytest.mark.slow(but=["poker"])
 @pytest.mark.parametrize("name", ["hanabi", "poker", "diplomacy", "haggle", "arbitrage"])
 def test_each_turn_has_a_picture_and_the_turns_add_up_to_the_game(tmp_path, capsys, name):
     options = {"diplomacy": {"years": 1}, "arbitrage": {"turns": 4}}.get(name, {})

@@ -25,6 +25,7 @@ def test_cross_play_and_ratings_hold_the_values_worked_out_by_hand():
     refuse("eval.tournament", "bot:bet", "bot:bet", "--game", "kuhn", naming=["different policies"])
 
 
+@pytest.mark.slow
 def test_a_model_takes_part(model_folder):
     report = tournament(names := [str(model_folder), "bot:nash"], Request(names[0], "kuhn", episodes=7))
     mine, its = (report["cross_play"][row][column]["mean"] for row, column in (names, names[::-1]))

@@ -27,6 +27,7 @@ def test_a_layers_projections_are_joined_in_the_order_of_their_names(base, monke
     assert fingerprint == base.fingerprint
 
 
+@pytest.mark.slow(but=["int8"])
 @pytest.mark.parametrize("quantize", ["int8", "nf4"])
 def test_quantised_weights_give_the_logits_of_the_stacks(quantize):
     stacked, unrolled = (

@@ -94,6 +94,7 @@ def test_a_loop_over_bfloat16_weights_does_not_widen_them():
     assert compiled.memory_analysis().temp_size_in_bytes < sum(x.nbytes for x in jax.tree.leaves(backbone)) / 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("numerics", [Numerics("bfloat16"), Numerics("bfloat16", "nf4")])
 def test_the_backward_pass_keeps_no_unpacked_weights(numerics):
     sizes = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 30}

@@ -57,7 +57,7 @@ def cached(backbone, adapter):
     """The logits after each reply token, fed in passes with too few slots for all; and those of a few options."""
     prompts = replace(TREE, replies=TREE.replies[..., :0], reply_lengths=0 * TREE.reply_lengths)
     store = prefix_tree.forward(backbone, adapter, prompts, kv_cache.empty(backbone, prompts.slots), 8)
-    prefixes, decoder = decoding.Prefixes(prompts, store, 2, backbone.layout), backbone.bind(adapter)
+    prefixes, decoder = decoding.Prefixes(prompts, store, backbone.layout), backbone.bind(adapter)
 
     def feed(carry):
         cache, fed = carry

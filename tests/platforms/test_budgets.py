@@ -50,6 +50,7 @@ def test_a_free_step_keeps_to_its_budgets(tmp_path):
     assert peak <= estimate
 
 
+@pytest.mark.slow
 def test_a_token_inside_a_form_reads_int8_weights_as_they_are(tmp_path):
     (token,) = compiled(tmp_path, "--quantize", "int8")[1]["collect"].loops("sample")
     print(token)

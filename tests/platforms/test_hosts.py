@@ -73,6 +73,7 @@ def test_an_error_in_one_process_ends_both(flags, tmp_path):
         first.kill(), second.kill()
 
 
+@pytest.mark.slow
 def test_hosts_that_do_not_share_the_folder_say_so_at_once(flags, tmp_path):
     """Pitfall 25."""
     folders = [tmp_path / "one", tmp_path / "two"]

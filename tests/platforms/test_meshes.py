@@ -18,6 +18,7 @@ ALONE = "1,1,1,0"
 long = pytest.mark.long
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "cases"),
     [

@@ -13,8 +13,10 @@ import chex
 import pytest
 
 import jaxrl_games
+from jaxrl_games.games import registry
 from tests import pages, tiny
 from tests.commands import refuse, succeed
+from train.launch import flags as command_flags
 
 PROMPT = 'Play {well}, "friend". é [bold]\nReply in JSON.'
 
@@ -34,6 +36,7 @@ def trained(flags, tmp_path_factory):
     return out, succeed("train", *flags, "--out", out, "--profile")
 
 
+@pytest.mark.slow
 def test_smoke_a_run_ends_with_an_evaluation_and_an_export_command_that_works(trained, tmp_path):
     out, result = trained
     assert all(word in result.stderr for word in ("reward", "KL", "decisions/s", "left"))
@@ -61,6 +64,7 @@ def test_smoke_a_run_ends_with_an_evaluation_and_an_export_command_that_works(tr
     refuse("train.export", out, "--out", export, naming=["already exists"])
 
 
+@pytest.mark.slow
 def test_a_restarted_process_ends_with_the_same_bits(trained, flags, tmp_path):
     """Pitfall 13, across processes."""
     assert not succeed("train", *flags, "--out", tmp_path, "--stop-after", 1).stdout
@@ -69,6 +73,7 @@ def test_a_restarted_process_ends_with_the_same_bits(trained, flags, tmp_path):
     chex.assert_trees_all_equal(*(jaxrl_games.load_policy(f"{run}@latest").adapter for run in (tmp_path, trained[0])))
 
 
+@pytest.mark.slow
 def test_evaluation_inherits_the_prompt_and_options_and_saves_episodes(trained, tmp_path):
     file = tmp_path / "games.jsonl"
     outputs = "--save-episodes", file, "--report", tmp_path / "games.html", "--json"
@@ -86,6 +91,7 @@ def test_evaluation_inherits_the_prompt_and_options_and_saves_episodes(trained, 
     refuse("eval", "--policy", trained[0], "--save-episodes", file, naming=["already exists"])
 
 
+@pytest.mark.slow
 def test_another_recipe_or_a_missing_checkpoint_is_refused(trained, flags):
     refuse("train", *flags, "--out", trained[0], "--beta", 0.5, "--seed", 9, naming=["beta", "seed"])
     refuse("eval", "--policy", f"{trained[0]}@7", naming=["'7'", "latest"])
@@ -137,6 +143,7 @@ def test_dry_run_prints_the_resolved_recipe(tmp_path):
     assert recipe["stages"][0]["loss"] == "dapo" and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_console_scripts_ignore_modules_in_the_working_folder(tmp_path):
     for name in ("models.py", "train.py", "eval.py"):
         (tmp_path / name).write_text("raise SystemExit(9)")
@@ -144,6 +151,16 @@ def test_console_scripts_ignore_modules_in_the_working_folder(tmp_path):
     for script, *args in [("train", "--dry-run"), *helped]:
         command = [Path(sys.executable).with_name(f"jaxrl-{script}"), *args]
         assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=False).returncode == 0
+
+
+def test_help_groups_the_flags_and_shows_the_defaults_of_the_games_recipe():
+    text = " ".join(command_flags.help_text(None, {"game": "hanabi"}).split())
+    stages = tomllib.loads((Path(__file__).parents[2] / "train" / "recipes" / "hanabi.toml").read_text())["stages"]
+    assert f"training steps (default: {', then '.join(str(stage['steps']) for stage in stages)})" in text
+    assert text.index("the GRPO loss:") < text.index("--beta X") < text.index("the optimiser:")
+    assert "--game-options of hanabi" in text and "scaffold = mycroft; watson or sherlock or mycroft" in text
+    for game in registry.TEXTS:
+        assert f"--game-options of {game}" in command_flags.help_text(None, {"game": game})
 
 
 def test_help_does_not_wait_for_jax():

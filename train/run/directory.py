@@ -71,7 +71,7 @@ def claim(out: Path, recipe: Recipe, device: str) -> Iterator[None]:
     check(out, recipe)
     try:
         out.mkdir(parents=True, exist_ok=True)
-        handle = os.open(out / LOCK, os.O_RDWR | os.O_CREAT, 0o666)  # NFS keeps a lock on a folder to one host
+        handle = os.open(out / LOCK, os.O_RDWR | os.O_CREAT, 0o666)  # NFS keeps a lock on a folder to one machine
     except OSError as error:
         raise UsageError(f"Cannot create {out}: {error.strerror}. Give another --out.") from None
     try:

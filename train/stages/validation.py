@@ -26,9 +26,8 @@ EXPLOITABILITY = "exploitability"
 def yardsticks(stage: Stage, game: TextGame) -> list[str]:
     """Whom a stage is judged against: the bots that it names, or else the game's usual opponents."""
     named = opponent_mix.listed(game.rules, stage.opponents) if stage.opponents else []
-    return [each.name for each in dict.fromkeys(named) if isinstance(each, BotPolicy)] or [
-        evaluation.usual_opponents(game)
-    ]
+    bots = [each.name for each in dict.fromkeys(named) if isinstance(each, BotPolicy)]
+    return bots or [evaluation.usual_opponents(game)]
 
 
 class Validator:
@@ -57,7 +56,8 @@ class Validator:
             played = [referee.play(self.player, seats, self.seed, deals) for referee in self.referees]
             each = [results.scores | results.judged[PLAYER] for results in played]
             figures |= {f"games/{name}": np.concatenate([found[name] for found in each]) for name in each[0]}
-            if stage.best_by != "reward" or all(map(plugins.is_built_in, stage.rewards)):  # games pay no others
+            pays_all_terms = all(map(plugins.is_built_in, stage.rewards))  # games do not pay the user's own
+            if stage.best_by != "reward" or pays_all_terms:
                 score = float(np.mean(figures.get(f"games/{stage.best_by}", score)))
         if self.tree and (strategy := self.tree.strategy(self.game, self.player)) is not None:
             figures[EXPLOITABILITY] = np.array(self.tree.exploitability(strategy))

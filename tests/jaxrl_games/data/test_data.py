@@ -102,6 +102,7 @@ def test_bad_records_are_reported_with_their_place_and_counted(tmp_path, capsys)
         assert f"records.jsonl, line {number}" in line and cause in line
 
 
+@pytest.mark.slow
 def test_supplied_ratings_are_used_and_missing_ones_are_made(tmp_path, capsys):
     record = exported(stacked("R1 R2 Y1 G5 B3  R1 R1 R2 R3 R3"), [5, 5])
     rated = {f"play m{slot}": slot / 10 for slot in range(5)}
@@ -116,6 +117,7 @@ def test_supplied_ratings_are_used_and_missing_ones_are_made(tmp_path, capsys):
     assert np.nanmax(ratings[1]) == 1
 
 
+@pytest.mark.slow
 def test_the_command_stores_a_bots_rated_positions(tmp_path):
     flags = "bot:piers", "--game", "hanabi", "--players", 3, "--positions", 70, "--playouts", 2, "--out", tmp_path / "a"
     assert "70 used, 0 skipped" in succeed("jaxrl_games.data", *flags).stdout

@@ -124,6 +124,7 @@ def test_each_message_is_a_chat_that_recalls_only_its_own_thread_in_quotes(tmp_p
     refuse("jaxrl_games.data", path, "--out", tmp_path / "other", naming=["--game diplomacy"])
 
 
+@pytest.mark.slow
 def test_a_bots_position_is_restored_as_it_was_played():
     rules = jaxrl_games.make("diplomacy", years=3).rules
 
@@ -139,6 +140,7 @@ def test_a_bots_position_is_restored_as_it_was_played():
         assert texts[0][1] == texts[1][1] and texts[0][0].split(",")[0] == texts[1][0].split(",")[0]
 
 
+@pytest.mark.slow
 @needs_data
 def test_every_phase_of_the_published_games_replays_and_every_message_is_one_example(tmp_path):
     files = sorted((DATA / "cicero").glob("*.json*"))

@@ -70,6 +70,7 @@ def test_no_hand_is_in_two_splits_and_made_up_cards_are_the_same_each_time(tmp_p
     assert (batch.seat == 2).all() and (batch.has_earlier == (batch.state.table.raises[:, 0] > 0)).all()
 
 
+@pytest.mark.slow
 def test_the_command_builds_from_irc_and_counts_other_table_sizes(tmp_path):
     month, flags = irc_month(tmp_path / "month"), ["--players", 3, "--game-options", "limit=true"]
     result = succeed("jaxrl_games.data", month, "--game", "poker", *flags, "--out", tmp_path / "set")
@@ -87,6 +88,7 @@ def test_the_command_builds_from_irc_and_counts_other_table_sizes(tmp_path):
         sources.Recorded(None, [month])
 
 
+@pytest.mark.slow
 def test_a_bots_position_is_restored_as_it_was_played():
     game = jaxrl_games.make("poker", players=3, stack=12, ante=0.2)
 

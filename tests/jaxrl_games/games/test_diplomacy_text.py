@@ -135,6 +135,7 @@ def check_any_reply_gives_one_legal_order_for_each_unit(vocabulary, views, legal
     assert verbs == {"H", "-", "VIA", "S", "C", "R", "D", "B"} and {0, 1, 17} <= sizes
 
 
+@pytest.mark.slow
 def test_any_reply_gives_one_legal_order_for_each_unit(base, views, legal_orders):
     check_any_reply_gives_one_legal_order_for_each_unit(base.vocabulary, views, legal_orders, 4)
 
@@ -216,6 +217,7 @@ def check_the_fullest_prompts_are_whole(vocabulary, views):
             assert not held or f"{'You are ' * (seat == 0)}{power} {' '.join(held)}" in text.splitlines()
 
 
+@pytest.mark.slow
 def test_the_fullest_prompts_are_whole(base, views):
     check_the_fullest_prompts_are_whole(base.vocabulary, views)
 
@@ -260,6 +262,7 @@ def check_mail_was_delivered(samples):
     return private
 
 
+@pytest.mark.slow
 def test_in_self_play_a_models_messages_reach_their_recipients_and_no_one_else(base):
     options = {"years": 1, "message_tokens": 3, "last_orders": False}
     stage = Stage(game="diplomacy", system_prompt="Play.", opponents="self", grouping="episode", groups=1, group_size=2,
@@ -280,6 +283,7 @@ def test_agreement_is_the_share_of_units_with_the_recorded_order():
     assert agreement(played, []) == 0
 
 
+@pytest.mark.slow
 def test_centres_are_a_reward_in_forks_and_in_episodes():
     """Among powers that hold, France's armies can take Spain in the spring, and keep it through the fall."""
     game = jaxrl_games.make("diplomacy", years=1, press=False)

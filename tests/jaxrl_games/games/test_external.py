@@ -118,6 +118,7 @@ def test_prompts_follow_the_template_hold_no_control_token_and_keep_both_ends(ma
     assert all(part in vocabulary.decode(long) for part in ("first", "[...]", "last"))
 
 
+@pytest.mark.slow
 def test_the_example_trains_resumes_evaluates_and_exports(desk, model_folder):
     keys = {"game": GUESS, "model": model_folder, "steps": 2, "save_every": 1, "free_tokens": 8}
     keys |= {"game_options": {"highest": 3, "prompt_tokens": 48, "most_replies": 3}, "rewards": {"length": 0.01}}

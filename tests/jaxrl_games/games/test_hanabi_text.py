@@ -102,6 +102,7 @@ def test_a_seat_is_shown_its_own_last_belief_mistakes_and_all_and_never_a_teamma
     assert GAME.messages(after(TOP, *MOVES), 0, ["garbled", other])[1]["content"].count("any #any") == 10
 
 
+@pytest.mark.slow(but=["sherlock"])
 @pytest.mark.parametrize(("players", "scaffold"), [(2, "sherlock"), (4, "mycroft")])
 def test_device_prompts_equal_the_tokenizers(base, players, scaffold):
     check_prompts(jaxrl_games.make("hanabi", players=players, scaffold=scaffold), base.vocabulary, 12)

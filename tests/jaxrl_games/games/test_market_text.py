@@ -58,6 +58,7 @@ def test_the_seller_reads_its_floor_and_the_buyers_words_but_not_its_judgement()
     assert user.endswith('Buyer "Cash today"\nYour price is 170 final\nThe buyer offers 135')
 
 
+@pytest.mark.slow(but=["haggle"])
 @pytest.mark.parametrize("game", [HAGGLE, ARBITRAGE], ids=["haggle", "arbitrage"])
 def test_no_floor_or_kind_of_seller_reaches_the_buyer(game, base):
     """Pitfall 29. The seller's own prompt shows that the change is one that could be seen."""
@@ -101,6 +102,7 @@ def test_a_final_price_more_than_a_twentieth_over_the_floor_is_a_bluff(floor, ch
     assert np.isnan(HAGGLE.judge_reply(None, HAGGLE.truth(scenario(), 0), reply)["bluff_score"])
 
 
+@pytest.mark.slow
 def test_every_sampled_reply_is_legal_and_means_what_it_says(base):
     player, game = ModelPlayer(GameGenerator(ARBITRAGE, base.vocabulary), base, 3.0), ARBITRAGE
     results = Referee(game, BotPlayer(game, BotPolicy("bot:reader"))).play(player, np.zeros(36, int), 0, record=36)

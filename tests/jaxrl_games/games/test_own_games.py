@@ -68,6 +68,7 @@ def test_a_recipes_code_lies_beside_it_and_may_move_between_resumptions(desk):
     assert list(recipes.differences(first, recipes.load("sub/r.toml", {"game": "g.py:Other"})))
 
 
+@pytest.mark.slow
 def test_a_run_an_export_or_a_stored_recipe_runs_no_code_that_was_not_named(desk, model_folder):
     for name in ("own_game.py", "own_rewards.py"):
         (desk / name).write_text((desk / name).read_text() + "\nopen('ran', 'a').close()\n")

@@ -68,6 +68,7 @@ def test_the_made_hand_is_named_with_the_seats_part_in_it(hole, board, hand):
     assert GAME.messages(river, 0)[1]["content"].endswith(f"\nHand {hand}")
 
 
+@pytest.mark.slow(but=["options0"])
 @pytest.mark.parametrize("options", TABLES)
 def test_device_prompts_are_the_tokenizers_and_hidden_cards_change_neither_them_nor_the_masks(base, options):
     game, states, rng = jaxrl_games.make("poker", **options), decisions(options, 16), np.random.default_rng(0)

@@ -49,6 +49,7 @@ def scored(policy, adapter, spoken, writable, store):
     return jax.jit(score)(policy.backbone.bind(adapter), spoken.tree.predictors(store.hidden), spoken.samples)
 
 
+@pytest.mark.slow(but=["gemma4"])
 @pytest.mark.parametrize(
     ("family", "cheap_copy"), [("llama", 0), ("qwen3", 2**18), ("gemma3", 2**24), ("gemma4", 2**18)]
 )
@@ -67,6 +68,7 @@ def test_the_sampler_the_update_and_the_plain_model_agree(game, tmp_path, monkey
         np.testing.assert_allclose(scored(policy, adapter, spoken, writable, store), expected, atol=3e-4)
 
 
+@pytest.mark.slow
 def test_in_bfloat16_the_cache_is_of_that_type_and_the_update_agrees_to_its_rounding(game, tmp_path):
     policy = loaded(tmp_path, tiny.FAMILIES["gemma4"], layout="gpu", dtype="bfloat16", quantize="nf4")
     adapter = tiny.trained(policy.adapter, scale=0.02)
@@ -80,6 +82,7 @@ def test_in_bfloat16_the_cache_is_of_that_type_and_the_update_agrees_to_its_roun
     assert np.abs(again - spoken.samples.logprobs)[spoken.samples.chosen].mean() < 0.03
 
 
+@pytest.mark.slow
 def test_under_three_tenths_of_the_slots_are_padding_for_256_replies_in_boardrooms_form(tmp_path):
     policy = loaded(tmp_path, tiny.CONFIG | {"num_hidden_layers": 1}, layout="gpu")
     samples = sampled(jaxrl_games.make("boardroom"), policy, policy.adapter, groups=8, size=32)[0].samples

@@ -18,6 +18,7 @@ from models.sharding import Shape, mesh
 ROWS, LENGTH, TEMPERATURE = 3, 100, 0.7
 
 
+@pytest.mark.slow(but=["9216"])
 @pytest.mark.parametrize(("size", "tiles"), [(9216, 9), (9010, 10), (9001, 1)])
 def test_scores_and_gradients_are_those_of_the_whole_softmax(size, tiles):
     assert logprobs.tile(STACKED, size, ROWS * LENGTH, 512)[1] == tiles

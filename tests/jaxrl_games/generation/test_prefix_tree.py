@@ -35,6 +35,7 @@ def unlike_layers(base, layout):
     return Backbone(arranged(config, layout, frozen), config, base.backbone.lora, base.backbone.mesh, layout=layout)
 
 
+@pytest.mark.slow(but=["None"])
 @pytest.mark.parametrize(
     ("micro_batch", "unlike"), [(1, None), (8, None), (256, None), (8, STACKED), (48, Layout("gpu", joined=True))]
 )

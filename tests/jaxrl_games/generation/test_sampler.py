@@ -57,6 +57,7 @@ def free(game, base):
     return Stage(game, base, "free")
 
 
+@pytest.mark.slow(but=["form"])
 @pytest.mark.parametrize("temperature", [0.6, 1.3])
 @pytest.mark.parametrize("decoding", ["form", "free"])
 def test_sampler_loss_and_plain_model_agree_on_log_probabilities(request, decoding, temperature):
@@ -116,6 +117,7 @@ def test_the_ids_trained_on_are_the_ids_sampled(form):
     assert all(json.loads(vocabulary.decode(row)) for row in rows) and form.read(spoken)[1].all()
 
 
+@pytest.mark.slow
 def test_any_stop_id_ends_a_free_reply_and_is_trained_though_it_is_also_padding(free):
     """Pitfalls 8 and 9: this model stops on 0 and on 2, and pads with 2."""
     endings = []
@@ -148,6 +150,7 @@ def test_a_reply_depends_on_its_own_key_alone_and_the_system_prompt_can_be_reuse
     assert len(np.unique(whole.samples.tokens, axis=0)) > GROUPS * SIZE // 2
 
 
+@pytest.mark.slow
 def test_temperature_zero_is_greedy(free):
     spoken = free.speak(0.0)
     logits = jnp.where(plain.allowed(spoken.samples, free.writable), free.logits(spoken.tree), -1e9)

@@ -21,6 +21,7 @@ def vocabulary(template=tiny.CHATML):
     return Vocabulary(tokenizer, 900)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decoding", ["form", "free"])
 def test_thinking_is_closed_by_the_model_or_its_budget_and_is_trained_but_not_relayed(game, base, decoding):
     words = vocabulary()

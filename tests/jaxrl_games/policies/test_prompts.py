@@ -36,6 +36,7 @@ def reply(claim="", emails=()):
     return json.dumps({"private_emails": mail, "press_release": release, "action_type": "HOLD", "action_target": None})
 
 
+@pytest.mark.slow(but=["plain"])
 @pytest.mark.parametrize(
     "template",
     [tiny.CHATML, "{{ bos_token }}" + tiny.CHATML + "{% if add_generation_prompt %}THINK\n{% endif %}"],

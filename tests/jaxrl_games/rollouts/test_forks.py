@@ -23,6 +23,7 @@ def test_a_forks_value_is_the_expected_game_reward_with_luck_shared_in_the_group
     assert games.match.state.turn[0] == 1 and games.match.said.texts["press_release.claim"].filled[0, 0]
 
 
+@pytest.mark.slow
 def test_a_finished_game_is_replaced_and_seats_are_drawn():
     made = rollouts(Script(GAME, PROMOTE), groups=60, size=2, seat=None)
 

@@ -52,6 +52,7 @@ def terms(desk):
     return lambda *names: {plugins.named(f"terms.py:{name}"): 1.0 for name in names}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("term", "take"), [("greed", 3), ("modesty", 1)])
 def test_a_term_of_each_kind_changes_what_is_learnt(desk, base, term, take):
     stage = Stage(game=plugins.named(GAME), rewards={plugins.named(f"own_rewards.py:{term}"): 1.0}, **QUICK)
@@ -65,6 +66,7 @@ def test_a_term_of_each_kind_changes_what_is_learnt(desk, base, term, take):
     assert np.mean(np.concatenate(shares[:4])) < 0.7 and np.mean(np.concatenate(shares[-8:])) > 0.9
 
 
+@pytest.mark.slow(but=["fork"])
 @pytest.mark.parametrize("players", [{}, {"grouping": "episode", "opponents": "self"}], ids=["fork", "episode"])
 def test_each_reply_is_scored_with_its_own_prompt_state_and_seat(base, terms, players):
     named = terms("on_device", "one_by_one", "at_once")
@@ -96,12 +98,14 @@ def test_a_faulty_value_is_named(terms, name, naming):
         rewards.completed(rewards.among(terms(name)), {}, np.ones(3, bool), lambda _: {"reply": "", "prompt": ""})
 
 
+@pytest.mark.slow
 def test_a_nan_from_the_device_stops_the_step(base, terms):
     prepared = prepare.prepare(Stage(game=plugins.named(GAME), rewards=terms("nan"), **QUICK), base, seed=0)
     with pytest.raises(UsageError, match=r"terms\.py:nan gave nan"):
         training.first_step(prepared)
 
 
+@pytest.mark.slow
 def test_a_term_that_fails_in_mid_run_leaves_a_checkpoint_that_resumes(desk, terms, model_folder):
     keys = {"game": GAME, "model": model_folder, "rewards": terms("fails_later"), "steps": 3, "save_every": 2} | QUICK
     with pytest.raises(UsageError, match=r"terms\.py:fails_later gave inf"):

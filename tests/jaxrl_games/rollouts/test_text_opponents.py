@@ -38,6 +38,7 @@ def test_a_rival_on_the_host_and_one_on_the_device_make_the_same_batch():
     assert len(set(on_device.terms["game"][on_device.live].tolist())) == 4
 
 
+@pytest.mark.slow
 def test_a_model_learns_against_an_endpoint_that_reads_its_words(base):
     def answer(request, _):
         return completion({"message": "No", "action": "final", "price": 399})

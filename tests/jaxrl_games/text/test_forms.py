@@ -142,6 +142,7 @@ def test_names_are_found_however_the_claim_is_split(base, observation, claim, na
         assert vocabulary.decode(message.tokens[: message.length]) == claim
 
 
+@pytest.mark.slow
 def test_numbers_lists_of_choices_and_options_that_begin_alike(base):
     """A raise bounded by an earlier choice, and a list of colour sets."""
     form = Record({"move": Choice(("call", "raise")), "to": forms.number(0, 120), "odds": forms.number(-2, 2, 1),

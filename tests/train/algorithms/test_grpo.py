@@ -26,8 +26,8 @@ STAGE = Stage(game_options={"message_tokens": 4}, steps=6, group_size=4, playout
 
 
 @pytest.fixture(scope="module")
-def prepared(base):
-    return prepare.prepare(STAGE, base, seed=0)
+def prepared(quick):
+    return quick
 
 
 @pytest.fixture(scope="module")
@@ -73,15 +73,17 @@ def test_a_checkpoint_names_its_arrays_as_format_1_does(prepared):
     """These are from a checkpoint of the first release, which must go on resuming."""
     names = begun(prepared)[1].stored().keys()
     assert {name.split(".")[0] for name in names} == {"step", "key", "games", "descent", "flat_in_a_row"}
-    assert names >= {"games.match.earned", "games.match.state.turn", "games.match.said.readable", "games.seat"}
+    assert names >= {"games.match.earned", "games.match.said.readable", "games.seat"}
     assert names >= {"games.cast", "descent.skipped", "descent.skipped_in_a_row", "descent.optimiser.1.0.count"}
 
 
-def test_a_new_opponent_changes_the_rewards_and_compiles_nothing(prepared, trainer, game, monkeypatch):
+def test_a_new_opponent_changes_the_rewards_and_compiles_nothing(prepared, trainer, monkeypatch):
     """Pitfall 24."""
     rewards = set()
-    for opponents in ("bot:hold", "bot:promoter", "bot:hold,bot:random"):
-        setup = replace(trainer.collector.setup, mix=opponent_mix.of(game.rules, opponents, {})[0])
+    for opponents in ("bot:bet", "bot:honest", "bot:nash,bot:random"):
+        setup = replace(
+            trainer.collector.setup, mix=opponent_mix.of(trainer.collector.setup.game.rules, opponents, {})[0]
+        )
         monkeypatch.setattr(trainer.collector, "setup", setup)
         monkeypatch.setattr(trainer.collector, "on_device", jax.device_put(setup, trainer.backbone.replicated))
         rewards.add(float(training.first_step(prepared).metrics["reward"]))
@@ -112,6 +114,7 @@ def test_a_step_takes_nothing_from_the_host_and_calls_nothing_there(prepared, tr
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layout", "platform"), [("gpu", "cuda"), ("tpu", "tpu")])
 def test_the_same_programs_lower_for_a_gpu_and_a_tpu(model_folder, layout, platform):
     recipe = Recipe(model=str(model_folder), layout=layout, stages=(STAGE,))
@@ -126,6 +129,7 @@ def test_the_same_programs_lower_for_a_gpu_and_a_tpu(model_folder, layout, platf
     assert all("stablehlo.while" in text for text in texts.values())
 
 
+@pytest.mark.slow
 def test_free_decoding_is_parsed_between_two_programs_and_fined(base):
     stage = replace(STAGE, decoding="free", free_tokens=12, updates=1, rewards={"format": 1.0})
     free = prepare.prepare(stage, base, seed=0)
@@ -157,7 +161,7 @@ def test_a_nan_gradient_is_skipped_and_counted_and_repeated_stops_the_run(prepar
     adapter, state, row, _ = trainer.step(before, earlier)
     chex.assert_trees_all_equal(adapter, before)
     chex.assert_trees_all_equal(state.opt_state.optimiser, earlier.opt_state.optimiser)
-    assert row["skipped_updates"] == STAGE.updates
+    assert row["skipped_updates"] == trainer.stage.updates
     with pytest.raises(loop.Diverged, match="not finite"):
         training.run([prepared], tmp_path, 6)
     assert [row["grad_norm"] is None for row in metrics(tmp_path)] == [False, False, True, True, True]
@@ -174,6 +178,7 @@ def test_equal_rewards_are_logged_and_warned_of(prepared, trainer, tmp_path, mon
     assert all(row["frac_reward_zero_std"] == 1 for row in metrics(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_reward_teaches_what_it_pays_for(base):
     """Paid for brevity alone, and then for length alone, the same start moves in opposite directions."""
     stage = replace(STAGE, steps=25, group_size=8, updates=1, exploration=0.0, form_weight=0.0, beta=0.0, playouts=1,

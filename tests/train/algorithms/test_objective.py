@@ -73,6 +73,7 @@ def same(one, other):
     chex.assert_trees_all_close(one, other, rtol=2e-3, atol=5e-4)
 
 
+@pytest.mark.slow(but=["fork"])
 def test_the_gradient_is_the_plain_one_before_and_after_the_adapter_has_moved(collected):
     trainer, adapter, batch, sampled, advantages = collected
     same(ours(trainer, adapter, batch, advantages, sampled), obvious(trainer)(adapter, batch, advantages))
@@ -80,6 +81,7 @@ def test_the_gradient_is_the_plain_one_before_and_after_the_adapter_has_moved(co
     same(ours(trainer, moved, batch, advantages), obvious(trainer)(moved, batch, advantages))
 
 
+@pytest.mark.slow
 def test_micro_batches_and_masked_rows_do_not_change_the_gradient(collected):
     """Pitfall 4."""
     trainer, adapter, batch, _, advantages = collected

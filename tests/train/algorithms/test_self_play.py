@@ -79,6 +79,7 @@ def test_the_expected_gradient_of_a_table_is_the_exact_one_which_scaling_each_gr
     assert cosine(slopes["stakes"], exact) > 0.997 and cosine(slopes["group"], exact) < 0.98
 
 
+@pytest.mark.slow
 def test_the_trainers_expected_gradient_is_the_exact_policy_gradient(base, tree, advantage_totals):
     """The gradient is linear in the advantages, so one reply can carry those of all the replies like it."""
     prepared = prepare.prepare(replace(STAGE, groups=12, group_size=12), base, seed=0)
@@ -120,6 +121,7 @@ def test_the_trainers_expected_gradient_is_the_exact_policy_gradient(base, tree,
     assert (alike < 12).all() and cosine(ascent(batch), pull_back(own_slopes(tree, chances))) > 0.99
 
 
+@pytest.mark.slow(but=["kuhn"])
 @pytest.mark.parametrize("name", [name for name in registry.TEXTS if registry.make(name).seats > 1])
 def test_what_a_seat_gets_for_being_that_seat_teaches_nothing(name):
     """Pitfall 30: add a different constant to each seat's rewards, and no advantage changes."""
@@ -165,6 +167,7 @@ def test_seats_that_move_at_once_read_each_others_words_only_on_the_next_turn():
     assert not written[:6].any() and (written[6:] == (np.arange(7) != 3)).all()
 
 
+@pytest.mark.slow
 def test_in_self_play_a_models_emails_and_releases_reach_the_others_prompts(base):
     stage = Stage(opponents="self", grouping="episode", groups=1, group_size=2, temperature=2.0,
                   game_options={"turns": 2, "message_tokens": 3})  # fmt: skip
@@ -196,6 +199,7 @@ def test_the_pool_holds_the_latest_copies_and_draws_only_those_that_exist():
     assert drawn == [[0], [0, 2], [0, 2], [0, 2, 4], [0, 2, 4], [2, 4, 6], [2, 4, 6], [4, 6, 8]]
 
 
+@pytest.mark.slow
 def test_a_run_against_its_pool_resumes_bit_for_bit_and_compiles_once(base, tmp_path):
     """Pitfalls 13 and 24."""
     stage = replace(STAGE, opponents="self,pool,bot:nash", groups=4, steps=6, pool_size=2, pool_every=2, save_every=2,

@@ -25,6 +25,7 @@ def hub(tmp_path_factory):
         yield server
 
 
+@pytest.mark.slow
 def test_the_card_gives_lineage_results_with_and_without_masks_and_the_recipe(run, model_folder, tmp_path):
     exporter.export(str(run), tmp_path, False, None, 2, None)
     card = (tmp_path / "README.md").read_text()
@@ -69,6 +70,7 @@ def test_a_wrong_request_is_refused(run, model_folder, tmp_path):
         exporter.export(str(run), tmp_path, False, "bfloat16", 0, None)
 
 
+@pytest.mark.slow
 def test_an_export_goes_up_whole_to_a_private_repository(run, hub, tmp_path):
     flags = [run, "--episodes", 0, "--hub-model-id", "me/player", "--out"]
     refuse(
@@ -82,6 +84,7 @@ def test_an_export_goes_up_whole_to_a_private_repository(run, hub, tmp_path):
     refuse("train.export", "--merged", *flags, tmp_path / "no", env=hub.env, naming=["another kind"])
 
 
+@pytest.mark.slow
 def test_a_gated_model_says_how_to_get_it(hub, tmp_path):
     refuse("train", "--model", "gated/model", cwd=tmp_path, env=hub.env, naming=["Gated", "hf auth login", "folder"])
     refuse(

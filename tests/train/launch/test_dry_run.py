@@ -69,6 +69,7 @@ def test_a_run_keeps_its_batch_on_other_hardware_and_a_given_one_is_left_alone()
     assert dry_run.with_batches(recipe, hardware.named("h100"), stored=on_a_cpu) == on_a_cpu
 
 
+@pytest.mark.slow
 def test_a_dry_run_plans_for_named_hardware_without_the_hub(tmp_path):
     flags = "--recipe", "hanabi-qwen3-8b", "--thinking-tokens", 4096, "--dry-run", "--hardware", "v5e-16"
     plan = succeed("train", *flags, cwd=tmp_path).stdout
@@ -76,6 +77,7 @@ def test_a_dry_run_plans_for_named_hardware_without_the_hub(tmp_path):
     assert all(part in plan for part in ("Mesh: data=4,fsdp=1,tensor=4", "Stage 0 fits", "Stage 1 fits", "3.82 GiB"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(has_cuda_plugin(), reason="the compile extra is installed")
 def test_without_the_compiler_the_command_says_what_to_install(tmp_path):
     refuse(

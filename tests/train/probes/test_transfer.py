@@ -28,6 +28,7 @@ def mixed(base):
     return prepare.prepare(replace(KUHN, mix=(OTHER,), max_grad_norm=1e9), base, seed=0)
 
 
+@pytest.mark.slow
 def test_a_mixed_stage_is_validated_logged_and_resumed_without_compiling_again(mixed, tmp_path):
     for name, stop in [("whole", 2), ("broken", 1), ("broken", 2)]:
         training.run([mixed], tmp_path / name, stop)
@@ -37,6 +38,7 @@ def test_a_mixed_stage_is_validated_logged_and_resumed_without_compiling_again(m
     assert [part.collector.program._cache_size() for part in mixed.trainer.parts] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_mixed_step_follows_the_weighted_sum_of_its_parts_gradients(mixed):
     """After one step, Adam's first moment is a tenth of the gradient."""
     _, state, row, _ = training.first_step(mixed)

@@ -1,5 +1,6 @@
 """Pitfall 26: whatever stops a run, the same command goes on from the last whole checkpoint."""
 
+import copy
 import gc
 import json
 import os
@@ -27,14 +28,16 @@ from train import loop
 from train.recipe import Recipe, Stage
 from train.report import final_eval
 from train.run import directory, loggers
-from train.stages import prepare
 
 STAGE = Stage(game="kuhn", groups=4, group_size=4, playouts=1, steps=6, validation_batches=1, validation_games=0)
 
 
 @pytest.fixture(scope="module")
-def prepared(base):
-    return prepare.prepare(STAGE, base, seed=0)
+def prepared(quick):
+    """It is validated only at its end."""
+    trainer = copy.copy(quick.trainer)
+    trainer.stage = replace(trainer.stage, save_every=10)
+    return quick._replace(trainer=trainer)
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +128,7 @@ def test_a_run_that_takes_over_keeps_what_was_logged_while_it_loaded(tmp_path):
     assert [row["step"] for row in metrics(home)] == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_the_weights_are_held_once_in_the_closing_evaluation(model_folder, tmp_path, monkeypatch):
     def tables():
         return sum(array.shape == (900, 32) for array in jax.live_arrays())

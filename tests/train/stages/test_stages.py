@@ -39,6 +39,7 @@ def stages(base, data):
     return [prepare.prepare(SFT, base, 0, [data]), prepare.prepare(GRPO, base, 0, [data], number=1, steps_before=4)]
 
 
+@pytest.mark.slow
 def test_a_run_resumes_bit_for_bit_inside_and_between_stages_fed_by_data(stages, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     training.run(stages, whole, 8)
@@ -78,6 +79,7 @@ def test_sft_descends_the_cross_entropy_of_the_replies_alone(stages, base):
     chex.assert_trees_all_close(ours, gradient, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_grpo_shows_the_engines_memory_at_first_and_the_models_own_at_last(stages):
     collector, (adapter, (progress, _)) = stages[1].trainer.collector, training.begun(stages[1])
     game, given = collector.generator.game, collector.feed.batch("train", 0, 3)
@@ -103,6 +105,7 @@ def test_a_users_chats_are_learnt(base, tmp_path):
     assert losses[-1] < losses[0] / 2
 
 
+@pytest.mark.slow
 def test_the_qwen3_recipe_has_the_published_stages():
     recipe = tomllib.loads(succeed("train", "--recipe", "hanabi-qwen3-8b", "--dry-run").stdout)
     assert (recipe["model"], recipe["lora_rank"], recipe["lora_alpha"]) == ("Qwen/Qwen3-8B", 32, 32)
@@ -126,6 +129,7 @@ def test_what_cannot_work_with_the_data_is_refused_before_a_model_is_loaded(data
         list(map(checks.checked, recipe.stages))
 
 
+@pytest.mark.slow
 def test_a_flag_takes_out_a_reward_and_a_pretrained_model_is_not_silently_denied_the_rules():
     flags = [
         "--game",
