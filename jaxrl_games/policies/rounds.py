@@ -29,14 +29,19 @@ def seat_key(key: PRNGKeyArray, seat: Array) -> PRNGKeyArray:
     return jax.random.fold_in(jax.random.split(key, 3)[2], seat)
 
 
-def others_moves(opponent: Player, games: Games, due: np.ndarray, rows: int, old: Moves | None) -> Moves:
-    """The opponent's moves by game and seat, asked for `rows` at a time. Seats that are not `due` keep `old` ones."""
+def others_moves(
+    opponent: Player, games: Games, due: np.ndarray, rows: int, old: Moves | None, first_seat: int = 0
+) -> Moves:
+    """The opponent's moves by game and seat, asked for `rows` at a time. Seats that are not `due` keep `old` ones.
+
+    The seats' random numbers are dealt out from `first_seat` onwards.
+    """
     pairs = np.argwhere(due).astype(np.int32)
     moves = old
     for start in range(0, max(len(pairs), old is None), rows):
         asked = start + np.arange(rows) < len(pairs)
         game, seat = np.pad(pairs, [(0, rows), (0, 0)])[start : start + rows].T
-        matches, keys = _gathered(games, game, seat)
+        matches, keys = _gathered(games, game, (seat - first_seat) % due.shape[1])
         made, _ = opponent(matches, seat, keys, asked)
         if moves is None:
             moves = jax.tree.map(lambda x: np.zeros(due.shape + x.shape[1:], x.dtype), made)
@@ -61,9 +66,9 @@ def advance(rules: Game, game: Games, own: Moves, others: Moves) -> Games:
 
 
 @jax.jit
-def _gathered(games: Games, game: Array, seat: Array) -> tuple[Match, PRNGKeyArray]:
+def _gathered(games: Games, game: Array, place: Array) -> tuple[Match, PRNGKeyArray]:
     matches = games.matches if games.others_said is None else games.matches._replace(said=games.others_said)
-    return unstack(matches, game), jax.vmap(seat_key)(games.keys[game], seat)
+    return unstack(matches, game), jax.vmap(seat_key)(games.keys[game], place)
 
 
 @jax.jit

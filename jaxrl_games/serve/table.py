@@ -127,8 +127,8 @@ class Table:
         games = Games(unstack(turn.match, None), jnp.array([turn.seat]), turn.key[None])
         due = turn.sight.acting & (np.arange(self._rules.num_players) != turn.seat)
         if self._idle is None:  # this also compiles the opponents, even if none of them is due
-            self._idle = self._others_moves(games, turn.words, due & False)
-        others = self._others_moves(games, turn.words, due) if due.any() else self._idle
+            self._idle = self._others_moves(games, turn, due & False)
+        others = self._others_moves(games, turn, due) if due.any() else self._idle
         after, valid = self._step(Games(turn.match, jnp.int32(turn.seat), turn.key), reply, unstack(others, 0))
         return self._turn(after.matches, turn.seat, after.keys, turn.words), bool(valid)
 
@@ -136,10 +136,11 @@ class Table:
         match = jax.device_get(match)  # host arrays have no weak types, which would compile everything twice
         return Turn(match, seat, key, words, jax.device_get(self._look(match, seat)))
 
-    def _others_moves(self, games: Games, words: Words, due: np.ndarray) -> Moves:
-        opponent = RetokenizedPlayer(self._opponent, self.game, words)
+    def _others_moves(self, games: Games, turn: Turn, due: np.ndarray) -> Moves:
+        opponent = RetokenizedPlayer(self._opponent, self.game, turn.words)
+        rows = max(len(due) - 1, 1)
         with self._lock if self._opponent.codec else nullcontext():
-            return jax.device_get(rounds.others_moves(opponent, games, due[None], max(len(due) - 1, 1), self._idle))
+            return jax.device_get(rounds.others_moves(opponent, games, due[None], rows, self._idle, turn.seat + 1))
 
     def _beginning(self, numbers: Array, recorded: State) -> tuple[Match, PRNGKeyArray]:
         key = seeds.stream(0, "serving")
