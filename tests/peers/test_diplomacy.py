@@ -6,6 +6,7 @@ from functools import reduce
 from itertools import combinations
 
 import numpy as np
+import pytest
 from diplomacy import Game
 
 from envs_jax.diplomacy.board import BORDERS, CENTRE, HOME, PLACES, POWERS, PROVINCES, REACHES, SEA, STANDS, WITHIN
@@ -182,6 +183,7 @@ def moved(units, owned, phase, orders):
     return game, ours.after(ours.board(units, phase, owned), orders)
 
 
+@pytest.mark.slow
 def test_random_phases_agree_in_results_and_legal_orders():
     rng, seen, unexplained = random.Random(0), Counter(), []
 

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from jaxrl_games.policies import nano
 from models import loading
@@ -23,6 +24,7 @@ class Marked(Seeded):
         return rows
 
 
+@pytest.mark.slow
 def test_the_last_rows_of_a_table_with_over_two_billion_elements_are_the_right_ones():
     sizes = {"vocab_size": ROWS, "vocab_size_per_layer_input": ROWS, "hidden_size": 8}
     source = Marked("large", nano.CONFIG | sizes | {"hidden_size_per_layer_input": COLUMNS // 4})

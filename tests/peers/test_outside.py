@@ -98,6 +98,7 @@ def test_textarena_games_side_by_side_are_those_played_alone():
         driver("textarena:Nothing-v0")
 
 
+@pytest.mark.slow
 def test_grpo_steps_on_a_textarena_game(model, tmp_path):
     (terms := tmp_path.with_suffix(".py")).write_text("def letters(reply): return len(reply)")
     varied = {f"{terms}:letters": 0.01}  # since a model that never guesses gets the same reward in every game

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pokerkit
+import pytest
 from phevaluator import evaluate_cards
 
 from envs_jax.poker import betting, cards, rules
@@ -97,6 +98,7 @@ def ours(stakes, holes, board, actions):
     return table.stacks, *seen
 
 
+@pytest.mark.slow
 def test_random_hands_agree_with_pokerkit_in_legal_actions_and_stacks(monkeypatch):
     # pokerkit evaluates the same cards many times in a showdown, which would be half of this test's time.
     evaluate = lru_cache(pokerkit.StandardHighHand.from_game)

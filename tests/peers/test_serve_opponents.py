@@ -75,6 +75,7 @@ def test_markup_stays_text_in_the_page(boardroom, browser, monkeypatch):
     assert browser.title == "boardroom" and not person.complaints()
 
 
+@pytest.mark.slow
 def test_a_client_sells_to_a_checkpoint_under_the_options_of_its_training(model_folder, tmp_path):
     stage = runs.Stage(game="haggle", game_options={"message_tokens": 3})
     runs.fake(tmp_path / "run", model_folder, stages=(stage,))

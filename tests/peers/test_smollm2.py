@@ -52,6 +52,7 @@ def test_logits_match_transformers(smollm2):
     assert gap < 1e-3
 
 
+@pytest.mark.slow
 def test_prompts_and_forms_are_spelt_as_the_real_tokenizer_spells_them(smollm2):
     check_prompts_equal_the_tokenizers(GAME, smollm2.vocabulary, states=1000)
     driver = Driver(GAME.form, GAME.legal, smollm2.vocabulary)
@@ -70,6 +71,7 @@ def exported(tmp_path_factory):
     return run, folder / "export", model
 
 
+@pytest.mark.slow
 def test_the_export_gives_our_logits_in_peft(exported, smollm2):
     run, _, model = exported
     ids = smollm2.vocabulary.chat_ids(GAME.messages(opening(), 0))
@@ -79,6 +81,7 @@ def test_the_export_gives_our_logits_in_peft(exported, smollm2):
     assert gap < 1e-3 and np.abs(ours - our_logits(smollm2, ids)).max() > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("JAXRL_TEST_RUN" not in os.environ, reason="set JAXRL_TEST_RUN to a finished run of `make train`")
 def test_the_export_writes_valid_actions_under_plain_generate(exported):
     run, folder, model = exported

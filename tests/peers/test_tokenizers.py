@@ -23,6 +23,7 @@ def real(request, tmp_path_factory):
     return request.param, Vocabulary(tokenizer, *FAMILIES[request.param][2:])
 
 
+@pytest.mark.slow(but=["gemma4"])
 def test_prompts_and_forms_are_spelt_as_the_tokenizer_spells_them(real):
     family, vocabulary = real
     check_prompts_equal_the_tokenizers(GAME, vocabulary, states=100)

@@ -20,7 +20,7 @@ from train.stages import autotune
 from train.stages.memory import Footprint, Load
 
 QWEN = from_hugging_face(presets.CONFIGS["Qwen/Qwen3-8B"])
-LOAD = Load(rules=600, prompt=200, reply=160, options=8, groups=2, size=8, waves=1, samples=True, pool=0)
+LOAD = Load(system=600, prompt=200, reply=160, options=8, groups=2, size=8, waves=1, samples=True, pool=0)
 
 
 def test_the_presets_have_their_published_sizes():
