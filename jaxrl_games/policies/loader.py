@@ -14,7 +14,7 @@ from jaxrl_games.runtime import cli, remote_dir
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BotPolicy, EndpointPolicy, ModelName, parse_policy
 from jaxrl_games.text.tokenizer import Vocabulary, load_tokenizer
-from models import ModelError, adapters, hub, loading, peft, sources
+from models import adapters, hub, loading, peft, sources
 from models.backbone import Adapter, Backbone
 from models.config import LoraConfig, Numerics
 from models.sources import Files, Seeded, Source
@@ -80,6 +80,13 @@ class Origin(NamedTuple):
             return Seeded(self.base, sources.read_config(Path(self.base)))
         return None
 
+    def base_folder(self, weights: bool = True) -> Path:
+        """Where a base that is not made up has its files, which this may download."""
+        if self.kind != "model" and Path(self.base).is_absolute() and not Path(self.base).exists():
+            named_in = self.folder / (peft.CONFIG if self.kind == "adapter" else policy_card.POLICY)
+            raise UsageError(f"The base model {self.base} is gone. If it has moved, put its new place in {named_in}.")
+        return hub.locate(self.base, weights=weights)
+
     def tokenizer_folder(self, base_folder: Path | None) -> Path | None:
         """None if the policy has no tokenizer at all."""
         beside_config = self.base != nano.NAME and (Path(self.base).parent / TOKENIZER_CONFIG).exists()
@@ -103,7 +110,7 @@ def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> 
     origin = Origin.of(name)
     checkpoints = Checkpoints(origin.folder) if origin.kind == "run" else None
     step = checkpoints.find(split(name)[1]) if checkpoints else None
-    base = load_base(origin, replace(origin.numerics, **changes), played)
+    base = load_base(origin, replace(origin.numerics, **changes), played if origin.kind == "model" else ())
     adapter = base.adapter
     if checkpoints and step is not None:
         adapter = checkpoints.restore(step, adapter=adapter)["adapter"]
@@ -116,7 +123,7 @@ def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> 
 
 def load_base(origin: Origin, numerics: Numerics, played: Iterable[str] = ()) -> ModelPolicy:
     """The base model, with the policy's own tokenizer and an untrained tree of the policy's shape."""
-    source = origin.made_up or _files(origin)
+    source = origin.made_up or Files(origin.base, origin.base_folder())
     folder = origin.tokenizer_folder(source.folder)
     tokenizer = load_tokenizer(folder) if folder else nano.tokenizer(frozenset(played))
     # A made-up model's config may speak of another tokenizer, in which its stop ids are ordinary words.
@@ -157,15 +164,3 @@ def split(name: str) -> tuple[Path, str]:
     if at and not Path(name).exists() and (Path(run) / policy_card.TOKENIZER).exists():
         return Path(run), which
     return Path(name), "best"
-
-
-def _files(origin: Origin) -> Files:
-    try:
-        return Files(origin.base, hub.locate(origin.base))
-    except ModelError as error:
-        if origin.kind == "model" or not Path(origin.base).is_absolute() or Path(origin.base).exists():
-            raise
-        named_in = origin.folder / (peft.CONFIG if origin.kind == "adapter" else policy_card.POLICY)
-        raise UsageError(
-            f"The base model {origin.base} is gone. If it has moved, put its new place in {named_in}."
-        ) from error

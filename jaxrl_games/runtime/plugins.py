@@ -61,7 +61,8 @@ def parse(name: str) -> Name:
 
 
 def is_built_in(name: str) -> bool:
-    return type(parse(name)) is Name
+    """Whether it has the shape of one of our own names. All the others have a colon, even if they are mistyped."""
+    return ":" not in name
 
 
 def label(name: str) -> str:
@@ -91,9 +92,9 @@ def forget() -> None:
 
 def whole(name: str) -> str:
     """The name as the user gave it."""
-    if is_built_in(name):
-        return name
     parsed = parse(name)
+    if type(parsed) is Name:
+        return name
     if parsed.label in _named:
         return _named[parsed.label]
     if isinstance(parsed, OpenEnvServer):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxrl_games.policies import loader, nano
+from jaxrl_games.policies.loader import Origin
 from jaxrl_games.text.tokenizer import Vocabulary, load_tokenizer
 from models import ModelError, hub, loading, presets, sources
 from models.hardware import GIB, Hardware
@@ -27,7 +28,7 @@ class Outline(NamedTuple):
 def outline(recipe: Recipe, hardware: Hardware) -> Outline:
     _, origin = init_policy.located(recipe)
     lora, changes = init_policy.tuning(recipe, origin, hardware)
-    source, base_folder = (origin.made_up, None) if origin.made_up else _config_alone(origin.base)
+    source, base_folder = (origin.made_up, None) if origin.made_up else _config_alone(origin)
     folder = origin.tokenizer_folder(base_folder)
     has_tokenizer = folder is not None and (folder / loader.TOKENIZER_CONFIG).exists()
     tokenizer = load_tokenizer(folder) if folder and has_tokenizer else nano.tokenizer(frozenset(recipe.played))
@@ -78,10 +79,11 @@ def describe(recipe: Recipe, hardware: Hardware) -> Iterator[str]:
                 yield from autotune.shortfall(part, load, footprint).splitlines()
 
 
-def _config_alone(model: str) -> tuple[Seeded, Path | None]:
+def _config_alone(origin: Origin) -> tuple[Seeded, Path | None]:
     """A published model's config, and the folder where its tokenizer would be."""
+    model = origin.base
     try:
-        folder = hub.locate(model, weights=False)
+        folder = origin.base_folder(weights=False)
     except ModelError:
         if model not in presets.CONFIGS:
             raise

@@ -33,10 +33,11 @@ def checked(recipe: Recipe, out: Path) -> Recipe:
     from models import hardware
     from train.launch import dry_run
 
+    if stored := directory.stored_recipe(out):
+        recipe = dry_run.with_batches(recipe, hardware.present(), stored)
+    directory.check(out, recipe)  # first, since the other checks and a new run's batches take time
     check(recipe, out)
-    recipe = dry_run.with_batches(recipe, hardware.present(), directory.stored_recipe(out))
-    directory.check(out, recipe)
-    return recipe
+    return dry_run.with_batches(recipe, hardware.present())
 
 
 def check(recipe: Recipe, out: Path) -> None:

@@ -93,6 +93,11 @@ def test_the_names_of_a_users_code_and_folders_keep_their_case(tmp_path, monkeyp
     assert (stage.game_options, stage.rewards) == ({"Size": "3"}, {"Mine.py:Greed": 2})
 
 
+def test_a_mistyped_name_of_another_kind_is_not_respelt_into_a_different_one():
+    with pytest.raises(UsageError, match="Unknown game 'OpenEnv:http://my-host:8000'"):
+        resolve.chosen(None, {"game": "OpenEnv:http://my-host:8000"})
+
+
 REFUSED = {
     "gives seed twice": "seed = 1\nSeed = 2",
     "gives turns twice": "[[stages]]\ngame_options = {turns = 1, Turns = 2}",
