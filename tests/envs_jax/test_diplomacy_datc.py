@@ -121,6 +121,7 @@ def test_a_case_of_the_2023_edition_passes(case):
     check(published, judge(published | {"orders": case["orders"]}))
 
 
+@pytest.mark.slow
 def test_the_two_cases_that_depart_from_the_edition_pass_as_written_under_their_own_assumptions(monkeypatch):
     paradox, disorder = (next(case for case in CASES if case["name"] == name) for name in AS_PUBLISHED)
     check(paradox, movement(paradox, True, explicit_via=True)[1])

@@ -70,6 +70,7 @@ def test_folding_gives_up_the_small_blind_and_calling_breaks_even_with_itself():
     assert mean == pytest.approx(-250, abs=3 * error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bot", ["tight", "loose"])
 @pytest.mark.parametrize("baseline", ["random", "call", "fold"])
 def test_bots_that_go_by_equity_beat_those_that_do_not(bot, baseline):

@@ -29,6 +29,7 @@ def test_the_intervals_are_scipys_paired_and_welch_ones():
     assert rows["a"]["deviation"] == pytest.approx(stats.tstd(a.mean(1)))
 
 
+@pytest.mark.slow
 def test_the_command_prints_a_table_and_writes_the_same_rows(tmp_path):
     """A Kuhn game pays at most 2, and the bots differ by about a seventh of a chip against the equilibrium."""
     flags = "--game", "kuhn", "--a", "bot:random", "--b", "bot:nash", "bot:honest", "--episodes", 4000

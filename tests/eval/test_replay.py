@@ -84,6 +84,7 @@ def test_a_folders_records_are_found_by_their_content_and_a_broken_first_line_sp
     assert [row["status"] for row in replay([tmp_path])] == ["ok", "invalid", "ok", "ok"]
 
 
+@pytest.mark.slow
 def test_the_command_goes_on_past_bad_records_and_fails_for_them_alone(tmp_path):
     variant = json.dumps(OPENING | {"options": {"variant": "\x1b[2J"}})
     (tmp_path / "a.json").write_bytes(json.dumps(OPENING, indent=1).encode("utf-8-sig"))

@@ -90,6 +90,7 @@ def test_only_a_clear_lead_over_every_constant_bot_draws_no_warning(lead, said):
     assert [said in warning for warning in warnings] == [True] if said else not warnings
 
 
+@pytest.mark.slow
 def test_a_game_of_ones_own_needs_no_picture_and_a_broken_one_costs_only_the_samples(tmp_path, capsys):
     broken = "\n\nclass Broken(Game):\n    def picture(self, observation, state=None):\n        raise KeyError('pen')\n"
     (tmp_path / "sticks.py").write_text((EXAMPLES / "own_game.py").read_text() + broken)

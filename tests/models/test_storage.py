@@ -45,6 +45,7 @@ def test_int8_is_within_half_a_step_of_each_row():
     assert (error <= np.abs(WEIGHT).max(-1, keepdims=True) / 127).all() and error.mean() > 1e-3
 
 
+@pytest.mark.slow(but=["numerics2"])
 @pytest.mark.parametrize("numerics", [Numerics("bfloat16"), Numerics("float32", "nf4"), Numerics("bfloat16", "int8")])
 def test_loading_in_slices_gives_the_packed_tensors_and_the_same_fingerprint(base, monkeypatch, numerics):
     monkeypatch.setattr(sources, "SLICE", 700)

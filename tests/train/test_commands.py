@@ -97,6 +97,7 @@ def test_another_recipe_or_a_missing_checkpoint_is_refused(trained, flags):
     refuse("eval", "--policy", f"{trained[0]}@7", naming=["'7'", "latest"])
 
 
+@pytest.mark.slow
 def test_other_base_weights_and_newer_formats_are_refused(trained, tmp_path):
     run = shutil.copytree(trained[0], tmp_path / "run")
     card = json.loads((run / "policy.json").read_text())

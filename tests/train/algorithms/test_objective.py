@@ -101,6 +101,7 @@ def test_micro_batches_and_masked_rows_do_not_change_the_gradient(collected):
     assert loss == 0 and not any(factor.any() for factor in gradient.values())
 
 
+@pytest.mark.slow(but=["fork"])
 def test_rewards_are_those_of_the_replies(collected, base):
     trainer, _, batch, _, _ = collected
     lengths = np.asarray(batch.samples.lengths).reshape(batch.live.shape)

@@ -7,7 +7,7 @@ import pytest
 
 from jaxrl_games import UsageError
 from tests.commands import refuse, succeed
-from train.check import __main__
+from train.check import __main__ as check
 
 
 def test_a_machine_without_an_accelerator_does_not_pass():
@@ -24,7 +24,7 @@ def test_a_part_that_fails_is_written_down_and_fails_the_check(tmp_path, monkeyp
     monkeypatch.setattr(check, "_same_step", lambda *_: {"step_seconds": 1.0})
     monkeypatch.setattr(sys, "argv", ["check", "--out", str(tmp_path / "check.json")])
     with pytest.raises(SystemExit, match=r"(?s)parity: .*default_recipe: No memory"):
-        __main__._check()
+        check.main()
     found = json.loads((tmp_path / "check.json").read_text())
     assert (found["passed"], found["parity"]["distance"], found["same_step"]) == (False, 0.5, {"step_seconds": 1.0})
 

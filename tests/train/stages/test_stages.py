@@ -94,6 +94,7 @@ def test_grpo_shows_the_engines_memory_at_first_and_the_models_own_at_last(stage
             assert shown.startswith(expected.split("Last belief")[0]) and shown.startswith(expected) == engine
 
 
+@pytest.mark.slow
 def test_a_users_chats_are_learnt(base, tmp_path):
     data = built(tmp_path, [chat("cash?", "Hold"), chat("Turn?", "100")], game=None)
     prepared = prepare.prepare(Stage(kind="sft", data="chats", batch_size=2, learning_rate=3e-2), base, 0, [data])
