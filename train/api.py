@@ -105,7 +105,7 @@ def _started(platform: Platform) -> jax.Device:
 
 def _request(policy: Place, settings: dict[str, Any]) -> Request:
     _check_keys(settings, [field.name for field in dataclasses.fields(Request) if field.name not in INTERNAL])
-    paths = {key: Path(settings[key]) for key in ("data", "save_episodes") if settings.get(key)}
+    paths: dict[str, Any] = {key: Path(settings[key]) for key in ("data", "save_episodes") if settings.get(key)}
     if "save_episodes" in paths:
         files.check_new(paths["save_episodes"], "save_episodes", folder=False)
     for key in ("episodes", "positions", "seed"):
