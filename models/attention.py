@@ -1,13 +1,15 @@
 """Rotary positions, and attention over runs of keys that several queries share."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+
+from models.precision import precision_for
 
 MASKED = -1e30  # finite, so that a query that sees nothing yields no NaN
 KEY_ALIGNMENT = 16  # runs of keys are padded to a multiple of this once, or a GPU would pad them at every product
@@ -48,16 +50,17 @@ def attend_shared(
     kv_heads = len(runs[0].keys)
     by_head = kv_heads * length, heads // kv_heads  # with one axis more, a GPU masks the scores in a pass of its own
     grouped = queries.reshape(length, kv_heads, -1, size).swapaxes(0, 1)
+    product = partial(jnp.einsum, precision=precision_for(queries))
 
     def in_parts(x: Array, run: KeysValues) -> Array:
         return x.reshape(*run.keys.shape[:2], -1, x.shape[-1])
 
     def scores(run: KeysValues) -> Array:
-        found = jnp.einsum("kpqd,kpsd->kpqs", in_parts(grouped, run), run.keys, preferred_element_type=jnp.float32)
+        found = product("kpqd,kpsd->kpqs", in_parts(grouped, run), run.keys, preferred_element_type=jnp.float32)
         return found.reshape(*by_head, -1)
 
     def mixed(weights: Array, run: KeysValues) -> Array:
-        found = jnp.einsum("kpqs,kpsd->kpqd", in_parts(weights, run), run.values)
+        found = product("kpqs,kpsd->kpqd", in_parts(weights, run), run.values)
         return found.reshape(*by_head, size).astype(jnp.float32)
 
     masked = jnp.where(

@@ -14,6 +14,7 @@ from models.attention import KEPT, KeysValues, rotate
 from models.config import DecoderConfig, LayerConfig, LoraConfig
 from models.layout import JOINED, STACKED, Layout, outputs
 from models.packing import factored
+from models.precision import precision_for
 
 FEW_ROWS = 32
 OUTPUT_AXES = {"q_proj": "heads", "k_proj": "kv_heads", "v_proj": "kv_heads", "gate_proj": "mlp", "up_proj": "mlp"}
@@ -36,12 +37,13 @@ def zeros(kind: type[nnx.Variable] = nnx.Param, /, **axes: int) -> nnx.Variable:
 def project(x: Array, weight: Array, compute: str, layout: Layout, result: str | None = None) -> Array:
     """x @ weight.T. An explicit transpose would be saved, layer by layer, for the backward pass."""
     x, weight = x.astype(compute), weight.astype(compute)
+    precision = precision_for(x)
     if x.ndim == 2 and len(x) <= FEW_ROWS < min(weight.shape) and not layout.accelerated:
         # A CPU's kernel repacks its right operand, so that should be the small one. XLA would turn it back if it could.
-        product = jnp.dot(weight, jax.lax.optimization_barrier(x.T), preferred_element_type=result)
+        product = jnp.dot(weight, jax.lax.optimization_barrier(x.T), precision=precision, preferred_element_type=result)
         return jax.lax.optimization_barrier(product).T
     axes = ((x.ndim - 1,), (1,)), ((), ())
-    return jax.lax.dot_general(x, weight, axes, preferred_element_type=result)
+    return jax.lax.dot_general(x, weight, axes, precision=precision, preferred_element_type=result)
 
 
 def normalise(x: Array, eps: float) -> Array:

@@ -43,12 +43,15 @@ def load(
     for parameter in weights(config):
         for layer, name in enumerate(source.names(parameter.path)):
             target = place(config, layout, parameter.path, layer)
-            kind = _kind(targets[target.path], numerics, layout)
+            kind = storage(targets[target.path], numerics, layout)
             for start, rows in source.slices(name):
                 corner = (target.layer, target.row + start) if parameter.stacked else (start,)
                 frozen[target.path] = _write(frozen[target.path], rows, corner, kind)
                 for values in np.array_split(rows.ravel(), -(-rows.size // HASHED)):  # while the device writes
-                    digest.update(values.astype(np.float32).data)
+                    widened = values.astype(np.float32)
+                    if not np.isfinite(widened).all():
+                        raise ModelError(f"{name} of {source.name} holds NaN or infinity. Get the model again.")
+                    digest.update(widened.data)
                 jax.block_until_ready(frozen[target.path])  # or slices would queue up
     frozen = jax.device_put(frozen, jax.tree.map(lambda blank: blank.sharding, blanks))
     return Backbone(frozen, config, lora, mesh, numerics, layout), digest.hexdigest()[:16]
@@ -61,7 +64,7 @@ def outline(config: DecoderConfig, lora: LoraConfig | None, numerics: Numerics, 
         return blank.update(sharding=sharding.sharding(mesh, parameter.axes, blank.shape))
 
     frozen = {
-        each.path: jax.tree.map(partial(placed, each), _stored(each.shape, _kind(each, numerics, layout)))
+        each.path: jax.tree.map(partial(placed, each), _stored(each.shape, storage(each, numerics, layout)))
         for each in weights(config, layout)
     }
     return Backbone(frozen, config, lora, mesh, numerics, layout)
@@ -88,7 +91,7 @@ def weight_bytes(config: DecoderConfig, numerics: Numerics, shape: Shape) -> int
     return sum(
         share(shape, each.axes, blank.shape) * blank.dtype.itemsize
         for each in weights(config)
-        for blank in jax.tree.leaves(_stored(each.shape, _kind(each, numerics, STACKED)))
+        for blank in jax.tree.leaves(_stored(each.shape, storage(each, numerics, STACKED)))
     )
 
 
@@ -120,7 +123,7 @@ def _check_room(config: DecoderConfig, numerics: Numerics, shape: Shape, devices
         )
 
 
-def _kind(parameter: Parameter, numerics: Numerics, layout: Layout) -> str:
+def storage(parameter: Parameter, numerics: Numerics, layout: Layout) -> str:
     """How a parameter is stored. Only the layers' projections are quantised: not the embeddings or the head."""
     if numerics.masters or len(parameter.shape) - parameter.stacked == 1:
         return "float32"

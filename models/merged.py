@@ -1,34 +1,41 @@
-"""Writing a standalone model: every tensor of the base, used or not, with the trained ones replaced."""
+"""Writing a standalone model: every tensor of the base, used or not, with ours replaced by what training used."""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from safetensors.numpy import save_file
 
-from models import textfiles
+from models import tensor_files, textfiles
 from models.adapters import update
-from models.backbone import Adapter, Backbone, weights
-from models.sources import CONFIG, GENERATION, INDEX, Files, Source
+from models.backbone import Adapter, Backbone, Parameter, weights
+from models.layout import STACKED, place
+from models.loading import storage
+from models.packing import unpack
+from models.sharding import fetch
+from models.sources import CONFIG, GENERATION, INDEX, PROCESSOR_FILES, Files, Source
 
 SHARD_BYTES = 2 * 10**9
-PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")  # vLLM wants them for a multimodal model
+
+
+def shard_name(number: int) -> str:
+    return f"model-{number:05}.safetensors"
 
 
 def write(folder: Path, source: Source, backbone: Backbone, adapter: Adapter, dtype: str, stop_ids: list[int]) -> None:
     homes: dict[str, str] = {}
     size = 0
     for number, shard in enumerate(_shards(_tensors(source, backbone, adapter, dtype)), 1):
-        name = f"model-{number:05}.safetensors"
-        save_file(shard, folder / name, metadata={"format": "pt"})
+        name = shard_name(number)
+        tensor_files.save(shard, folder / name)
         homes |= dict.fromkeys(shard, name)
         size += sum(tensor.nbytes for tensor in shard.values())
     changes: dict[str, object] = {"dtype": dtype} if source.folder else {"dtype": dtype, "eos_token_id": stop_ids}
-    config = {key: value for key, value in source.raw.items() if key != "torch_dtype"} | changes
+    config = _retyped(source.raw, changes)
     if "text_config" in config:
-        config["text_config"] = source.raw["text_config"] | changes
+        config["text_config"] = _retyped(source.raw["text_config"], changes)
     index = {"metadata": {"total_size": size}, "weight_map": homes}
     for name, content in {CONFIG: config, INDEX: index, GENERATION: {"eos_token_id": stop_ids}}.items():
         (folder / name).write_text(json.dumps(content, indent=2) + "\n")
@@ -45,8 +52,8 @@ def is_intact(folder: Path, source: Source, backbone: Backbone, adapter: Adapter
     )
 
 
-def stored_type(source: Source) -> str:
-    return source.rows(f"{source.prefix}embed_tokens.weight", 0, 1).dtype.name
+def _retyped(config: dict[str, object], changes: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in config.items() if key != "torch_dtype"} | changes
 
 
 def _tensors(source: Source, backbone: Backbone, adapter: Adapter, dtype: str) -> Iterator[tuple[str, np.ndarray]]:
@@ -58,14 +65,30 @@ def _tensors(source: Source, backbone: Backbone, adapter: Adapter, dtype: str) -
     for name in source.shapes:
         if name.endswith("lm_head.weight") and source.config.tied_head:
             continue  # a stale copy of the embeddings would be loaded in their place
-        parameter, layer = ours.get(name, (None, 0))
-        if parameter and backbone.lora is None:
+        if name not in ours:
+            yield name, source.whole(name)
+            continue
+        parameter, layer = ours[name]
+        if backbone.lora is None:
             value = np.asarray(adapter[parameter.path][layer if parameter.stacked else ...])
         else:
-            value = source.whole(name)
-            if parameter and parameter.stacked:
+            value = _as_in_training(source, backbone, name, parameter, layer)
+            if parameter.stacked:
                 value = value.astype(np.float32) + update(backbone, adapter, parameter.path, layer)
-        yield name, value.astype(jnp.dtype(dtype), copy=False) if parameter else value
+        yield name, value.astype(jnp.dtype(dtype), copy=False)
+
+
+def _as_in_training(source: Source, backbone: Backbone, name: str, parameter: Parameter, layer: int) -> np.ndarray:
+    """A weight of the base, rounded or quantised as the adapter has known it."""
+    kind = storage(parameter, backbone.numerics, STACKED)
+    if kind != backbone.numerics.quantize:
+        stored = source.whole(name)
+        return stored if kind == "float32" else stored.astype(jnp.dtype(kind), copy=False)
+    # The codes come from the device, where quantising again could round a tie the other way.
+    held = place(backbone.config, backbone.layout, parameter.path, layer)
+    rows = slice(held.row, held.row + source.shapes[name][0])
+    packed = jax.tree.map(lambda whole: fetch(whole)[held.layer, rows], backbone.frozen[held.path])
+    return np.asarray(jax.jit(unpack)(packed))
 
 
 def _shards(tensors: Iterator[tuple[str, np.ndarray]]) -> Iterator[dict[str, np.ndarray]]:

@@ -6,13 +6,15 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
-from models import ModelError, sources
+from models import ModelError, sources, tensor_files
 from models.backbone import Adapter, Backbone, Parameter, module_names
 from models.config import DecoderConfig, LoraConfig
+from models.peft_targets import Targets
 from models.sources import PREFIXES
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -24,6 +26,7 @@ UNSUPPORTED = (
 )
 PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal")  # the others alter the base weights
 TOWERS = re.compile(r"\.(vision_tower|audio_tower|embed_vision|embed_audio|multi_modal_projector)\.")
+IN_TEXT_MODEL = re.compile(rf"{re.escape(WRAPPER)}({'|'.join(map(re.escape, PREFIXES))})(layers\..+)")
 UNSLOTH_4BIT = re.compile(r"(unsloth/.+?)(-unsloth)?-bnb-4bit", re.IGNORECASE)
 
 
@@ -41,7 +44,7 @@ def write(folder: Path, backbone: Backbone, adapter: Adapter, base_model: str) -
         for path, stacked in adapter.items()
         for name, factor in zip(module_names(backbone.config, path), np.asarray(stacked), strict=True)
     }
-    save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
+    tensor_files.save(tensors, folder / WEIGHTS)
     targets = sorted({path.split(".")[-2] for path in adapter})
     within_text = rf"{re.escape(prefix)}layers\.\d+\.\w+\.({'|'.join(targets)})"  # bare names match the towers too
     config = {
@@ -82,30 +85,74 @@ def read_config(folder: Path) -> Description:
 
 
 def read(folder: Path, backbone: Backbone) -> Adapter:
-    """Projections that the file leaves out get zero factors. A tensor that matters and has no place is an error."""
-    try:
-        tensors = {_within_text(name): value for name, value in load_file(folder / WEIGHTS).items()}
-    except (SafetensorError, OSError) as error:
-        raise ModelError(f"Cannot read {folder / WEIGHTS}: {error}.") from None
-    offered = len(tensors)
+    """Projections that the config leaves out get zero factors. Any other that is missing, unsound or without a place
+    is an error."""
+    tensors, prefixes = _text_tensors(folder)
+    shapes = {
+        f"{name}.weight": parameter.shape[1:]
+        for parameter in backbone.trainable
+        for name in module_names(backbone.config, parameter.path)
+    }
+    if left := [name for name in tensors if name not in shapes and not _is_idle(backbone.config, name)]:
+        raise ModelError(f"The adapter in {folder} has tensors that we cannot apply, such as {min(left)}.")
+    held = [name for name in tensors if name in shapes]
+    if not held:
+        raise ModelError(f"The adapter in {folder} changes nothing in the language model.")
+    for name in held:
+        _check_values(folder, name, tensors[name], shapes[name])
+    _check_complete(folder, set(held), list(shapes), prefixes)
 
     def stacked(parameter: Parameter) -> np.ndarray:
         absent = np.zeros(parameter.shape[1:])
-        factors = [tensors.pop(f"{name}.weight", absent) for name in module_names(backbone.config, parameter.path)]
-        if any(factor.shape != absent.shape for factor in factors):
-            raise ModelError(f"The adapter in {folder} does not fit its base model at {parameter.path}.")
+        factors = [tensors.get(f"{name}.weight", absent) for name in module_names(backbone.config, parameter.path)]
         return np.stack([factor.astype(np.float32) for factor in factors])
 
-    adapter = backbone.place(stacked)
-    if left := [name for name in tensors if not _is_idle(backbone.config, name)]:
-        raise ModelError(f"The adapter in {folder} has tensors that we cannot apply, such as {min(left)}.")
-    if len(tensors) == offered:
-        raise ModelError(f"The adapter in {folder} changes nothing in the language model.")
-    return adapter
+    return backbone.place(stacked)
 
 
-def _within_text(name: str) -> str:
-    return re.sub(rf"^{re.escape(WRAPPER)}({'|'.join(map(re.escape, PREFIXES))})(?=layers\.)", "", name)
+def _text_tensors(folder: Path) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+    """The tensors, under their names within the text model if they are part of it, and what came before those."""
+    try:
+        stored = load_file(folder / WEIGHTS)
+    except (SafetensorError, OSError) as error:
+        raise ModelError(f"Cannot read {folder / WEIGHTS}: {error}.") from None
+    parts = {name: IN_TEXT_MODEL.fullmatch(name) for name in stored}
+    tensors = {found[2] if found else name: stored[name] for name, found in parts.items()}
+    return tensors, tuple({found[1] for found in parts.values() if found}) or PREFIXES
+
+
+def _check_values(folder: Path, name: str, tensor: np.ndarray, shape: tuple[int, ...]) -> None:
+    if tensor.shape != shape:
+        raise ModelError(
+            f"The adapter in {folder} does not fit its base model: {name} has shape {tensor.shape}, not {shape}.\n"
+            f"Check r and base_model_name_or_path in its {CONFIG}."
+        )
+    if not jnp.issubdtype(tensor.dtype, jnp.floating):
+        raise ModelError(f"The adapter in {folder} has {name} as {tensor.dtype}. Save it unquantised.")
+    if not np.isfinite(tensor.astype(np.float32)).all():
+        raise ModelError(f"The adapter in {folder} has NaN or infinity in {name}. Use an earlier checkpoint.")
+
+
+def _check_complete(folder: Path, held: set[str], possible: list[str], prefixes: tuple[str, ...]) -> None:
+    """Both factors of every projection that the config names must be there, and of no other."""
+    modules = {name: name.partition(".lora_")[0] for name in possible}
+    adapted = {modules[name] for name in held}
+    kinds = [module.rpartition(".")[2] for module in adapted]
+    targets = Targets.of(sources.read_config(folder / CONFIG), folder / CONFIG, kinds)
+    for name, module in sorted(modules.items()):
+        if name in held:
+            if not targets.covers(module):
+                raise ModelError(
+                    f"The adapter in {folder} has {name}, which PEFT would skip.\n"
+                    f"Make target_modules in its {CONFIG} agree with the weights."
+                )
+        elif module in adapted:
+            raise ModelError(f"The adapter in {folder} lacks {name}. Save or download it again.")
+        elif targets.covers(module, prefixes):
+            raise ModelError(
+                f"The adapter in {folder} lacks {name}, though its {CONFIG} names that module.\n"
+                "Save or download it again. If the module was left out on purpose, list it in exclude_modules there."
+            )
 
 
 def _is_idle(config: DecoderConfig, name: str) -> bool:

@@ -16,10 +16,13 @@ from models.backbone import module_names, weights
 from models.families import from_hugging_face
 
 CONFIG, GENERATION, INDEX = "config.json", "generation_config.json", "model.safetensors.index.json"
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+"""Of a multimodal model. vLLM loads them even to serve text."""
 PREFIXES = ("model.", "model.language_model.", "language_model.model.")
 """What comes before the text model's names: in a text-only model, a multimodal one, and Gemma 3's older files."""
 SECTIONS = ("text_config", "rope_scaling", "rope_parameters", "full_attention", "sliding_attention")  # of a config
 TEXTS = ("version", "name_or_path", "revision")  # the endings of keys whose values may look like numbers
+FLOAT_TYPES = ("F64", "F32", "F16", "BF16")  # as safetensors names them
 SLICE = 2**23  # values read at a time
 
 
@@ -87,6 +90,8 @@ class Files(Source):
             raise ModelError(f"The safetensors files in {self.folder} lack {name}. Save or download the model again.")
         if self.shapes[name] != shape:
             raise ModelError(f"{name} has shape {self.shapes[name]}, but {self.folder}/{CONFIG} implies {shape}.")
+        if (kind := self._files[name].get_slice(name).get_dtype()) not in FLOAT_TYPES:
+            raise ModelError(f"{name} in {self.folder} is stored as {kind}. Give the unquantised model.")
 
 
 class Seeded(Source):

@@ -7,11 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 
-from jaxrl_games.policies import nano, policy_card
+from jaxrl_games.policies import nano, policy_card, private_card, published
 from jaxrl_games.policies.checkpoints import Checkpoints
 from jaxrl_games.policies.policy_card import PolicyCard
 from jaxrl_games.runtime import cli, remote_dir
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.outbound import redaction
 from jaxrl_games.runtime.policy_names import BotPolicy, EndpointPolicy, ModelName, parse_policy
 from jaxrl_games.text.tokenizer import Vocabulary, load_tokenizer
 from models import adapters, hub, loading, peft, sources
@@ -53,15 +54,15 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, name: str) -> "Origin":
-        folder = split(name)[0]
-        card = read_card(name)
+        folder, which = _found(name)
+        card = _card_in(folder, which)
         if (folder / peft.CONFIG).exists():
             base, lora, quantize = peft.read_config(folder)
             numerics = card.numerics if card else Numerics(quantize=quantize)
             tokenizer = folder if (folder / TOKENIZER_CONFIG).exists() else None
-            return cls("adapter", folder, base, lora, numerics, tokenizer, card)
+            return cls("adapter", folder, _local_base(base, folder, card), lora, numerics, tokenizer, card)
         if card is None or (folder / sources.CONFIG).exists():
-            return cls("model", folder, name, UNADAPTED, Numerics(card.dtype if card else "auto"), None, card)
+            return cls("model", folder, name, UNADAPTED, Numerics(_standalone_type(folder, card)), None, card)
         return cls.of_run(folder, card)
 
     @classmethod
@@ -82,9 +83,17 @@ class Origin(NamedTuple):
 
     def base_folder(self, weights: bool = True) -> Path:
         """Where a base that is not made up has its files, which this may download."""
-        if self.kind != "model" and Path(self.base).is_absolute() and not Path(self.base).exists():
+        if self.kind != "model" and not Path(self.base).exists():
             named_in = self.folder / (peft.CONFIG if self.kind == "adapter" else policy_card.POLICY)
-            raise UsageError(f"The base model {self.base} is gone. If it has moved, put its new place in {named_in}.")
+            if Path(self.base).is_absolute():
+                raise UsageError(
+                    f"The base model {self.base} is gone. If it has moved, put its new place in {named_in}."
+                )
+            if self.base.startswith(redaction.LOCAL):
+                raise UsageError(
+                    f"The adapter's base model is a folder, {self.base}, which is not here.\n"
+                    f"Run this in the folder that holds it, or put its full path in {named_in}."
+                )
         return hub.locate(self.base, weights=weights)
 
     def tokenizer_folder(self, base_folder: Path | None) -> Path | None:
@@ -116,8 +125,8 @@ def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> 
         adapter = checkpoints.restore(step, adapter=adapter)["adapter"]
     elif origin.kind == "adapter":
         adapter = peft.read(origin.folder, base.backbone)
-    elif origin.card is None and base.source.folder and (base.source.folder / policy_card.POLICY).exists():
-        cli.log(f"warning: {name} is used as a plain model. For its prompt, options and lineage, {hub.DOWNLOAD}.")
+    if origin.card and redaction.WITHHELD in origin.card.setting.system_prompt:
+        cli.log(f"warning: the system prompt of {name} lacks a local path or a secret. --system-prompt replaces it.")
     return replace(base, name=name, adapter=adapter, card=origin.card, step=step)
 
 
@@ -144,11 +153,37 @@ def load_base(origin: Origin, numerics: Numerics, played: Iterable[str] = ()) ->
 
 def read_card(name: str) -> PolicyCard | None:
     """How a policy was trained, without loading it; None unless it is one of our runs or exports."""
-    folder, which = split(name)
-    card = PolicyCard.read(folder) if (folder / policy_card.POLICY).is_file() else None
-    if card and len(card.stages) > 1 and (folder / policy_card.TOKENIZER).exists():
+    return _card_in(*_found(name))
+
+
+def _found(name: str) -> tuple[Path, str]:
+    """As `split`, but a Hub id stands for its folder in the cache."""
+    return (published.folder(name), "best") if published.is_named(name) else split(name)
+
+
+def _card_in(folder: Path, which: str) -> PolicyCard | None:
+    if not (folder / policy_card.POLICY).is_file():
+        return None
+    card = private_card.find(folder) or PolicyCard.read(folder)
+    if len(card.stages) > 1 and (folder / policy_card.TOKENIZER).exists():
         return card.until(Checkpoints(folder).find(which))
     return card
+
+
+def _local_base(named: str, adapter: Path, card: PolicyCard | None) -> str:
+    """An export names a base in a folder as ./NAME. It is where training had it, here, or beside the export."""
+    if card is None or named != redaction.LOCAL + Path(card.base_model).name:
+        return named
+    places = card.base_model, named, str(adapter.absolute().parent / named)
+    return next((place for place in places if Path(place, sources.CONFIG).is_file()), card.base_model)
+
+
+def _standalone_type(folder: Path, card: PolicyCard | None) -> str:
+    """That of training, except for an adapter that was merged in float32: rounding the sum would undo much of it."""
+    if card is None:
+        return "auto"
+    merged_exactly = card.lora and sources.read_config(folder / sources.CONFIG).get("dtype") == "float32"
+    return "float32" if merged_exactly else card.dtype
 
 
 def thawed(policy: ModelPolicy) -> ModelPolicy:

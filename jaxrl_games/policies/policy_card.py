@@ -1,8 +1,9 @@
 """`policy.json`: how a run or an export was trained, and the names of the files that its policy loads from."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from jaxrl_games.runtime import formats
 from jaxrl_games.runtime.errors import UsageError
@@ -72,10 +73,15 @@ class PolicyCard:
         formats.write(folder / POLICY, FORMAT, asdict(self))
 
     @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "PolicyCard":
+        """The inverse of `asdict`."""
+        first, *later = (Setting(**stage) for stage in fields["stages"])
+        return cls(**{**fields, "stages": [first, *later]})
+
+    @classmethod
     def read(cls, folder: Path) -> "PolicyCard":
         fields = formats.read(folder / POLICY, FORMAT)
         try:
-            first, *later = (Setting(**stage) for stage in fields.pop("stages"))
-            return cls(**fields, stages=[first, *later])
+            return cls.of(fields)
         except (TypeError, KeyError, ValueError):
             raise UsageError(f"{folder / POLICY} has been changed and cannot be read. Restore it.") from None

@@ -1,18 +1,20 @@
 """Exports, with transformers and PEFT as the judges."""
 
 import re
+from contextlib import chdir
 
+import huggingface_hub
 import jax
 import numpy as np
 import pytest
 import torch
-from peft import AutoPeftModelForCausalLM
+from peft import PeftModel
 from safetensors.numpy import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import jaxrl_games
 from models import merged
-from tests import plain, runs
+from tests import hub_stand_in, plain, runs
 from tests.peers import families
 from tests.peers.families import relative_error, their_logits
 from train.export import exporter
@@ -30,7 +32,8 @@ def tensors(folder):
 
 def use_as_the_card_says(folder, capsys):
     (snippet,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
-    exec(snippet, names := {})
+    with chdir(folder.parent):  # which holds the base too
+        exec(snippet, names := {})
     decode, start = names["tokenizer"].decode, names["inputs"]["input_ids"].shape[1]
     prompt, reply = names["output"][0, :start], names["output"][0, start:]
     assert (folder / "system_prompt.txt").read_text() in decode(prompt) and "Turn 1" in decode(prompt)
@@ -63,7 +66,7 @@ def test_the_adapter_of_a_third_stage_applies_to_the_stock_base(tmp_path, capsys
     third = runs.fake(tmp_path / "three", tmp_path / "two")
     card = str(exporter.export(str(tmp_path / "three"), tmp_path / "export", False, None, 0, None))
     model = use_as_the_card_says(tmp_path / "export", capsys)
-    assert model.peft_config["default"].base_model_name_or_path == str(base)
+    assert model.peft_config["default"].base_model_name_or_path == "./base"
     assert relative_error(their_logits(model, IDS), ours(third)) < 1e-4
     assert card.count("earlier: ") == 2 and "KL reference: the last earlier model" in card
 
@@ -81,16 +84,54 @@ def test_nano_exports_like_any_other_model(tmp_path, capsys):
     ("keys", "merge", "cause"),
     [({"scale": 2e-4}, True, "rounded to bfloat16"), ({"scale": 0.01, "quantize": "nf4"}, False, "trained on nf4")],
 )
-def test_the_drift_that_is_reported_is_the_drift_in_transformers(tmp_path, keys, merge, cause):
+def test_the_drift_that_is_reported_is_the_drift_in_transformers(tmp_path, capsys, keys, merge, cause):
     """Pitfall 17."""
     base, out = families.write(tmp_path / "base", "llama", torch.bfloat16), tmp_path / "export"
     policy = runs.fake(tmp_path / "run", base, **keys)
-    done = exporter.export(str(tmp_path / "run"), out, merge, None, 0, None)
+    done = exporter.export(str(tmp_path / "run"), out, merge, "bfloat16" if merge else None, 0, None, not merge)
     ids = policy.vocabulary.chat_ids(jaxrl_games.make("boardroom", done.card.setting.system_prompt).chat(done.example))
-    model = (AutoModelForCausalLM if merge else AutoPeftModelForCausalLM).from_pretrained(out, dtype=torch.float32)
+    model = AutoModelForCausalLM.from_pretrained(out if merge else base, dtype=torch.float32)
+    model = model if merge else PeftModel.from_pretrained(model, out)
     drift = np.abs(their_logits(model, ids) - ours(policy, ids))[-16:].max()
     assert done.drift.size == pytest.approx(drift, rel=0.01) and done.drift.notable
     assert cause in (out / "README.md").read_text()
-    if merge:
-        exact = exporter.export(str(tmp_path / "run"), tmp_path / "exact", True, "float32", 0, None).drift
-        assert exact.size < drift / 20 and not exact.notable
+
+    exporter.export(str(tmp_path / "run"), tmp_path / "default", merge, None, 0, None)
+    by_default = their_logits(use_as_the_card_says(tmp_path / "default", capsys), ids)
+    assert np.abs(by_default - ours(policy, ids))[-16:].max() < drift / 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_snippet_loads_an_adapters_base_in_the_type_of_training(tmp_path, capsys, dtype):
+    stored = torch.float32 if dtype == "bfloat16" else torch.bfloat16
+    runs.fake(tmp_path / "run", families.write(tmp_path / "base", "llama", stored), dtype=dtype)
+    exporter.export(str(tmp_path / "run"), tmp_path / "export", False, None, 0, None)
+    assert use_as_the_card_says(tmp_path / "export", capsys).get_input_embeddings().weight.dtype == getattr(
+        torch, dtype
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("family", "quantize"), [("gemma4-multimodal", "nf4"), ("llama", "int8")])
+def test_the_snippet_of_a_quantised_runs_adapter_quantises_as_training_did(tmp_path, capsys, family, quantize):
+    policy = runs.fake(tmp_path / "run", families.write(tmp_path / "base", family), quantize=quantize)
+    exporter.export(str(tmp_path / "run"), tmp_path / "export", False, None, 0, None, adapter=True)
+    assert relative_error(their_logits(use_as_the_card_says(tmp_path / "export", capsys), IDS), ours(policy)) < 1e-3
+
+
+@pytest.mark.slow(but=["fetched"])
+@pytest.mark.parametrize("reachable", [True, False], ids=["fetched", "offline"])
+def test_a_multimodal_base_from_the_hub_hands_on_its_processor(tmp_path, monkeypatch, capsys, reachable):
+    """Even if another library filled the cache without those files."""
+    names = "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"
+    with hub_stand_in.in_this_process(tmp_path / "home", monkeypatch) as hub:
+        hub_stand_in.publish(hub, "they/gemma", families.write(tmp_path / "base", "gemma4-multimodal"))
+        hub.files["they/gemma"] |= dict.fromkeys(names, b'{"processor_class": "Gemma4Processor"}')
+        for name in hub.files["they/gemma"].keys() - set(names):
+            huggingface_hub.hf_hub_download("they/gemma", name)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", not reachable)
+        runs.fake(tmp_path / "run", "they/gemma")
+        exporter.export(str(tmp_path / "run"), tmp_path / "export", True, None, 0, None)
+    assert {(tmp_path / "export" / name).exists() for name in names} == {reachable}
+    assert ("the Hub cannot be reached" in capsys.readouterr().err) != reachable

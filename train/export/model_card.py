@@ -4,28 +4,32 @@ import json
 import re
 import shlex
 from dataclasses import dataclass
-from pathlib import Path
 
-from eval import tables
-from eval.schema import Report
+from jaxrl_games.policies.game_generator import Decoding
 from jaxrl_games.policies.policy_card import PolicyCard
+from jaxrl_games.runtime.outbound.redaction import LOCAL
+from train.export import requantising
 from train.export.verification import Drift
 
 SYSTEM_PROMPT = "system_prompt.txt"
 SCHEMA = "reply_schema.json"
 VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+VLLM_LORA_TYPE = "bfloat16"  # its kernels for adapters take no float32
 
 
 @dataclass(frozen=True)
 class ModelCard:
+    """All of its fields are fit to be published."""
+
     name: str  # the hub id, or else the folder
     card: PolicyCard
     step: int | None
     merged: bool
     made_up: bool  # whether the base's weights were random
+    architecture: str  # the base's model_type
     recipe: str
     drift: Drift
-    reports: list[Report]
+    results: dict[Decoding, str]  # tables
     example: str  # a user message
     has_form: bool = True
 
@@ -36,7 +40,7 @@ class ModelCard:
             "library_name": "transformers" if self.merged else "peft",
             "tags": ["jaxrl-games", *methods, card.setting.game],
         }
-        if not self.made_up and not Path(card.base_model).is_absolute():
+        if not self.made_up and not card.base_model.startswith(LOCAL):
             tags["base_model"] = card.base_model
         parts = [
             "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in tags.items()), "---"]),
@@ -50,9 +54,11 @@ class ModelCard:
             "## Results",
             *self._results(),
             "## Use",
+            *self._folders(),
             _block("python", self._snippet()),
             "To serve it (the export does not test this command):",
             _block("sh", shlex.join(self._serve())),
+            *self._served_otherwise(),
             "## Recipe",
             _block("toml", self.recipe),
         ]
@@ -81,28 +87,33 @@ class ModelCard:
 
     def _results(self) -> list[str]:
         headings = {"form": "Inside the reply form, where every reply is legal:", "free": "Without masks:"}
-        parts = [
-            part
-            for report in self.reports
-            for part in (headings[report["decoding"]], _block("text", tables.to_text(report | {"policy": "this"})))
-        ]
+        parts = []
+        for decoding, table in self.results.items():
+            parts += [headings[decoding], _block("text", table)]
         if parts and self.card.quantize != "none" and not self.merged:
             parts.append(f"These games were played over {self.card.quantize} weights, as in training.")
         return parts or ["This export has not been evaluated."]
 
+    def _folders(self) -> list[str]:
+        names = [self.name] if self.merged else [self.name, self.card.base_model]
+        if not any(name.startswith(LOCAL) for name in names):
+            return []
+        return [f"A name that starts with `{LOCAL}` is a folder. Put its path on your machine in its place."]
+
     def _snippet(self) -> str:
-        loader = "AutoModelForCausalLM" if self.merged else "AutoPeftModelForCausalLM"
         thinking = self.card.setting.thinking_tokens
-        imports = [f"from transformers import {loader}, AutoTokenizer"]
-        if not self.merged:
-            imports = [f"from peft import {loader}", "from transformers import AutoTokenizer"]
+        weights = "name" if self.merged else repr(self.card.base_model)
+        adapted = [*requantising.lines(self.card.quantize), "model = PeftModel.from_pretrained(model, name)"]
         return "\n".join(
             [
-                *imports,
+                *([] if self.merged else ["from peft import PeftModel"]),
+                "from transformers import AutoModelForCausalLM, AutoTokenizer",
                 "from transformers.utils import cached_file",
                 "",
                 f"name = {self.name!r}",
-                f"model, tokenizer = {loader}.from_pretrained(name), AutoTokenizer.from_pretrained(name)",
+                f"model = AutoModelForCausalLM.from_pretrained({weights}, dtype={self.drift.dtype!r})",
+                *([] if self.merged else adapted),
+                "tokenizer = AutoTokenizer.from_pretrained(name)",
                 f"with open(cached_file(name, {SYSTEM_PROMPT!r}), encoding='utf-8') as file:",
                 "    rules = file.read()",
                 f"position = {self.example!r}",
@@ -117,12 +128,23 @@ class ModelCard:
 
     def _serve(self) -> list[str]:
         card = self.card
-        thinking = ["--default-chat-template-kwargs", json.dumps({"enable_thinking": card.setting.thinking_tokens > 0})]
+        thinks = card.setting.thinking_tokens > 0
+        chat = ["--default-chat-template-kwargs", json.dumps({"enable_thinking": thinks})]
+        if thinks:  # or the thinking would be part of the reply. Qwen3's parser reads any <think> block.
+            chat += ["--reasoning-parser", "gemma4" if self.architecture.startswith("gemma4") else "qwen3"]
         if self.merged:
-            return ["vllm", "serve", self.name, *thinking]
+            return ["vllm", "serve", self.name, "--dtype", self.drift.dtype, *chat]
         rank = next((rank for rank in VLLM_RANKS if rank >= card.lora_rank), card.lora_rank)
         lora = ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", f"{card.setting.game}={self.name}"]
-        return ["vllm", "serve", card.base_model, *lora, *thinking]
+        return ["vllm", "serve", card.base_model, "--dtype", VLLM_LORA_TYPE, *lora, *chat]
+
+    def _served_otherwise(self) -> list[str]:
+        if self.merged or (self.drift.dtype, self.card.quantize) == (VLLM_LORA_TYPE, "none"):
+            return []
+        return [
+            f"That serves the adapter on unquantised {VLLM_LORA_TYPE} weights, which is not how it was trained. "
+            "To serve the weights of training, export the run with `--merged`."
+        ]
 
 
 def _block(language: str, text: str) -> str:

@@ -67,7 +67,7 @@ def check_given(options: Mapping[str, object]) -> None:
     if missing := [name for name, value in options.items() if value == WITHHELD]:
         flag = " ".join(f"{name}=VALUE" for name in missing)
         raise UsageError(
-            "This policy was exported without the options of its game that may be private.\n"
+            "An export leaves out those options of its game that may be private.\n"
             f"Add --game-options {flag}, with what it was trained on."
         )
 
@@ -82,6 +82,8 @@ def _public(value: object, key: str, secrets: list[str]) -> object:
     if not isinstance(value, str | PurePath):
         return value
     text = str(value)
+    if key not in PROSE and " " not in text:
+        secrets = []  # a name that equals some option, such as the base model's, does not quote it
     if key in PLAYER_LISTS:
         text = ",".join(_name(player.strip(), key) for player in text.split(","))
     elif key not in PROSE and "\n" not in text:
@@ -123,9 +125,12 @@ def _is_harmless(value: object) -> bool:
 
 
 def _is_secret(name: str, value: object) -> bool:
-    if value is None or value == "" or isinstance(value, bool | float):
-        return False
-    return bool(SECRET_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+    if isinstance(value, Mapping | list | tuple):  # of numbers, it is a metric such as `pass_rate`
+        may_be = any(isinstance(leaf, str) for leaf in _leaves(value))
+    else:
+        may_be = value not in (None, "") and not isinstance(value, bool | float)
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return may_be and bool(SECRET_NAME.search(words))
 
 
 def _name(text: str, key: str) -> str:
@@ -202,21 +207,22 @@ def _private_values(value: object) -> Iterator[str]:
             if name == OPTIONS and isinstance(item, Mapping):
                 # A game's rules may well name its variant, so an option in plain words stays in them.
                 for option in _private_options(value.get("game"), item):
-                    yield from (text for text in _leaves(item[option]) if not PLAIN_WORDS.fullmatch(text))
-            yield from _leaves(item) if _is_secret(str(name), item) else _private_values(item)
+                    texts = map(str, _leaves(item[option]))
+                    yield from (text for text in texts if not PLAIN_WORDS.fullmatch(text))
+            yield from map(str, _leaves(item)) if _is_secret(str(name), item) else _private_values(item)
 
 
-def _leaves(value: object) -> Iterator[str]:
+def _leaves(value: object) -> Iterator[object]:
     if isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _leaves(item)
     else:
-        yield str(value)
+        yield value
 
 
 def _tells_origin(key: str, value: object) -> bool:
-    if not isinstance(value, str) or key in ("content", "chat_template"):  # a token or a template may be any text
+    if not isinstance(value, str) or key in ("content", "chat_template", "template"):  # these may be any text
         return False
     if ORIGIN_KEY.search(key) or (PATH_KEY.search(key) and "/" in value):
         return True
-    return public_text(value) != value
+    return _text(value, []) != value
