@@ -25,8 +25,9 @@ class Targets:
     def of(cls, config: Mapping[str, object], path: Path, held: list[str]) -> Self:
         """`held` are the kinds of projection in the weights. They stand in if the config names none."""
         given = config.get("layers_to_transform")
-        layers = [] if given is None else given if isinstance(given, list) else [given]
-        if not all(type(layer) is int for layer in layers):
+        listed = given if isinstance(given, list) else [given]
+        layers = [layer for layer in listed if type(layer) is int]
+        if given is not None and layers != listed:
             raise ModelError(f"In {path}, layers_to_transform must be a list of whole numbers.")
         return cls(_names(config, "target_modules", path) or held, _names(config, "exclude_modules", path), layers)
 

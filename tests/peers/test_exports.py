@@ -117,7 +117,7 @@ def test_the_snippet_loads_an_adapters_base_in_the_type_of_training(tmp_path, ca
 def test_the_snippet_of_a_quantised_runs_adapter_quantises_as_training_did(tmp_path, capsys, family, quantize):
     policy = runs.fake(tmp_path / "run", families.write(tmp_path / "base", family), quantize=quantize)
     exporter.export(str(tmp_path / "run"), tmp_path / "export", False, None, 0, None, adapter=True)
-    assert relative_error(their_logits(use_as_the_card_says(tmp_path / "export", capsys), IDS), ours(policy)) < 1e-3
+    assert relative_error(their_logits(use_as_the_card_says(tmp_path / "export", capsys), IDS), ours(policy)) < 1e-4
 
 
 @pytest.mark.slow(but=["fetched"])

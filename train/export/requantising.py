@@ -15,9 +15,9 @@ ROUNDING = {
         "nearest = torch.bucketize(blocks / scale, (levels[1:] + levels[:-1]) / 2)",
         "return (levels[nearest] * scale).reshape(weight.shape)",
     ],
-    "int8": [
-        "scale = weight.abs().amax(1, keepdim=True).clamp(min=1e-30) / 127.5",
-        "return (weight / scale).round().clamp(-128, 127) * scale",
+    "int8": [  # with products, as XLA computes it: the largest weight of a row lies on a tie
+        "scale = weight.abs().amax(1, keepdim=True).clamp(min=1e-30) * (1 / 127.5)",
+        "return (weight * scale.reciprocal()).round().clamp(-128, 127) * scale",
     ],
 }
 
