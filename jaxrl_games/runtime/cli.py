@@ -17,17 +17,19 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NoReturn, get_args
 
-from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.errors import Failure, UsageError
 from jaxrl_games.runtime.files import read_text
 from jaxrl_games.runtime.platforms import Platform
 from models import textfiles
 
+FAILURE_STATUS = 1
 USAGE_STATUS = 2
 INTERRUPTED_STATUS = 130
 PIPE_STATUS = 141
 GC_THRESHOLD = 100_000  # importing and tracing make millions of objects that live on
 MOST_SEED = 2**32 - 1
 MOST_SHOWN = 2000  # characters of an error, which may quote what a user wrote
+OUT_OF_MEMORY = "There is not enough memory for the sizes given. Ask for fewer games, replies or tokens at a time."
 
 
 class Stopped(Exception):
@@ -83,6 +85,14 @@ def run(command: Callable[[], object]) -> None:
     except Stopped as stop:
         log(str(stop))
         sys.exit(stop.status)
+    except Failure as error:
+        _refuse(str(error), FAILURE_STATUS)
+    except MemoryError:
+        _refuse(OUT_OF_MEMORY, FAILURE_STATUS)
+    except RuntimeError as error:  # JAX's, when a device has no room
+        if not str(error).startswith("RESOURCE_EXHAUSTED"):
+            raise
+        _refuse(f"{OUT_OF_MEMORY}\n{str(error).splitlines()[0]}", FAILURE_STATUS)
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(PIPE_STATUS)
@@ -97,10 +107,10 @@ def run(command: Callable[[], object]) -> None:
         _refuse(f"Cannot use {error.filename}: {error.strerror}.")
 
 
-def _refuse(message: str) -> NoReturn:
+def _refuse(message: str, status: int = USAGE_STATUS) -> NoReturn:
     half = MOST_SHOWN // 2
     log(f"error: {message if len(message) <= MOST_SHOWN else f'{message[:half]} ... {message[-half:]}'}")
-    sys.exit(USAGE_STATUS)
+    sys.exit(status)
 
 
 _LOWER_ERRORS = (("envs_jax", "GameError"), ("models", "ModelError"))

@@ -1,6 +1,8 @@
 """Reading users' text files, and writing without losing anything."""
 
+import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from jaxrl_games.runtime.errors import UsageError
@@ -12,6 +14,15 @@ def read_text(path: Path) -> str:
         return textfiles.read(path)
     except textfiles.Unreadable as error:
         raise UsageError(f"{path} is {error}.") from None
+
+
+def digest(paths: Iterable[Path]) -> str:
+    """Of the files' contents, in order. Their names and places do not count."""
+    total = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()
 
 
 def write_whole(path: Path, text: str) -> None:

@@ -20,7 +20,11 @@ def check(where: object, found: object, version: int) -> None:
 
 
 def write(path: Path, version: int, fields: Mapping[str, object], indent: int | None = 2) -> None:
-    files.write_whole(path, json.dumps({KEY: version, **fields}, indent=indent, allow_nan=False) + "\n")
+    files.write_whole(path, text(version, fields, indent))
+
+
+def text(version: int, fields: Mapping[str, object], indent: int | None = 2) -> str:
+    return json.dumps({KEY: version, **fields}, indent=indent, allow_nan=False) + "\n"
 
 
 def read(path: Path, version: int, most: int = textfiles.MOST_CHARACTERS) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from importlib import util
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from jaxrl_games.runtime import distributed
+from jaxrl_games.runtime import compile_cache, distributed
 from jaxrl_games.runtime.errors import UsageError
 from models import GPU_SHARE, has_cuda_plugin
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Platform = Literal["auto", "cpu", "gpu", "tpu"]
 FLAGS = ("platform", "mesh", "cluster", "processes", "process_id", "cache")
+MEMORY_SHARE = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")  # jaxlib takes either, and refuses both
 
 
 def start(
@@ -38,7 +39,8 @@ def start(
             "--platform gpu needs JAX's CUDA plugin, which is not installed. In the checkout, run:\n"
             f"{shlex.quote(sys.executable)} -m pip install -c constraints.txt -e '.[gpu]'"
         )
-    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_SHARE))
+    if not any(map(os.environ.get, MEMORY_SHARE)):
+        os.environ[MEMORY_SHARE[0]] = str(GPU_SHARE)
     import jax
 
     from models import hardware
@@ -49,12 +51,7 @@ def start(
         jax.config.update("jax_platforms", {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu"}[platform])
     elif not jax.config.jax_platforms and has_cuda_plugin() and not _may_have_an_accelerator():  # type: ignore[attr-defined]
         jax.config.update("jax_platforms", "cpu")  # or the plugin of the compile extra would print a traceback
-    if cache:
-        jax.config.update("jax_compilation_cache_dir", cache)
-    elif jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "jaxrl-games"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    compile_cache.use(cache)
     if cluster:
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # the libraries that connect the processes greet each other on standard output

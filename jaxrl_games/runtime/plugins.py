@@ -11,12 +11,11 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jaxrl_games.runtime import spelling
+from jaxrl_games.runtime import code_files, files, spelling
 from jaxrl_games.runtime.errors import UsageError
 
 CODE = re.compile(r"(.+\.py):(\w+)", re.DOTALL)
@@ -46,8 +45,27 @@ class OpenEnvServer(Name):
     url: str
 
 
+@dataclass(frozen=True)
+class Program:
+    """A user's file as it was run, and the files that went into it."""
+
+    module: ModuleType
+    reads: code_files.Reads
+    imports: dict[str, Path]  # with the file itself
+    digests: dict[Path, str]  # as each was first met, so that an edit does not change a run under way
+
+    def digest(self, path: Path) -> str:
+        if path not in self.digests:
+            self.digests[path] = _digest(path)
+        return self.digests[path]
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [*self.imports.values(), *sorted(self.reads.read - self.reads.written)]
+
+
 _named: dict[str, str] = {}  # by label
-_sources: dict[Name, bytes] = {}  # as they were first read, so that an edit does not change a run under way
+_programs: dict[Path, Program] = {}
 
 
 def parse(name: str) -> Name:
@@ -82,7 +100,8 @@ def named(name: str) -> str:
         return spelling.folded(name)
     name = located(name, Path())
     _named[label(name)] = name
-    _sources.pop(parse(name), None)
+    if isinstance(code := parse(name), UserCode):
+        _unload_if_edited(code.path)
     return label(name)
 
 
@@ -111,15 +130,21 @@ def load(name: str) -> Callable[..., Any]:
     """The class or function behind FILE.py:NAME."""
     code = parse(whole(name))
     assert isinstance(code, UserCode)
-    try:
-        source = _sources[code] = _sources.get(code) or code.path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {code.path}, for {code.label}: {error.strerror}.") from None
-    with blamed(code.label):
-        module = _module(code.path, source)
-    if not callable(found := getattr(module, code.attribute, None)):
+    if not callable(found := getattr(program(code).module, code.attribute, None)):
         raise UsageError(f"{code.path} has no class or function {code.attribute}.")
     return found
+
+
+def program(code: UserCode) -> Program:
+    """The file is run when it is first needed, and again only if it is named after an edit."""
+    if code.path not in _programs:
+        try:
+            source = code.path.read_bytes()
+        except OSError as error:
+            raise UsageError(f"Cannot read {code.path}, for {code.label}: {error.strerror}.") from None
+        with blamed(code.label):
+            _programs[code.path] = _run(code.path, source)
+    return _programs[code.path]
 
 
 @contextmanager
@@ -130,19 +155,38 @@ def blamed(name: str) -> Iterator[None]:
     except UsageError:
         raise
     except Exception as error:
-        files = {str(code.path) for code in map(parse, _named.values()) if isinstance(code, UserCode)}
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
+        paths = {str(code.path) for code in map(parse, _named.values()) if isinstance(code, UserCode)}
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in paths]
         where = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
         cause = next(iter(str(error).splitlines()), "")[:300]
         raise UsageError(f"{name} raised {type(error).__name__}{where}: {cause}") from error
 
 
-@cache  # by content too, so that a notebook sees its edits
-def _module(path: Path, source: bytes) -> ModuleType:
+def _run(path: Path, source: bytes) -> Program:
     module = ModuleType(f"own_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # last, so that a train.py beside it hides nothing
+    reads = code_files.Reads(path)
     exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
-    return module
+    made = Program(module, reads, code_files.imports(path), {})
+    for each in made.inputs:
+        made.digest(each)
+    return made
+
+
+def _unload_if_edited(path: Path) -> None:
+    """So that a notebook sees its edits, those to the modules and files that the code uses too."""
+    loaded = _programs.get(path)
+    if loaded is None or all(loaded.digest(each) == _digest(each) for each in loaded.inputs):
+        return
+    del _programs[path]
+    imported = set(map(str, loaded.imports.values()))
+    for name, module in list(sys.modules.items()):
+        if isinstance(module, ModuleType) and vars(module).get("__file__") in imported:
+            del sys.modules[name]
+
+
+def _digest(path: Path) -> str:
+    return files.digest([path]) if path.is_file() else ""
