@@ -39,10 +39,18 @@ def main() -> None:
     with remote_dir.opened(place) as out:
         with distributed.together():
             recipe = resolve.checked(recipe, out)
-        from train import loop
+        from train.launch import start
+        from train.loop import RunOptions
 
-        options = loop.RunOptions(args.stop_after, args.hub_model_id, args.save_minutes, args.report_to, args.profile)
-        if loop.train(recipe, out, device.device_kind, options):
+        options = RunOptions(
+            stop_after=args.stop_after,
+            hub_id=args.hub_model_id,
+            save_minutes=args.save_minutes,
+            report_to=args.report_to,
+            profile=args.profile,
+            accept_changes=args.accept_changes,
+        )
+        if start.train(recipe, out, device.device_kind, options):
             _conclude(recipe, out)
         else:
             cli.log("Stopped early. Run the command again, without --stop-after, to go on.")

@@ -17,10 +17,10 @@ from jaxrl_games.policies import nano
 from jaxrl_games.runtime import cli, distributed, files, platforms, plugins, remote_dir
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.platforms import Platform
-from train import loop
 from train import recipe as recipes
 from train.export import exporter
-from train.launch import resolve
+from train.launch import resolve, start
+from train.loop import RunOptions
 
 __all__ = ["compare", "evaluate", "export", "train"]
 
@@ -28,7 +28,14 @@ Place = str | os.PathLike[str]
 INTERNAL = ("policy", "limits", "keep_scores", "keep_details")  # the fields of a request that are no keywords
 
 
-def train(recipe: Place | None = None, *, out: Place, platform: Platform = "auto", **keys: object) -> str:
+def train(
+    recipe: Place | None = None,
+    *,
+    out: Place,
+    platform: Platform = "auto",
+    accept_changes: bool = False,
+    **keys: object,
+) -> str:
     """Start or resume a run, and return its folder, which is a policy. `keys` are recipe keys."""
     _name(keys.get("game"))
     _check_keys(keys, recipes.keys(recipes.Recipe) | recipes.keys(recipes.Stage))
@@ -38,7 +45,8 @@ def train(recipe: Place | None = None, *, out: Place, platform: Platform = "auto
     with remote_dir.opened(os.fspath(out)) as run:
         with distributed.together():
             chosen = resolve.checked(chosen, run)
-        loop.train(chosen, run, device.device_kind, loop.RunOptions(report_to=("tensorboard",)))
+        options = RunOptions(report_to=("tensorboard",), accept_changes=accept_changes)
+        start.train(chosen, run, device.device_kind, options)
     return os.fspath(out)
 
 

@@ -1,29 +1,24 @@
 """The host's share of training: call each stage's step, log it, validate, save and resume."""
 
 import math
-import tempfile
 import time
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
-from jaxrl_games.policies import policy_card
-from jaxrl_games.policies.checkpoints import Checkpoints
+from jaxrl_games.policies.checkpoints import Checkpoints, Items
 from jaxrl_games.runtime import cli, distributed, progress_bar, remote_dir
 from jaxrl_games.runtime.errors import UsageError
-from models import hub
 from models.backbone import Adapter
-from models.sharding import Shape
-from train.export import exporter, uploads
+from train.export.uploads import Uploader
 from train.probes.recorder import Recorder
-from train.recipe import Recipe
-from train.report import run_report
-from train.run import datasets, directory, init_policy, loggers, preemption
+from train.run import directory, loggers, preemption
+from train.run.inputs import Inputs
 from train.run.loggers import Logger
 from train.run.preemption import Watch
-from train.stages.prepare import PreparedStage, prepare
+from train.stages.prepare import PreparedStage
 
 MOST_SKIPS = 3  # steps in a row with a non-finite gradient
 
@@ -33,65 +28,45 @@ class Diverged(UsageError):
 
 
 class RunOptions(NamedTuple):
-    """How a run is carried out. None of it changes what is learnt."""
+    """How a run is carried out, as opposed to its recipe."""
 
     stop_after: int | None = None
     hub_id: str | None = None
     save_minutes: float = preemption.SAVE_MINUTES
     report_to: tuple[str, ...] = ()
     profile: bool = False
-
-
-def train(recipe: Recipe, out: Path, device: str, options: RunOptions) -> bool:
-    """Start or resume the run in `out`, having checked every stage. Returns whether it is complete."""
-    resuming = (out / policy_card.POLICY).exists()
-    if options.hub_id:
-        hub.writable_files(options.hub_id)  # before the model is loaded
-    with tempfile.TemporaryDirectory(prefix="jaxrl-data-") as scratch, ExitStack() as held:
-        data = datasets.gather(recipe, out, Path(scratch))
-        policy = init_policy.resume(out, recipe) if resuming else init_policy.begin(recipe)
-        if options.hub_id:
-            exporter.check_repository(options.hub_id, merge=not (policy.backbone.lora and policy.source.folder))
-        fed = [list(map(data.get, datasets.names(stage, number))) for number, stage in enumerate(recipe.stages)]
-        stages = [
-            prepare(stage, policy, recipe.seed, fed[number], number, recipe.last_steps[number] - stage.steps)
-            for number, stage in enumerate(recipe.stages)
-        ]
-        recorder = Recorder(recipe, policy, [own for own, *_ in fed], out) if recipe.probes else None
-        with distributed.together(), directory.writing(out):
-            held.enter_context(directory.claim(out, recipe, device))
-            datasets.keep(data, out, Path(scratch))
-            if not resuming:
-                init_policy.record(out, recipe, policy)
-            remote_dir.publish(out)
-        held.callback(run_report.refresh, out)  # however the run ends
-        if policy.source.folder is None:
-            cli.log(f"{policy.source.name} has random weights.")
-        mesh = policy.backbone.mesh
-        devices = device if mesh.size == 1 else f"{mesh.size} x {device} ({Shape(**mesh.shape)})"
-        cli.log(f"Training {recipe.model} on {devices}, in {remote_dir.home(out)}.")
-        if recipe.stages[0].has_reference and policy.adapted:
-            cli.log(f"The KL reference is the start of this run, not {policy.source.name}.")
-        log = held.enter_context(loggers.opened(options.report_to, out, recipe, Checkpoints(out).latest or 0))
-        total = recipe.last_steps[-1]
-        return Loop(out, options, log).run(stages, min(options.stop_after or total, total), recorder) == total
+    accept_changes: bool = False
 
 
 class Loop:
-    def __init__(self, out: Path, options: RunOptions, log: Logger) -> None:
+    def __init__(self, out: Path, options: RunOptions, log: Logger, inputs: Inputs | None = None) -> None:
         self.out = out
         self.options = options
         self.log = log
+        self.inputs = inputs
+        self.since = inputs.since if inputs else 0
         self.checkpoints = Checkpoints(out, writable=True)
         self.watch = Watch(options.save_minutes)
-        self.hub_id = options.hub_id if distributed.is_first() else None
+        self.uploader = Uploader(out, options.hub_id) if options.hub_id and distributed.is_first() else None
 
     def run(self, stages: list[PreparedStage], last: int, recorder: Recorder | None = None) -> int:
         """Train from the latest checkpoint up to step `last`, and return the step reached."""
+        try:
+            done = self._run_stages(stages, last, recorder)
+        except UsageError:
+            if self.uploader:  # the machine's disk may go with the command
+                self.uploader.update()
+            raise
+        with distributed.together():
+            if self.uploader:
+                self.uploader.finish()
+        return done
+
+    def _run_stages(self, stages: list[PreparedStage], last: int, recorder: Recorder | None) -> int:
         if done := self.checkpoints.latest or 0:
-            cli.log(f"Resuming after step {done}.")
-            if self.hub_id:
-                uploads.upload(self.out, self.hub_id, self.checkpoints.find("best"))
+            cli.log(f"Resuming after step {self.checkpoints.find('latest')}.")
+            if self.uploader:
+                self.uploader.update()
         directory.rewind(self.out, done, stages[0].trainer.stage.save_every)
         for prepared in stages:
             end = prepared.steps_before + prepared.trainer.stage.steps
@@ -102,7 +77,9 @@ class Loop:
                 with self.watch.listening(), directory.writing(self.out), closing(prepared.trainer):
                     self._run_stage(prepared, start, done, min(end, last))
                 done = min(end, last)
-            if recorder and done == end:
+            elif recorder and not prepared.number:  # a probe that was edited is played again from the start
+                recorder.before(prepared, prepared.start)
+            if recorder and done >= end:
                 recorder.after(prepared, self._best(prepared.number, like=prepared.start)[1])
         return done
 
@@ -111,7 +88,7 @@ class Loop:
         stage = trainer.stage
         state = trainer.begin(adapter)
         if done > before:
-            restored = self.checkpoints.restore(done, adapter=adapter, training=state.stored())
+            restored = self._restore(done, adapter=adapter, training=state.stored())
             adapter = restored["adapter"]
             state = state.restored(restored["training"])
 
@@ -141,15 +118,29 @@ class Loop:
 
                 overdue, stop = self.watch.poll()
                 if due or overdue or step == last:
-                    self.checkpoints.save(step, score, number, adapter=adapter, training=state.stored())
+                    if self.inputs:
+                        self.inputs.keep()
+                    self.checkpoints.save(step, score, number, self.since, adapter=adapter, training=state.stored())
                     self.watch.saved()
-                    if self.hub_id and (due or step == last) and self.checkpoints.find("best") == step:
+                    if self.uploader and due and self.uploader.pending:
                         trainer.close()  # the export opens a game too
-                        uploads.upload(self.out, self.hub_id, step)
+                        self.uploader.update()
                     _, stop = self.watch.poll()  # which may have come meanwhile
                 if stop:
                     raise cli.Stopped(f"Saved step {step}. Run the same command to go on.", stop)
                 advance(1, trainer.status(state, metrics))
+
+    def _restore(self, step: int, **like: Adapter) -> Items:
+        try:
+            return self.checkpoints.restore(step, **like)
+        except UsageError:
+            if step != self.since:
+                raise
+            home = remote_dir.home(self.out)
+            raise UsageError(
+                f"The games under way in step {step} of {home} do not fit the edited game's state.\n"
+                f"Start a new run from its weights: add --model {home}@latest, and give another --out."
+            ) from None
 
     def _start_of(self, prepared: PreparedStage) -> Adapter:
         if not prepared.number:

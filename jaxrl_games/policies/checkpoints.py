@@ -25,8 +25,7 @@ class Checkpoints:
         if writable:
             # `scores` reads the metrics and chooses what to delete, so the manager only writes.
             options = ocp.CheckpointManagerOptions(
-                best_fn=lambda metrics: 0,
-                preservation_policy=ocp.checkpoint_managers.PreserveAll(),
+                best_fn=lambda metrics: 0,  # without one, it would not write the metrics
                 lightweight_initialize=True,
                 enable_async_checkpointing=False,
                 cleanup_tmp_directories=True,

@@ -51,6 +51,7 @@ class PolicyCard:
     quantize: str
     lineage: list[Ancestor]  # oldest first
     stages: list[Setting]
+    training_seed: int | None = None  # in place of the recipe's, in a run that went on from another
 
     @property
     def setting(self) -> Setting:

@@ -70,16 +70,18 @@ def find(run: Path, which: str) -> int:
     """The step meant by `best`, `latest`, `stageN` or a number."""
     found = listing(run)
     home = remote_dir.home(run)
-    if not found.present:
-        raise UsageError(f"{home} has no checkpoint yet. Train it further first.")
     named = names(found.present)
+    meant = names({**found.lost, **found.present}).get(which)
     if which not in named:
-        raise UsageError(f"{home} has no checkpoint {which!r}. Choose from: {', '.join(named)}.")
+        cause = f"has no checkpoint {which!r}" if named else "has no checkpoint yet"
+        if meant is not None:
+            cause = f"has lost its checkpoint {which!r}, step {meant}"
+        cure = f"Choose from: {', '.join(named)}." if named else "Train it further first."
+        raise UsageError(f"{home} {cause}. {cure}")
     for complaint in found.complaints:
         _warn_once(complaint)
-    meant = names({**found.lost, **found.present})[which]
     if meant != named[which]:
-        _warn_once(f"the {which} checkpoint of {home}, step {meant}, is gone. Step {named[which]} is used in its place.")
+        _warn_once(f"{home} has lost its checkpoint {which!r}, step {meant}. Step {named[which]} is used instead.")
     return named[which]
 
 

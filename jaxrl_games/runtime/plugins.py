@@ -61,7 +61,7 @@ class Program:
 
     @property
     def inputs(self) -> list[Path]:
-        return [*self.imports.values(), *sorted(self.reads.read - self.reads.written)]
+        return sorted({*self.imports.values(), *self.reads.read, *self.digests} - self.reads.written)
 
 
 _named: dict[str, str] = {}  # by label

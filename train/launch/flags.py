@@ -23,9 +23,11 @@ def parser(shown: Recipe | None = None) -> cli.Parser:
     add = parser.add_argument_group("the run").add_argument
     add("-h", "--help", action="store_true", help="with --game or --recipe, show its defaults and its game's options")
     built_in = ", ".join(recipes.built_in())
-    add("--recipe", metavar="NAME|FILE.toml", help=f"a file, or one of {built_in} (default: named after the game)")
+    add("--recipe", metavar="NAME|FILE.toml", help=f"a file, or one of {built_in} (default: the model's or the game's)")
     add("--out", metavar="DIR", help="the run folder, which may be in gs:// (default: runs/RECIPE)")
     add("--stop-after", type=cli.ranged(int, 1), metavar="STEP", help="save and stop there, to resume later")
+    about = "resume although the run's code or data were edited; earlier scores then pick no checkpoint"
+    add("--accept-changes", action="store_true", help=about)
     about = "the longest time between checkpoints (default: %(default)g)"
     add("--save-minutes", type=cli.ranged(float, 0), default=preemption.SAVE_MINUTES, metavar="X", help=about)
     add("--hub-model-id", metavar="OWNER/NAME", help="upload each best checkpoint; a new repository is private")

@@ -1,6 +1,6 @@
 """Does training carry over? A recipe's probes are played before its first stage and after each, on the same games."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -97,6 +97,14 @@ class Recorder:
         kept = transfer_table.measurements(self.path.parent) if self.path.exists() else {}
         if name not in kept:
             formats.write(self.path, transfer_table.FORMAT, kept | {name: measure()}, indent=None)
+
+
+def forget(out: Path, outdated: Collection[str]) -> None:
+    """Drop the measurements of those stages and probes, named as stageN and probeN, so that they are made again."""
+    if outdated and (out / TRANSFER).exists():
+        kept = transfer_table.measurements(out)
+        valid = {name: cases for name, cases in kept.items() if name.partition("/")[0] not in outdated}
+        formats.write(out / TRANSFER, transfer_table.FORMAT, valid, indent=None)
 
 
 def _listed(scores: dict[str, np.ndarray]) -> dict[str, list[float | None]]:

@@ -20,12 +20,12 @@ def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
 
 
-def load(name: str, flags: Mapping[str, object]) -> Recipe:
+def load(name: str, flags: Mapping[str, object], first_stage: int = 0) -> Recipe:
     """A built-in recipe or a TOML file, under `flags`. A stage's key applies to every stage, but if some stages
     read files, `data` replaces just those."""
     path = built_in().get(name if Path(name).is_file() else spelling.Known(built_in())(name), Path(name))
     table = _table(path)
-    stages = _tables(table, "stages", path, [{}])
+    stages = _tables(table, "stages", path, [{}])[first_stage:]
     probes = _tables(table, "probes", path, [])
     mixes = [tuple(_part(part, path) for part in _tables(stage, "mix", path, [])) for stage in stages]
 

@@ -1,10 +1,11 @@
 """What makes two recipes the same run: names that hold from any folder, and the keys that may not change."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from train.recipe.schema import CPU_MODEL, OF_THE_HARDWARE, Recipe, keys
+from train.recipe.schema import CPU_MODEL, OF_THE_HARDWARE, Recipe, Stage, keys
 
 
 def settled(recipe: Recipe, platform: str) -> Recipe:
@@ -22,9 +23,9 @@ def with_files(recipe: Recipe, renamed: Callable[[str], str]) -> Recipe:
 
 
 def differences(old: Recipe, new: Recipe) -> Iterator[str]:
-    """The keys in which two recipes differ, with their values."""
-    old = old.labelled
-    new = new.labelled
+    """The keys in which two recipes differ, with their values. Files are compared later, by their content."""
+    old = _placeless(old)
+    new = _placeless(new)
     if len(old.stages) != len(new.stages):
         yield f"the number of stages ({len(old.stages)} there, {len(new.stages)} here)"
     for index, (before, after) in enumerate([(old, new), *zip(old.stages, new.stages, strict=False)], -1):
@@ -35,3 +36,24 @@ def differences(old: Recipe, new: Recipe) -> Iterator[str]:
             if was != now and key not in (*OF_THE_HARDWARE, "fewest_groups"):
                 too_long = key in ("system_prompt", "mix", "probes")
                 yield f"{where}{key}" if too_long else f"{where}{key} ({was!r} there, {now!r} here)"
+
+
+def places(recipe: Recipe) -> list[str]:
+    """The values that change when a project is moved."""
+    of_parts = [name for part in recipe.parts for name in (part.data, *part.players)]
+    return [recipe.model, *recipe.brought, *of_parts, *(probe.opponents for probe in recipe.probes)]
+
+
+def _placeless(recipe: Recipe) -> Recipe:
+    def players(listed: object) -> str:
+        names = str(listed).split(",")
+        return ",".join(Path(name).name if os.path.isabs(name.strip()) else name for name in names)
+
+    def seated(part: Stage, *_: int) -> dict[str, object]:
+        lineup = {seat: players(listed) for seat, listed in part.lineup.items()}
+        return {"opponents": players(part.opponents), "lineup": lineup}
+
+    recipe = with_files(recipe.labelled, lambda _: "a file").with_parts(seated)
+    probes = tuple(dataclasses.replace(probe, opponents=players(probe.opponents)) for probe in recipe.probes)
+    model = "a local model" if os.path.isabs(recipe.model) else recipe.model
+    return dataclasses.replace(recipe, model=model, probes=probes)

@@ -218,6 +218,12 @@ class Stage(
         return self.decoding == "form" and self.form_weight > 0
 
     @property
+    def players(self) -> list[str]:
+        """Everyone in `opponents` and `lineup`."""
+        lists = [self.opponents, *map(str, self.lineup.values())]
+        return [name.strip() for listed in lists for name in listed.split(",")]
+
+    @property
     def parts(self) -> list["Stage"]:
         """Itself, and the parts of its mix."""
         fresh = {key: getattr(Stage(), key) for key in OF_THE_GAME}
@@ -283,8 +289,17 @@ class Recipe(RunKeys, ModelKeys):
         return list(accumulate(stage.steps for stage in self.stages))
 
     @property
+    def parts(self) -> list[Stage]:
+        return [part for stage in self.stages for part in stage.parts]
+
+    @property
     def played(self) -> list[str]:
-        return [part.game for stage in self.stages for part in stage.parts] + [probe.game for probe in self.probes]
+        return [part.game for part in self.parts] + [probe.game for probe in self.probes]
+
+    @property
+    def brought(self) -> list[str]:
+        """Every game and reward term."""
+        return list(dict.fromkeys([*self.played, *(term for part in self.parts for term in part.rewards)]))
 
     @property
     def labelled(self) -> "Recipe":

@@ -21,10 +21,12 @@ def main() -> None:
     if not all((run / name).is_file() for name in (directory.RECIPE, directory.VERSIONS)):
         raise UsageError(f"{args.run} is not a run folder. Give the --out of `python -m train`.")
     from eval.report import page
-    from train.report.run_report import render
+    from train.report.run_report import check_replaceable, render
 
     out = args.out or run / directory.PAGE
     try:
+        if not args.out:
+            check_replaceable(run)
         write = page.write_new if args.out else files.write_whole
         write(out, render(run))
     except OSError as error:

@@ -9,8 +9,10 @@ from typing import Any
 
 from eval.report import page
 from eval.schema import Details, Report
+from jaxrl_games.policies import scores
 from jaxrl_games.runtime import cli, files, plugins, remote_dir
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.outbound import redaction
 from models import textfiles
 from train import recipe as recipes
 from train.recipe import Recipe
@@ -27,7 +29,10 @@ def refresh(run: Path, details: Sequence[Details] = ()) -> None:
     try:
         if details:
             files.write_whole(run / directory.DETAILS, json.dumps(details, separators=(",", ":")) + "\n")
+        check_replaceable(run)
         files.write_whole(run / directory.PAGE, render(run))
+    except UsageError as error:
+        cli.log(f"warning: {directory.PAGE} was not written. {error}")
     except Exception as error:
         for name in (directory.DETAILS, directory.PAGE):
             with suppress(OSError):
@@ -36,12 +41,34 @@ def refresh(run: Path, details: Sequence[Details] = ()) -> None:
         cli.log(f"warning: {directory.PAGE} was not written ({cause}). `python -m train.report RUN` tries again.")
 
 
+def check_replaceable(run: Path) -> None:
+    """Refuse to replace a report with one that is made from less."""
+    if not (run / directory.PAGE).exists():
+        return
+    logged = {row["step"] for row in directory.logged(run / directory.METRICS)}
+    saved = range(1, max(scores.listing(run).present, default=0) + 1)
+    evaluated = (run / directory.DETAILS).exists()
+    if not (run / directory.METRICS).exists() or not logged.issuperset(saved):
+        lacking = directory.METRICS
+    elif evaluated and not (run / directory.REPORTS).exists():
+        lacking = directory.REPORTS
+    else:
+        return
+    raise UsageError(
+        f"{run / lacking} is missing or cut short, so the report that is there is kept.\n"
+        "Restore it, or write a new file with `python -m train.report RUN --out FILE.html`."
+    )
+
+
 def render(run: Path) -> str:
     recipe = recipes.load(str(run / directory.RECIPE), {})
     rows = directory.logged(run / directory.METRICS)
     reports: list[Report] = _listed(run / directory.REPORTS)
     closing = list(zip(reports, chain(_listed(run / directory.DETAILS), repeat(Details())), strict=False))
-    warnings = []
+    warnings = [
+        f"The run's code or data changed after step {step}, so the figures on either side of it do not compare."
+        for step in sorted({score.since for score in scores.listing(run).present.values()} - {0})
+    ]
     sections = []
     reached = sorted({row["stage"] for row in rows})
     for number in reversed(reached):
@@ -74,7 +101,7 @@ def render(run: Path) -> str:
 def _facts(recipe: Recipe, rows: Sequence[dict[str, Any]], reports: Sequence[Report]) -> dict[str, str]:
     done = rows[-1]["step"] if rows else 0
     total = recipe.last_steps[-1]
-    facts = {"Model": recipe.model, "Seed": str(recipe.seed)}
+    facts = {"Model": redaction.public(recipe.model), "Seed": str(recipe.seed)}
     facts["Steps"] = str(total) if done == total else f"{done} of {total}, unfinished"
     facts["Time in steps"] = f"{sum(row.get('seconds') or 0 for row in rows) / 60:.1f} minutes"
     return facts | {"Closing evaluation": "" if reports else "none, so there are no baselines"}

@@ -93,6 +93,13 @@ def claim(out: Path, recipe: Recipe, device: str) -> Iterator[None]:
         os.close(handle)
 
 
+def follow(out: Path, recipe: Recipe) -> None:
+    """Keep the stored recipe pointing at files that have moved."""
+    stored = stored_recipe(out)
+    if stored and recipes.places(stored) != recipes.places(recipe):
+        files.write_whole(out / RECIPE, recipe.to_toml())
+
+
 def append(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     with path.open("a", encoding="utf-8") as file:
         file.writelines(json.dumps(row) + "\n" for row in rows)
@@ -105,6 +112,7 @@ def rewind(out: Path, step: int, save_every: int) -> None:
         raise UsageError(f"{out} has a run's logs, but its checkpoints are gone. Put them back, or give another --out.")
     for path, rows in logs.items():
         files.write_whole(path, "".join(line for number, line in rows if number <= step))
+    (out / METRICS).touch()
 
 
 def logged(path: Path) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Where a run starts: a model, or an earlier run, adapter or export, whose base model stays the base."""
 
 import json
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from models.config import LoraConfig
 from models.hardware import Hardware
 from models.sharding import fetch
 from train.recipe import Recipe, Stage, labelled
+from train.run import directory
 
 START = "start.safetensors"
 
@@ -72,6 +74,20 @@ def _methods(recipe: Recipe, devices: Hardware) -> dict[str, Any]:
     return {"remat": recipe.remat == "layers", "kernel": kernel, "layout": recipe.layout}
 
 
+def training_seed(recipe: Recipe, out: Path) -> int:
+    """A run that goes on from another draws a seed of its own, or it would meet the same positions again."""
+    resuming = (out / policy_card.POLICY).exists()
+    drawn = PolicyCard.read(out).training_seed if resuming else _drawn_seed(recipe)
+    return recipe.seed if drawn is None else drawn
+
+
+def _drawn_seed(recipe: Recipe) -> int | None:
+    if (earlier := loader.read_card(recipe.model)) is None:
+        return None
+    generation = len(earlier.lineage) + 1
+    return int(np.random.SeedSequence([recipe.seed, generation]).generate_state(1)[0])
+
+
 def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
     """Write all that `resume` needs, so that the run outlives whatever it started from, except the base."""
     lora = policy.backbone.lora
@@ -85,9 +101,8 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
     if policy.source.folder is None:
         (out / policy_card.SEEDED_CONFIG).write_text(json.dumps(policy.source.raw, indent=2) + "\n")
     policy.vocabulary.tokenizer.save_pretrained(out / policy_card.TOKENIZER)
-    base = Path(policy.source.name)
     PolicyCard(
-        base_model=str(base.resolve()) if base.exists() and policy.source.name != nano.NAME else policy.source.name,
+        base_model=_base_name(policy.source.name),
         fingerprint=policy.fingerprint,
         lora_rank=lora.rank if lora else 0,
         lora_alpha=lora.alpha if lora else 0.0,
@@ -95,7 +110,30 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
         quantize=numerics.quantize,
         lineage=lineage,
         stages=[_setting(stage, last) for stage, last in zip(recipe.stages, recipe.last_steps, strict=True)],
+        training_seed=_drawn_seed(recipe),
     ).write(out)
+
+
+def update(out: Path, recipe: Recipe, policy: ModelPolicy, outdated: Collection[str]) -> None:
+    """Bring the card of a resumed run up to date, if its base has moved or the game of a stage was edited."""
+    card = PolicyCard.read(out)
+    stages = [
+        _setting(stage, setting.last_step) if f"stage{number}" in outdated else setting
+        for number, (stage, setting) in enumerate(zip(recipe.stages, card.stages, strict=True))
+    ]
+    updated = replace(_on_base(card, policy.source.name), stages=stages)
+    if updated != card:
+        updated.write(out)
+
+
+def _base_name(name: str) -> str:
+    return str(Path(name).resolve()) if Path(name).exists() and name != nano.NAME else name
+
+
+def _on_base(card: PolicyCard, base: str) -> PolicyCard:
+    """The card, with its base model in that place. An export that is the base is in the lineage too."""
+    lineage = [each | {"name": base} if each["name"] == card.base_model else each for each in card.lineage]
+    return replace(card, base_model=base, lineage=lineage)
 
 
 def _setting(stage: Stage, last_step: int) -> Setting:
@@ -118,11 +156,36 @@ def _setting(stage: Stage, last_step: int) -> Setting:
 def resume(out: Path, recipe: Recipe) -> ModelPolicy:
     """What `begin` returned when the run in `out` was started."""
     card = PolicyCard.read(out)
+    stored_recipe = directory.stored_recipe(out)
+    if stored_recipe and stored_recipe.model != recipe.model:
+        card = _on_base(card, _moved_base(out, recipe, card, stored_recipe.model))
     base = loader.load_base(Origin.of_run(out, card), replace(card.numerics, **_methods(recipe, hardware.present())))
-    if not card.lineage or card.lineage[-1]["name"] == card.base_model:
+    if (start := _start(out, card)) is None:
         return base
+    return replace(base, adapter=base.backbone.place(lambda parameter: start[parameter.path]))
+
+
+def _start(out: Path, card: PolicyCard) -> dict[str, np.ndarray] | None:
+    """The trainable weights that the run began with, unless those were the base's own."""
+    if not card.lineage or card.lineage[-1]["name"] == card.base_model:
+        return None
     try:
-        stored = load_file(out / START)
+        return load_file(out / START)
     except (SafetensorError, OSError) as error:
         raise UsageError(f"Cannot read {out / START}, the run's KL reference ({error}). Restore it.") from None
-    return replace(base, adapter=base.backbone.place(lambda parameter: stored[parameter.path]))
+
+
+def _moved_base(out: Path, recipe: Recipe, card: PolicyCard, was: str) -> str:
+    """Where the base model is now, if the recipe's model is the one that the run began with, in another place."""
+    policy = begin(recipe)
+    start = _start(out, card)
+    same = policy.fingerprint == card.fingerprint and policy.adapted == (start is not None)
+    if same and start is not None:
+        now = fetch(policy.adapter)
+        same = now.keys() == start.keys() and all(np.array_equal(now[path], start[path]) for path in start)
+    if not same:
+        raise UsageError(
+            f"{out} holds a run that began with {was}, and {recipe.model} has other weights.\n"
+            f"Give another --out, or resume it with --recipe {out / directory.RECIPE} --out {out}."
+        )
+    return _base_name(policy.source.name)

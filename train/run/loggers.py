@@ -1,21 +1,22 @@
 """Copies of the metrics for TensorBoard and for Weights & Biases, and traces. `metrics.jsonl` remains the record."""
 
 import dataclasses
-import hashlib
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib import util
 from pathlib import Path
 
-from jaxrl_games.runtime import cli, distributed, remote_dir
+from jaxrl_games.runtime import cli, distributed, files, remote_dir
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.outbound import redaction
 from train.recipe import Recipe
-from train.run import directory
 
 TENSORBOARD = "tensorboard"
 WANDB = "wandb"
 KINDS = (TENSORBOARD, WANDB)
 PROFILE = "profile"
+WANDB_ID = "wandb_id.txt"
 Logger = Callable[[int, dict[str, float]], None]
 
 
@@ -37,11 +38,14 @@ def opened(names: Sequence[str], out: Path, recipe: Recipe, done: int) -> Iterat
         if WANDB in names and distributed.is_first():
             import wandb
 
-            home = remote_dir.home(out).absolute()
-            # By the recipe as it was stored, so that a run keeps its id when a later release has more keys.
-            stored = (out / directory.RECIPE).read_text(encoding="utf-8")
-            identity = hashlib.sha256(f"{home}\n{stored}".encode()).hexdigest()[:16]
-            started = wandb.init(id=identity, resume="allow", name=home.name, config=dataclasses.asdict(recipe))
+            started = wandb.init(
+                id=_wandb_id(out),
+                resume="allow",
+                name=remote_dir.home(out).absolute().name,
+                config=redaction.public(dataclasses.asdict(recipe)),
+                # By default it also sends the command line, the working folder and all that is printed.
+                settings=wandb.Settings(console="off", x_disable_meta=True, disable_git=True, disable_code=True),
+            )
             tracked = stack.enter_context(started)
             tracked.define_metric("*", step_metric="step")
 
@@ -53,6 +57,13 @@ def opened(names: Sequence[str], out: Path, recipe: Recipe, done: int) -> Iterat
                 tracked.log(metrics | {"step": step})
 
         yield log
+
+
+def _wandb_id(out: Path) -> str:
+    """It lives and dies with the folder, so a new run in the same place gets curves of its own."""
+    if not (out / WANDB_ID).exists():
+        files.write_whole(out / WANDB_ID, secrets.token_hex(8) + "\n")
+    return files.read_text(out / WANDB_ID).strip()
 
 
 @contextmanager

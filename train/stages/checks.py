@@ -23,11 +23,13 @@ from jaxrl_games.runtime import distributed, plugins
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BotPolicy, EndpointPolicy, ModelName, parse_policy
 from jaxrl_games.text import forms
+from models import peft
 from train.algorithms import external_collector
-from train.recipe import Probe, Stage
+from train.recipe import Probe, Recipe, Stage
 from train.stages.validation import EXPLOITABILITY
 
 FOR_JAX_GAMES = ("kind", "data", "data_positions", "lineup", "playout_bot", "validation_positions", "best_by")
+HIGHEST_LEARNING_RATE = 0.1
 
 
 class Seating(NamedTuple):
@@ -53,6 +55,20 @@ def checked(stage: Stage, probed: bool = False) -> Seating | ExternalGame:
     _check_data(stage, game)
     _check_validation(stage, game)
     return _seating(stage, game)
+
+
+def check_sensible(recipe: Recipe) -> None:
+    """Refuse to begin a run whose settings cannot do what they say."""
+    if recipe.lora_rank > peft.MOST_RANK:
+        raise UsageError(f"lora_rank is {recipe.lora_rank}, and the limit is {peft.MOST_RANK}. 8 to 64 is usual.")
+    for stage in recipe.stages:
+        if stage.learning_rate > HIGHEST_LEARNING_RATE:
+            raise UsageError(
+                f"learning_rate is {stage.learning_rate:g}. A step moves each weight by about that much, which would "
+                f"wreck the model.\nGive at most {HIGHEST_LEARNING_RATE}. The default is {Stage().learning_rate:g}."
+            )
+        if stage.best_by not in ("reward", EXPLOITABILITY) and not stage.validation_games:
+            raise UsageError(f"best_by = {stage.best_by} is a result of whole games. Set validation_games above 0.")
 
 
 def check_probe(probe: Probe) -> None:
@@ -97,8 +113,14 @@ def _check_external(stage: Stage, name: str, probed: bool) -> None:
 
 def _check_validation(stage: Stage, game: TextGame) -> None:
     results = ["reward", *jax.eval_shape(lambda: game.rules.outcome(game.rules.init(jax.random.key(0))))]
-    if isinstance(game.rules, Solvable) and stage.decoding == "form" and not stage.thinking_tokens:
+    if isinstance(game.rules, Solvable):
         results.append(EXPLOITABILITY)
+        if stage.best_by == EXPLOITABILITY and (stage.decoding == "free" or stage.thinking_tokens):
+            cause = "thinking" if stage.thinking_tokens else "free decoding"
+            raise UsageError(
+                f"This recipe picks its best checkpoint by exploitability, which needs each move's exact probability. "
+                f"With {cause} that is unknown.\nAdd --best-by reward --validation-games 600."
+            )
     if stage.best_by not in results:
         raise UsageError(f"best_by must be one of {', '.join(results)}, not {stage.best_by!r}.")
     if stage.validation_positions:

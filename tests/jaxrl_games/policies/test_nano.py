@@ -34,7 +34,7 @@ def test_every_weight_is_trained_and_cut_off_thinking_is_logged(trained):
 
 
 @pytest.mark.long
-def test_the_best_checkpoint_goes_up_and_a_failed_upload_only_warns(trained, tmp_path, monkeypatch, capsys):
+def test_the_best_checkpoint_goes_up_and_a_failed_upload_names_its_cause(trained, tmp_path, monkeypatch, capsys):
     out, hub = trained
     assert hub.commits == ["Step 2 of boardroom"]
     for name, content in hub.files["me/nano"].items():
@@ -46,5 +46,5 @@ def test_the_best_checkpoint_goes_up_and_a_failed_upload_only_warns(trained, tmp
     hub.refuse_commits = True
     for key, value in hub.env.items():
         monkeypatch.setenv(key, value)
-    uploads.upload(out, "me/nano", 2)
+    uploads.Uploader(out, "me/nano").update()
     assert "step 2 is saved, but was not uploaded. The upload to me/nano failed" in capsys.readouterr().err

@@ -11,6 +11,7 @@ from tests import training
 from tests.training import metrics
 from train import loop
 from train import recipe as recipes
+from train.launch import start
 from train.probes import transfer_table
 from train.recipe import Probe, Recipe, Stage
 from train.report import final_eval
@@ -58,11 +59,11 @@ def test_probes_follow_each_stage_and_a_resumed_run_fills_in_the_same_table(mode
         Recipe(str(model_folder), lora_rank=4, own_metric_cases=16, stages=stages, probes=probes),
         tmp_path / "run",
     )
-    assert loop.train(recipe, out, "cpu", loop.RunOptions())
+    assert start.train(recipe, out, "cpu", loop.RunOptions())
     whole = json.loads((out / "transfer.json").read_text())
     (out / "transfer.json").write_text(json.dumps({key: whole[key] for key in list(whole)[:-2]}))
     assert (
-        loop.train(recipe, out, "cpu", loop.RunOptions()) and json.loads((out / "transfer.json").read_text()) == whole
+        start.train(recipe, out, "cpu", loop.RunOptions()) and json.loads((out / "transfer.json").read_text()) == whole
     )
 
     assert "stage 0, sft on kuhn" in final_eval.transfer(recipe, out)

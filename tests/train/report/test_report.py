@@ -1,13 +1,17 @@
 """A run's report, from logs that are made by hand."""
 
 import json
+import sys
 from dataclasses import replace
 
+import jax.numpy as jnp
 import pytest
 
+from jaxrl_games.policies.checkpoints import Checkpoints
 from tests.commands import refuse, succeed
 from tests.pages import HOSTILE, Page
 from train.recipe import Recipe, Stage
+from train.report import __main__ as command
 from train.report import curves, run_report
 from train.run import directory
 
@@ -85,6 +89,7 @@ def test_exploitability_is_drawn_against_that_of_the_bots(tmp_path):
     assert "bot:honest" in figure[1]
 
 
+@pytest.mark.slow
 def test_the_command_reports_a_run_that_was_cut_off(tmp_path):
     out = made_run(tmp_path / "my <b>run", steps(RISING, RISING)[:3], (replace(STAGE, game="gone.py:Game"), STAGE))
     sample = {"stage": 0, "step": 1, "prompt": "Go.", "reply": HOSTILE, "rewards": {"game": float("nan")}}
@@ -107,3 +112,29 @@ def test_a_report_that_cannot_be_written_is_only_a_warning(tmp_path, capsys):
     (out / directory.PAGE).mkdir()
     run_report.refresh(out)
     assert "report.html was not written" in capsys.readouterr().err and not list(out.glob("*.partial"))
+
+
+@pytest.mark.parametrize("damage", ["metrics gone", "metrics cut", "evaluations gone"])
+def test_a_report_is_not_replaced_by_one_made_from_less(tmp_path, capsys, monkeypatch, damage):
+    out = made_run(tmp_path, steps(RISING, RISING), reports=[closing(0, 8)])
+    Checkpoints(out, writable=True).save(8, 0.0, adapter={"weight": jnp.zeros(1)})
+    run_report.refresh(out, [{}])
+    good = (out / directory.PAGE).read_text()
+    damaged = out / (directory.REPORTS if damage == "evaluations gone" else directory.METRICS)
+    if damage == "metrics cut":
+        damaged.write_text(damaged.read_text()[:200])
+    else:
+        damaged.unlink()
+    run_report.refresh(out)
+    assert f"{damaged} is missing or cut short" in capsys.readouterr().err
+    monkeypatch.setattr(sys, "argv", ["report", str(out)])
+    with pytest.raises(SystemExit, match="2"):
+        command.main()
+    assert "--out FILE.html" in capsys.readouterr().err
+    assert (out / directory.PAGE).read_text() == good
+
+
+def test_a_report_does_not_say_where_the_model_lies(tmp_path):
+    with directory.claim(tmp_path / "run", Recipe(model=str(tmp_path / "base"), stages=(STAGE,)), "cpu"):
+        text = run_report.render(tmp_path / "run")
+    assert "./base" in text and str(tmp_path) not in text

@@ -25,6 +25,7 @@ from jaxrl_games.runtime import cli, remote_dir
 from tests import training
 from tests.platforms.processes import ended, logged, metrics, start, wait_until
 from train import loop
+from train.launch.start import train
 from train.recipe import Recipe, Stage
 from train.report import final_eval
 from train.run import directory, loggers
@@ -136,7 +137,7 @@ def test_the_weights_are_held_once_in_the_closing_evaluation(model_folder, tmp_p
     recipe = Recipe(str(model_folder), lora_rank=4, lora_alpha=6.0, stages=(replace(STAGE, steps=1),))
     gc.collect()
     before, seen = tables(), []
-    loop.train(recipe, tmp_path, "cpu", loop.RunOptions())
+    train(recipe, tmp_path, "cpu", loop.RunOptions())
     monkeypatch.setattr(evaluation, "evaluate", lambda request: seen.append(tables()) or {})
     assert tables() > before and list(final_eval.evaluations(recipe, tmp_path)) and seen == [before]
 

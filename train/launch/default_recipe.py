@@ -1,0 +1,130 @@
+"""The recipe of a command that names none: that of the policy which it goes on from, or else that of its game."""
+
+import dataclasses
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from jaxrl_games.runtime import cli, plugins, remote_dir, spelling
+from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.policy_names import EndpointPolicy, parse_policy
+from train import recipe as recipes
+from train.recipe import Recipe, Stage
+from train.run import directory
+
+DEFAULT_RECIPE = "boardroom"
+CONTINUED = "-continued"  # ends the name of a run that goes on from another
+NANO = "nano"
+Flags = Mapping[str, object]
+
+
+def find(flags: Flags) -> tuple[Recipe, str]:
+    """The recipe, and a name for its run."""
+    model = os.path.expanduser(str(flags.get("model", "")))
+    if model and (recipe := _continued(model, flags)):
+        return recipe, Path(model.partition("@")[0]).resolve().name + CONTINUED
+    name, title = _by_game(flags)
+    return built_in(name, flags), title
+
+
+def built_in(name: str, flags: Flags) -> Recipe:
+    """One that is made for nano leaves the rules out of its prompt and learns fast, which suits no pretrained model."""
+    recipe = recipes.load(name, flags)
+    if recipes.load(name, {}).model != NANO or not _is_pretrained(recipe.model):
+        return recipe
+    usual = Stage()
+
+    def suited(part: Stage, _stage: int, index: int) -> dict[str, object]:
+        changes: dict[str, object] = {"system_prompt": ""}
+        if not index:  # the parts of a mix share their stage's optimiser
+            changes |= {"optimizer": usual.optimizer, "learning_rate": min(part.learning_rate, usual.learning_rate)}
+        return {key: value for key, value in changes.items() if key not in flags}
+
+    return recipe.with_parts(suited)
+
+
+def _by_game(flags: Flags) -> tuple[str, str]:
+    """The built-in recipe for the game in `flags`, and a name for its run."""
+    game = spelling.Known(recipes.built_in())(str(flags.get("game", DEFAULT_RECIPE)))
+    if plugins.is_built_in(game):
+        name = game if game in recipes.built_in() else DEFAULT_RECIPE
+        return name, name
+    from jaxrl_games.games import registry
+
+    parsed = plugins.parse(game)
+    title = parsed.path.stem if isinstance(parsed, plugins.UserCode) else game.partition(":")[0]
+    if not isinstance(registry.find(plugins.named(game)), registry.JaxSpec):
+        return "environment", title
+    return "own-nano" if flags.get("model") == NANO else "own", title
+
+
+def _is_pretrained(model: str) -> bool:
+    if model == NANO:
+        return False
+    from jaxrl_games.policies import loader  # it imports JAX, for which the plain help does not wait
+    from models import sources
+
+    card = loader.read_card(model)
+    base = card.base_model if card else model
+    return base != NANO and not sources.is_config(base)
+
+
+def _continued(model: str, flags: Flags) -> Recipe | None:
+    """None unless `model` is one of our runs or exports, and the command names no other game than its own."""
+    from jaxrl_games.policies import loader
+
+    card = loader.read_card(model)
+    if card is None:
+        return None
+    setting = card.setting
+    game = str(flags.get("game", setting.game))
+    if spelling.folded(plugins.label(game)) != spelling.folded(setting.game):
+        return None
+    run = loader.split(model)[0]
+    if (run / directory.RECIPE).is_file():
+        # The stages before the checkpoint's are done. To repeat them, imitation above all, would undo the later ones.
+        source = run / directory.RECIPE
+        recipe = recipes.load(str(source), flags, first_stage=len(card.stages) - 1)
+        _check_named(recipe, flags, source)
+        cli.log(f"Going on with the recipe of {remote_dir.home(run)}, from its {setting.kind} stage on {setting.game}.")
+        return recipe
+
+    # An export has no recipe, but its card says how it plays.
+    if "game" not in flags:
+        plugins.whole(game)
+    options = flags.get("game_options", {})
+    assert isinstance(options, Mapping)
+    inherited: dict[str, object] = {
+        "game": game,
+        "system_prompt": setting.system_prompt if setting.custom_prompt else "",
+        "decoding": setting.decoding,
+        "free_tokens": setting.free_tokens,
+        "thinking_tokens": setting.thinking_tokens,
+    }
+    flags = {**inherited, **flags, "game_options": {**setting.game_options, **options}}
+    recipe = built_in(_by_game(flags)[0], flags)
+    return dataclasses.replace(recipe, stages=recipe.stages[-1:])
+
+
+def _check_named(recipe: Recipe, flags: Flags, source: Path) -> None:
+    """A run that came from someone else must not have code run, or a server called, unless the command says so."""
+    rewards = flags.get("rewards", {})
+    assert isinstance(rewards, Mapping)
+    given = {plugins.located(str(name), Path()) for name in (flags.get("game", ""), *rewards)}
+    unnamed = [name for name in recipe.brought if not plugins.is_built_in(name) and name not in given]
+    players = {name for part in recipe.parts for name in part.players} - {str(flags.get("opponents"))}
+    players |= {probe.opponents for probe in recipe.probes}
+    unnamed += [name for name in sorted(players) if isinstance(parse_policy(name), EndpointPolicy)]
+    if not unnamed:
+        return
+    stage = recipe.stages[0]
+    cure = ["--game", stage.game] if stage.game in unnamed else []
+    terms = [f"{name}={weight}" for name, weight in stage.rewards.items() if name in unnamed]
+    cure += ["--rewards", *terms] if terms else []
+    if len(recipe.stages) > 1 or not set(unnamed) <= {stage.game, *stage.rewards}:
+        cure = ["--recipe", str(source)]
+    raise UsageError(
+        f"{source} names {plugins.label(unnamed[0])}, which is not built in, and is used only if you name it.\n"
+        f"If you trust it, add {shlex.join(cure)}."
+    )
