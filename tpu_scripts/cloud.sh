@@ -8,6 +8,14 @@ WORKER=jaxrl-worker.sh # worker.sh, as it is called in a worker's home folder
 PRINT='' STAGE='' TRAINING=()
 SLICE=$JAXRL_SLICE ZONE=$JAXRL_ZONE PROJECT=$JAXRL_PROJECT API=${JAXRL_API:-queued}
 
+# Workers fail a little before their slice is listed as preempted, and a listing may miss a slice that is there.
+# So either must last this many polls to count.
+PATIENCE=5
+# Otherwise a listing that could not reach a zone succeeds, with that zone's resources left out.
+export CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR=false
+# Otherwise a connection that has died may be waited on for hours, in silence.
+SSH_FLAGS=(--ssh-flag=-oConnectTimeout=30 --ssh-flag=-oServerAliveInterval=30)
+
 say() { printf '%s\n' "$*" >&2; }
 refuse() { say "error: ${*//$'\n'/ }" && exit 2; }
 fail() { say "error: $*" && exit 1; }
@@ -109,6 +117,16 @@ reserve() {
   done
 }
 
+# Refuse the flags with which training would end well, on paid hardware, with nothing saved.
+check_trains() {
+  local word
+  for word in "${TRAINING[@]}"; do
+    case $word in
+      -h | --help | --dry-run) refuse "$word trains nothing. Give it to python -m train on this machine." ;;
+    esac
+  done
+}
+
 # Whether a training flag's value is a file to send. Refuses one that is missing, and folders.
 names_file() {
   local entry entries
@@ -200,8 +218,28 @@ slice_state() {
     awk -v size="${row##*[[:space:]]}" '
       $2 == "RUNNING" { running++ }
       $2 ~ /^(STOP|SUSPEND|TERMINATED)/ { dead = 1 }
-      END { print((dead || size == 0) ? "dead" : (running == size) ? "ready" : "waiting") }' <<<"$rows"
+      END { print((dead || size == "0") ? "dead" : (running && running == size) ? "ready" : "waiting") }' <<<"$rows"
   fi
+}
+
+# remind POLLS TROUBLE CURE: now and then while trouble lasts, say what it costs.
+remind() {
+  (($1 % PATIENCE == 0)) || return 0
+  say "warning: $2 Nothing is deleted for that, so $SLICE is still billed. $3"
+}
+
+# Set STATE to what the API reports of the slice, asking for as long as that takes.
+await_state() {
+  local failures=0 absences=0
+  while :; do
+    if ! STATE=$(slice_state); then
+      absences=0
+      remind $((++failures)) "gcloud cannot list the slices in $ZONE." 'Check your connection and gcloud auth login.'
+    elif [[ $STATE != absent ]] || ((++absences >= PATIENCE)); then
+      return 0
+    fi
+    pause
+  done
 }
 
 # discard NAME KIND [FLAG...]: delete a Compute Engine resource, if it is there.
@@ -226,14 +264,15 @@ instance_names() {
 # Run a line of shell on all workers at once.
 on_workers() {
   if [[ $API == queued ]]; then
-    cloud tpus tpu-vm ssh "$SLICE" --zone="$ZONE" --worker=all --command="$1" </dev/null
+    cloud tpus tpu-vm ssh "$SLICE" --zone="$ZONE" --worker=all "${SSH_FLAGS[@]}" --command="$1" </dev/null
   elif [[ $PRINT ]]; then
-    cloud ssh --zone="$ZONE" --command="$1" INSTANCE
+    cloud ssh --zone="$ZONE" "${SSH_FLAGS[@]}" --command="$1" INSTANCE
   else
     # Unlike background jobs, the children of xargs hear Ctrl-C.
     local names
     names=$(instance_names) || return
-    xargs -n 1 -P 64 gcloud --project="$PROJECT" --quiet compute ssh --zone="$ZONE" --command="$1" <<<"$names"
+    xargs -n 1 -P 64 gcloud --project="$PROJECT" --quiet compute ssh --zone="$ZONE" "${SSH_FLAGS[@]}" \
+      --command="$1" <<<"$names"
   fi
 }
 
@@ -245,8 +284,8 @@ send() {
   if [[ $API == queued ]]; then
     cloud tpus tpu-vm scp "$@" "$SLICE:" --zone="$ZONE" --worker=all
   else
-    names=$(instance_names)
-    for name in $names; do cloud scp "$@" "$name:" --zone="$ZONE"; done
+    names=$(instance_names) || return
+    for name in $names; do cloud scp "$@" "$name:" --zone="$ZONE" || return; done
   fi
 }
 

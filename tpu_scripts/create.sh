@@ -9,12 +9,13 @@
 #   --runtime NAME      the runtime version, or a group's image family (default: from the type)
 #   --service-account EMAIL
 #                       whom the workers act as (default: the project's Compute Engine account)
+#   --keep-asking       if gcloud cannot list the slices at the start, wait until it can
 
 # shellcheck source=tpu_scripts/cloud.sh
 source "$(dirname "$0")/cloud.sh"
 
-TYPE='' TOPOLOGY='' SPOT='' RUNTIME='' SERVICE_ACCOUNT='' HOSTS=1
-parse_slice '--type --topology --runtime --service-account' --spot "$@"
+TYPE='' TOPOLOGY='' SPOT='' RUNTIME='' SERVICE_ACCOUNT='' KEEP_ASKING='' HOSTS=1
+parse_slice '--type --topology --runtime --service-account' '--spot --keep-asking' "$@"
 
 if [[ $API == queued ]]; then
   check --type "$TYPE" 'v[0-9][a-z]*-[0-9]+' 'an accelerator type such as v5e-16 (machine types need --api group)'
@@ -68,18 +69,27 @@ if [[ $PRINT ]]; then
   exit
 fi
 
-state=$(slice_state) || fail "gcloud could not list the slices in $ZONE."
-case $state in
+if ! STATE=$(slice_state); then
+  [[ $KEEP_ASKING ]] || fail "gcloud could not list the slices in $ZONE."
+  await_state
+fi
+if [[ $STATE == absent && $API == group ]]; then
+  # A request replaces the template, which may belong to a group that one listing has missed.
+  template=$(ask "$TEMPLATE" name instance-templates list) || template=unknown
+  [[ -z $template ]] || await_state
+fi
+case $STATE in
   absent) "request_$API" ;;
   dead) refuse "$SLICE was preempted or has failed. Remove it with delete.sh first." ;;
   *) say "$SLICE exists already, and is left as it is." ;;
 esac
 say "Waiting for $SLICE. Ctrl-C ends the wait, and only delete.sh ends the request."
 while :; do
-  case $(slice_state) in
+  await_state
+  case $STATE in
     ready) break ;;
     dead) fail "$SLICE failed, or was preempted before it was ready." ;;
-    absent) fail "$SLICE has been deleted." ;;
+    absent) fail "$SLICE is not listed any more, so it is taken as deleted." ;;
   esac
   pause
 done

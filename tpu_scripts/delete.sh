@@ -3,11 +3,13 @@
 #
 # Delete the slice, or withdraw the request for it, without asking. The workers' logs go with it; a run in a bucket stays.
 #
+#   --expected          fail if the slice is not listed
 
 # shellcheck source=tpu_scripts/cloud.sh
 source "$(dirname "$0")/cloud.sh"
 
-parse_slice '' '' "$@"
+EXPECTED=''
+parse_slice '' --expected "$@"
 
 if [[ $API == queued ]]; then
   # A queued resource cannot be deleted while it moves from one state to another.
@@ -28,6 +30,7 @@ fi
 
 if [[ -z $row ]]; then
   say "There is no slice $SLICE in $ZONE under --api $API."
+  [[ -z $EXPECTED ]] || exit 1
 elif [[ -z $PRINT ]]; then
   say "$SLICE is deleted."
 fi

@@ -2,13 +2,14 @@
 # usage: hf_job.sh --repo URL --hub-model-id OWNER/NAME --timeout TIME [OPTIONS] [-- TRAINING FLAGS]
 #
 # Train on a GPU of Hugging Face Jobs. The job's disk ends with it, so each best checkpoint is uploaded.
+# If training fails or the time runs out, the run is copied to the private bucket OWNER/NAME-jaxrl-runs.
 # The job gets your Hugging Face token as a secret, and WANDB_API_KEY if it is set.
 #
 #   --repo URL          this project's git repository, over https and without a password
 #   --ref NAME          a branch, tag or commit (default: the repository's own)
 #   --hub-model-id OWNER/NAME
 #                       where to upload; a new repository is private
-#   --timeout TIME      when the job is ended, as 90m, 3h or 1d
+#   --timeout TIME      when the job is ended, as 90m, 3h or 1d; training stops up to 10 minutes before
 #   --flavor NAME       hardware from `hf jobs hardware` (default: l40sx1)
 #   --detach            return once the job is submitted
 
@@ -25,6 +26,7 @@ check --timeout "$TIMEOUT" '[1-9][0-9]*[smhd]' 'a time such as 90m, 3h or 1d'
 check --flavor "$FLAVOR" '[a-z0-9-]+' 'hardware such as t4-medium or l40sx1'
 [[ $FLAVOR != cpu-* ]] || refuse "--flavor $FLAVOR has no GPU."
 reserve --platform --hub-model-id
+check_trains
 need hf
 
 # hf reads a secret that is only named from the environment, or from its own login.
@@ -36,7 +38,13 @@ given=$(quoted "${TRAINING[@]}")
 gather "$STAGE/inputs" /inputs
 [[ $(quoted "${TRAINING[@]}") == "$given" ]] || options+=(--volume "$STAGE/inputs:/inputs")
 
-job="$(quoted git clone -- "$REPO" jaxrl-games) && cd jaxrl-games && $(quoted git checkout "$REF") &&"
-job="$job pip install --quiet -c constraints.txt -e \".[gpu]\" && exec python -u -m train \"\$@\""
+case $TIMEOUT in
+  *s) unit=1 ;;
+  *m) unit=60 ;;
+  *h) unit=3600 ;;
+  *d) unit=86400 ;;
+esac
+job=$(sed -E '/^ *(#.*)?$/d' "$SCRIPTS/job.sh") # without its comments
 run hf jobs run "${options[@]}" python:3.12 bash -c "$job" job \
+  "$REPO" "$REF" $((${TIMEOUT%?} * unit)) "$HUB_MODEL_ID-jaxrl-runs" \
   --platform gpu --hub-model-id "$HUB_MODEL_ID" "${TRAINING[@]}"

@@ -27,7 +27,7 @@ done
 COPYFILE_DISABLE=1 run tar -czf "$STAGE/jaxrl-launch.tgz" -C "$STAGE" launch
 
 check_free
-[[ $STATES != *': bare'* ]] || refuse "$SLICE is not set up. Run setup.sh first."
+[[ $STATES != *': bare'* && $STATES != *': broken'* ]] || refuse "$SLICE is not set up. Run setup.sh first."
 send "$STAGE/jaxrl-launch.tgz" || fail 'the files did not reach every worker.'
 tell_workers start "$label" --platform tpu --cluster tpu --out "$OUT" "${TRAINING[@]}" ||
   fail 'not every worker started. End the others with stop.sh.'

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: worker.sh [--print] install | start LABEL FLAGS... | status | logs LINES [once] | stop
+# usage: worker.sh [--print] install | start LABEL FLAGS... | status | logs LINES [once] | stop | kill
 #
 # The part that runs on each worker, where the other scripts call it. It keeps everything in ~/jaxrl.
 # With --print it only repeats its arguments.
@@ -16,7 +16,8 @@ running() { ! flock --nonblock --shared 8 8>>lock; }
 
 do_install() {
   lock
-  rm -rf installed code
+  rm -rf installed broken code
+  trap 'touch broken' ERR # so that a failed installation can be told from a failed connection
   mkdir code
   tar -xzf ../jaxrl-code.tgz -C code
   # The image's own Python is too old for the tested JAX.
@@ -51,7 +52,8 @@ do_train() {
 }
 
 state() {
-  if [[ ! -f installed ]]; then echo bare
+  if [[ -f broken ]]; then echo broken
+  elif [[ ! -f installed ]]; then echo bare
   elif running; then echo "running $(<label)"
   elif [[ -f stopped ]]; then echo stopped
   elif [[ -s exit_status ]]; then echo "exit $(<exit_status)"
@@ -78,10 +80,17 @@ do_stop() {
   echo "$(hostname): $(state)"
 }
 
+# For training whose peers have gone: it waits for them, so it can neither save nor hear SIGTERM.
+do_kill() {
+  running || return 0
+  kill -KILL "$(<pid)" || true
+  flock --wait "$STOP_SECONDS" --shared 8 8>>lock || refuse 'training has not ended.'
+}
+
 case ${1-} in
   -h | --help) sed -n '1d; /^#/!q; s/^# \{0,1\}//p' "$0" ;;
   --print) printf '%q ' "$0" "${@:2}" && echo ;;
-  install | start | train | status | logs | stop)
+  install | start | train | status | logs | stop | kill)
     SELF=$(realpath "$0")
     mkdir -p ~/jaxrl
     cd ~/jaxrl

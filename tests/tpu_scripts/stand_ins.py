@@ -5,6 +5,7 @@ The cloud is the folder WORLD: `resources/KIND` holds a resource's name, and `ho
 
 import json
 import os
+import shutil
 import signal
 import sys
 import time
@@ -67,8 +68,13 @@ def gcloud():
     kind, verb, names = "-".join(words[:at]), words[at], words[at + 1 :]
     resource, preempted = path("resources", kind), os.path.exists(path("preempted"))
     is_slice = kind in ("tpus-queued-resources", "instance-groups-managed")
-    if take(f"{verb}-faults") == "fail":
+    fault = take(f"{verb}-faults") or read(path(f"{verb}-outage"))  # the second lasts until the test ends it
+    if fault == "partial":  # a zone that cannot be reached is only a warning, unless gcloud is told otherwise
+        fault = "fail" if os.environ.get("CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR") == "false" else "empty"
+    if fault == "fail":
         sys.exit(f"ERROR: {verb} failed")
+    if fault == "empty":
+        return 0
     if verb == "create":
         write(resource, names[-1], "x")
     elif verb == "delete":
@@ -87,26 +93,40 @@ def gcloud():
     else:
         hosts = [names[-1].rstrip(":")] if not kind else HOSTS if option("worker") == "all" else HOSTS[:1]
         command = ("bash", "-c", option("command")) if verb == "ssh" else ("cp", *names[:-1], ".")
-        return max([on_host(host, *command) for host in hosts])
+        status = max([on_host(host, *command) for host in (hosts[:1] if fault == "first" else hosts)])
+        return 255 if fault == "dropped" else status
     return 0
 
 
 def hf():
-    """Run the job's command at once, with its secrets."""
+    """Run the job's command at once, with its secrets. In the job, keep what it sends to a bucket."""
+    if ARGUMENTS[0] == "buckets":
+        if take("bucket-faults") == "fail":
+            sys.exit("Error: the Hub cannot be reached")
+        if ARGUMENTS[1] == "sync":
+            shutil.copytree(ARGUMENTS[2], path("bucket"))
+        return 0
     image = ARGUMENTS.index("python:3.12")
     options = list(pairwise(ARGUMENTS[:image]))
     for volume in (value for flag, value in options if flag == "--volume"):
         source, _, mount = volume.rpartition(":")
         on_host("job", "cp", "-R", source, path("homes", "job") + mount)
     secrets = {value: os.environ.get(value, "from the login") for flag, value in options if flag == "--secrets"}
-    return on_host("job", *ARGUMENTS[image + 1 :], **secrets)
+    return on_host("job", *ARGUMENTS[image + 1 :], JAXRL_POLL_SECONDS="0", **secrets)
 
 
 def python():
-    """End as the test has planned for this host: with a status, `preempted`, or `waiting` for a signal."""
+    """End as the test has planned for this host: with a status, `preempted`, or `waiting` for a signal.
+
+    With `saves-` before that, it first writes a checkpoint.
+    """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     host = os.path.basename(os.environ["HOME"])
     ending = take(f"{host}-endings") or "0"
+    if ending.startswith("saves-"):
+        ending = ending.removeprefix("saves-")
+        os.makedirs(checkpoint := os.path.join(option("out") or "runs/recipe", "checkpoints", "10"))
+        write(os.path.join(checkpoint, "weights"), "trained")
     files = {word: read(word) for word in (each.split("=")[-1] for each in ARGUMENTS) if os.path.isfile(word)}
     tokens = {name: os.environ[name] for name in TOKENS if name in os.environ}
     print("step 1", flush=True)

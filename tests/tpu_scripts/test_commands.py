@@ -28,7 +28,7 @@ def test_shellcheck_finds_nothing():
 
 
 def test_every_script_has_help_and_prints_without_running_anything(world):
-    assert {path.stem for path in SCRIPTS.glob("*.sh")} == {*NEEDS, "cloud", "worker"}
+    assert {path.stem for path in SCRIPTS.glob("*.sh")} == {*NEEDS, "cloud", "worker", "job"}
     world.environment |= TOKENS
     for script, words in NEEDS.items():
         shown = world.run(script, "--help").stdout
@@ -116,6 +116,8 @@ def test_mistakes_are_refused_in_one_line_before_any_call(world):
         (["supervise", "--type", "v4-8", "--out", "/shared/run"], "outlives the slice"),
         (["supervise", *OUT, "--type", "v4-8", "--attempts", "0"], "--attempts must be"),
         (["supervise", *OUT, "--type", "v4-8", "--", "--system-prompt", "missing"], "not a file"),
+        (["supervise", *OUT, "--type", "v4-8", "--", "--dry-run"], "trains nothing"),
+        (["hf_job", *JOB, "--", "--help"], "trains nothing"),
         (["hf_job", *JOB[2:]], "--repo is required"),
         (["hf_job", *JOB[:4]], "--timeout is required"),
         (["hf_job", *JOB, "--flavor", "cpu-basic"], "no GPU"),
