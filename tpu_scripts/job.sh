@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The part that runs in a Hugging Face job. hf_job.sh sends its text, so it need not be in the repository that is cloned.
+# The part that runs in a Hugging Face job. hf_job.sh sends its text, so the cloned repository need not have it.
 # Its arguments: REPO REF TIME_LIMIT BUCKET TRAINING_FLAGS..., with the time in seconds.
 set -euo pipefail
 

@@ -187,7 +187,7 @@ for ((attempt = 1; attempt <= ATTEMPTS; attempt++)); do
       ;;
     unstarted) KEEP=yes conclude 1 'error: training could not be started, for the reason above.' ;;
     refused) fail 'training could not be started, for the reason above. No slice is listed.' ;;
-    deleted) fail "$SLICE is not listed and does not answer, so it is taken as deleted. The same command resumes the run." ;;
+    deleted) fail "$SLICE is not listed and does not answer, so it is taken as deleted. The same command resumes." ;;
     stopped) fail "the run was stopped by hand. $SLICE is kept, and is billed until delete.sh removes it." ;;
   esac
   say "The run was $outcome."
