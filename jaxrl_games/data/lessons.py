@@ -1,7 +1,8 @@
 """Batches for SFT, as trees of token ids with one reply under each prompt."""
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import Protocol
@@ -12,16 +13,19 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 from jinja2 import TemplateError
 
+from jaxrl_games.data import padding
+from jaxrl_games.data.chat_tokens import ChatEncoder, Encoded
 from jaxrl_games.data.feeds import Feed
-from jaxrl_games.data.reading import DataSet, Split
+from jaxrl_games.data.padding import Size
+from jaxrl_games.data.reading import DataSet, Split, drawn
 from jaxrl_games.games import gameplay, positions
 from jaxrl_games.generation.micro_batches import Tree
 from jaxrl_games.policies.game_generator import GameGenerator
-from jaxrl_games.records.protocol import Example, Position
-from jaxrl_games.runtime import seeds
+from jaxrl_games.records.protocol import Position
+from jaxrl_games.runtime import cli, seeds
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.trees import unstack
-from jaxrl_games.text.tokenizer import Vocabulary
+from jaxrl_games.text.tokenizer import Chat, Vocabulary
 
 
 class Lessons(Protocol):
@@ -36,7 +40,6 @@ class Moves:
     def __init__(self, generator: GameGenerator, feed: Feed, size: int, playouts: int) -> None:
         self.generator, self.vocabulary, self.feed = generator, generator.vocabulary, feed
         self.size, self.playouts = size, playouts
-        self._width = generator.automaton.tables.longest
         self._look = jax.jit(self._looked)
 
     def batch(self, split: Split, index: int) -> Tree:
@@ -44,8 +47,10 @@ class Moves:
         seen = jax.device_get(seen)
         answers = (self.generator.game.answer(*unstack(seen, row)) for row in range(self.size))
         replies = [_reply(self.vocabulary, json.dumps(answer, ensure_ascii=False)) for answer in answers]
-        self._width = max(self._width, *map(len, replies))  # a text may outrun its budget in the form
-        return _tree(self.generator.builder.system_ids, prompts, _padded(replies, self._width))
+        width = self.generator.automaton.tables.longest
+        while width < max(map(len, replies)):  # a text may outrun its budget in the form, and each width is compiled
+            width *= 2
+        return _tree(self.generator.builder.system_ids, prompts, _padded(replies, width))
 
     def _looked(self, batch: Position, key: PRNGKeyArray) -> tuple[tuple[Array, Array], PyTree[Array]]:
         game = self.generator.game
@@ -61,39 +66,87 @@ class Moves:
 class Chats:
     """A user's chats under the model's own template. The opening that all of them share is computed once a batch."""
 
-    def __init__(self, vocabulary: Vocabulary, data: DataSet, size: int, seed: int, thinking: bool, context: int):
-        self.vocabulary, self.data, self.size, self.seed, self.thinking = vocabulary, data, size, seed, thinking
-        self._opening: list[int] = []
-        self._room = self._width = 0
-        for number, example in enumerate(data.every()):
-            prompt, reply = self._tokens(example)
-            if mark := vocabulary.special_in(message["content"] for message in json.loads(example["messages"])):
-                raise UsageError(
-                    f"{example['origin']} holds {mark}, which this model would read as a control token, not as text.\n"
-                    "Take it out: the chat template adds those."
-                )
-            if len(prompt) + len(reply) > context:
-                raise UsageError(
-                    f"{example['origin']} takes {len(prompt) + len(reply)} tokens, but the model reads {context}.\n"
-                    "Shorten it or take it out."
-                )
-            pairs = zip(self._opening if number else prompt, prompt[:-1], strict=False)
-            self._opening = [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
-            self._room, self._width = max(self._room, len(prompt)), max(self._width, len(reply))
+    def __init__(
+        self, vocabulary: Vocabulary, data: DataSet, size: int, seed: int, thinking_tokens: int, context: int
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.data = data
+        self.size = size
+        self.seed = seed
+        self.thinking_tokens = thinking_tokens
+        self.context = context
+        self._encoder = ChatEncoder(vocabulary, thinking_tokens > 0)
+        self._places: dict[str, list[int]] = {}  # of the replies that this model can learn, by split
+
+        opening = None
+        sizes = set()
+        for prompt, reply, *_ in self._survey():
+            opening = _common(prompt if opening is None else opening, prompt[:-1])
+            sizes.add(Size(len(prompt), len(reply)))
+        if opening is None or "train" not in self._places:
+            raise UsageError("No reply is left to train on, for the causes above. Mend them, or give other chats.")
+        self.opening = opening
+        self.shapes = padding.shapes(Size(prompt - len(opening), reply) for prompt, reply in sizes)
 
     def batch(self, split: Split, index: int) -> Tree:
-        examples = self.data.batch(split, index, self.size, self.seed, (0, 1))
-        prompts, replies = zip(*map(self._tokens, examples), strict=True)
-        shared = len(self._opening)
-        rest = _padded([prompt[shared:] for prompt in prompts], self._room - shared)
-        return _tree(self._opening, rest, _padded(replies, self._width))
+        held = split if split in self._places else "train"
+        places = drawn(self._places[held], self.seed, index * self.size, self.size)
+        encoded = [self._encoder.encode(json.loads(self.data.example(held, place)["messages"])) for place in places]
+        prompts = [each.prompt[len(self.opening) :] for each in encoded]
+        replies = [each.reply for each in encoded]
+        shape = padding.fitting(self.shapes, map(Size, map(len, prompts), map(len, replies)))
+        return _tree(self.opening, _padded(prompts, shape.prompt), _padded(replies, shape.reply))
 
-    def _tokens(self, example: Example) -> tuple[list[int], Sequence[int]]:
-        *before, last = json.loads(example["messages"])
+    def _survey(self) -> Iterator[Encoded]:
+        """Each reply that is learnt. Then it reports those that are not learnt as they were written."""
+        origins: defaultdict[str, list[str]] = defaultdict(list)
+        for split, count in self.data.summary.examples.items():
+            for place in range(count):
+                example = self.data.example(split, place)
+                chat = json.loads(example["messages"])
+                if flaw := self._encoder.flaw(chat):
+                    origins[f"{flaw}, and left out"].append(example["origin"])
+                    continue
+                encoded = self._checked(chat, example["origin"])
+                if remark := self._remark(encoded):
+                    origins[remark].append(example["origin"])
+                self._places.setdefault(split, []).append(place)
+                yield encoded
+        for remark, found in origins.items():
+            cli.log(f"warning: replies {remark}: {len(found)}, such as in {found[0]}.")
+
+    def _checked(self, chat: Chat, origin: str) -> Encoded:
         try:
-            return self.vocabulary.chat_ids(before, self.thinking), _reply(self.vocabulary, last["content"])
+            encoded = self._encoder.encode(chat)
         except TemplateError as error:
-            raise UsageError(f"This model's chat template refuses {example['origin']}: {error}") from None
+            raise UsageError(f"This model's chat template refuses {origin}: {error}") from None
+        if mark := self.vocabulary.special_in(self._encoder.texts(chat)):
+            raise UsageError(
+                f"{origin} holds {mark}, which this model would read as a control token, not as text.\n"
+                "Take it out: the chat template adds those."
+            )
+        if (length := len(encoded.prompt) + len(encoded.reply)) > self.context:
+            raise UsageError(
+                f"{origin} takes {length} tokens, but the model reads {self.context}.\nShorten it or take it out."
+            )
+        return encoded
+
+    def _remark(self, encoded: Encoded) -> str | None:
+        encoder = self._encoder
+        if encoder.learns_reasoning and not encoded.has_reasoning:
+            return "without reasoning, which are learnt with an empty block of thinking"
+        if encoded.thought > self.thinking_tokens:
+            return f"whose reasoning is learnt whole, but would be cut in play at {self.thinking_tokens} tokens"
+        if encoder.learns_reasoning or not encoded.has_reasoning:
+            return None
+        if encoder.block and not encoder.thinking:
+            return "whose reasoning is not learnt without --thinking-tokens"
+        return "whose reasoning is not learnt, since this model has no thinking mode"
+
+
+def _common(first: list[int], second: list[int]) -> list[int]:
+    """The tokens with which both begin."""
+    return [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))]
 
 
 def _reply(vocabulary: Vocabulary, text: str) -> Sequence[int]:

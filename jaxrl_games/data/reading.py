@@ -3,15 +3,15 @@
 Both libraries are imported only when a data set is opened, so that nothing else needs them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import jax
 
 from jaxrl_games.games import registry
-from jaxrl_games.records.protocol import Example
+from jaxrl_games.records.protocol import Example, Status
 from jaxrl_games.runtime import formats
 from jaxrl_games.runtime.errors import UsageError
 
@@ -26,7 +26,7 @@ class Summary:
     options: dict[str, object]  # of the game's rules
     examples: dict[str, int]  # by split; an empty one is left out
     records: int  # that were used
-    skipped: dict[str, int]  # records, by status
+    skipped: dict[str, int]  # records by their status, and single replies by why they are not learnt
     digest: str  # of the examples
 
     def write(self, folder: Path) -> None:
@@ -41,10 +41,17 @@ class Summary:
             raise UsageError(f"{folder / SUMMARY} has been changed and cannot be read. Restore it.") from None
 
     def __str__(self) -> str:
-        splits = ", ".join(f"{count} {split}" for split, count in self.examples.items())
-        causes = ", ".join(f"{count} {status}" for status, count in self.skipped.items())
-        skipped = f"{sum(self.skipped.values())} skipped" + f" ({causes})" * bool(causes)
-        return f"{'positions' if self.game else 'replies'}: {splits}; records: {self.records} used, {skipped}"
+        records = {cause: count for cause, count in self.skipped.items() if cause in get_args(Status)}
+        replies = {cause: count for cause, count in self.skipped.items() if cause not in records}
+        text = f"{'positions' if self.game else 'replies'}: {counted(self.examples)}"
+        if replies:
+            text += f"; replies left out: {counted(replies)}"
+        text += f"; records: {self.records} used, {sum(records.values())} skipped"
+        return f"{text} ({counted(records)})" if records else text
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
 def is_data_set(path: Path) -> bool:
@@ -81,21 +88,26 @@ class DataSet:
         The examples form one endless sequence, shuffled anew for each epoch, so a batch holds the same ones however
         many processes read it. A missing split reads as `train`.
         """
-        import grain
-
         number, processes = share or (jax.process_index(), jax.process_count())
         if size % processes:
             raise UsageError(
                 f"A batch of {size} cannot be shared among {processes} processes. Give a multiple of {processes}."
             )
-        source = self._source(split if split in self.summary.examples else "train")
-        endless = grain.MapDataset.source(source).shuffle(seed % 2**32).repeat()
+        held = split if split in self.summary.examples else "train"
         start = index * size + number * (size // processes)
-        return [self._read(endless, place) for place in range(start, start + size // processes)]
+        places = drawn(range(self.summary.examples[held]), seed, start, size // processes)
+        return [self.example(held, place) for place in places]
 
     def every(self) -> Iterator[Example]:
         for split, count in self.summary.examples.items():
-            yield from (self._read(self._source(split), place) for place in range(count))
+            yield from (self.example(split, place) for place in range(count))
+
+    def example(self, split: str, place: int) -> Example:
+        source = self._source(split)
+        try:
+            return {key: value.decode() if isinstance(value, bytes) else value for key, value in source[place].items()}
+        except Exception as error:
+            raise self._damaged(error) from None
 
     def _source(self, split: str) -> Sequence[Example]:
         if split not in self._sources:
@@ -105,14 +117,16 @@ class DataSet:
                 raise self._damaged(error) from None
         return self._sources[split]
 
-    def _read(self, source: Sequence[Example], place: int) -> Example:
-        try:
-            return {key: value.decode() if isinstance(value, bytes) else value for key, value in source[place].items()}
-        except Exception as error:
-            raise self._damaged(error) from None
-
     def _damaged(self, error: Exception) -> UsageError:
         return UsageError(f"Cannot read the data set {self.folder} ({type(error).__name__}). Restore or rebuild it.")
+
+
+def drawn(places: Sequence[int], seed: int, start: int, count: int) -> list[int]:
+    """A stretch of the endless sequence in which `places` are shuffled anew for each epoch."""
+    import grain
+
+    endless = grain.MapDataset.source(places).shuffle(seed % 2**32).repeat()
+    return [endless[number] for number in range(start, start + count)]
 
 
 def tfds() -> Any:

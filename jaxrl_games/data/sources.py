@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from envs_jax.protocol import Bot
+from jaxrl_games.data.reading import counted
 from jaxrl_games.games import positions, registry
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.records import chats, documents
@@ -18,7 +19,6 @@ from jaxrl_games.records.protocol import BadRecord, Example, Records
 from jaxrl_games.runtime import cli, progress_bar, seeds
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.trees import unstack
-from jaxrl_games.text.tokenizer import Chat
 
 BATCH = 64
 UNSUPPORTED_SHOWN = 10  # an archive may hold thousands of other variants and table sizes
@@ -36,7 +36,8 @@ class Source:
     chats = False
 
     def __init__(self) -> None:
-        self.skipped: Counter[str] = Counter()
+        self.skipped: Counter[str] = Counter()  # records, by status
+        self.left_out: Counter[str] = Counter()  # replies in sound records, by cause
 
     def __iter__(self) -> Iterator[Item]:
         raise NotImplementedError
@@ -84,11 +85,13 @@ class Recorded(Source):
         super().__init__()
         self.game, self.paths = game, paths
         records = game.records if game else None
-        contents = (document.content for document in documents.documents(paths))
+        # The records are read more than once, which a pipe does not allow.
+        self._piped = list(documents.documents(paths)) if any(path.is_fifo() for path in paths) else None
+        contents = (document.content for document in self._documents())
         known = (each for each in contents if chats.recognises(each) or (records and records.recognises(each)))
         first = next(known, None)
         if game is None and first is None:
-            for document in documents.documents(paths):
+            for document in self._documents():
                 if name := registry.game_of(document.content):
                     raise UsageError(f"{document.origin} is a record of {name}, not a chat. Give --game {name}.")
         self._records = None if chats.recognises(first) else records
@@ -96,7 +99,7 @@ class Recorded(Source):
         self.name = self._records.name if self._records else "chats"
 
     def __iter__(self) -> Iterator[Item]:
-        for document in documents.documents(self.paths):
+        for document in self._documents():
             try:
                 yield self._item(document.decoded(), document.origin)
             except BadRecord as error:
@@ -105,6 +108,9 @@ class Recorded(Source):
                     cli.log(f"warning: skipped {document.origin}: {error}.")
                 elif self.skipped[error.status] == UNSUPPORTED_SHOWN + 1:
                     cli.log("warning: further unsupported records are only counted.")
+
+    def _documents(self) -> Iterable[documents.Document]:
+        return documents.documents(self.paths) if self._piped is None else self._piped
 
     def _item(self, record: Any, origin: str) -> Item:
         if self._records and self.game:
@@ -115,8 +121,20 @@ class Recorded(Source):
             return Item(self._records.identity(examples[0]).tobytes(), examples)
         if not chats.recognises(record):
             raise _misplaced(record, "a chat, which has messages, or a prompt and a completion")
-        examples = _stored(chats.examples(record), origin)
+        examples = self._stored(chats.candidates(record), origin)
         return Item(examples[0]["messages"].encode(), examples)
+
+    def _stored(self, candidates: Sequence[chats.Candidate], origin: str) -> list[Example]:
+        """The replies that are to be learnt. The others are counted, and the first for each cause is named."""
+        causes = Counter(left_out for _, left_out in candidates if left_out)
+        new = [cause for cause in causes if cause not in self.left_out]
+        self.left_out += causes
+        if causes.total() == len(candidates):
+            raise BadRecord("unsupported", f"it has no reply to learn ({counted(causes)})")
+        for cause in new:
+            cli.log(f"Left out of {origin}: a reply, {cause}. Further ones are only counted.")
+        place = origin.encode(errors="replace").decode()
+        return [{"messages": json.dumps(chat), "origin": place} for chat, left_out in candidates if not left_out]
 
 
 class Press(Recorded):
@@ -130,13 +148,10 @@ class Press(Recorded):
         if not self._format.recognises(record):
             raise _misplaced(record, f"a {self._format.name} record")
         identity, found = self._format.chats(record)
-        if not (examples := _stored(found, origin)):
+        # Every message is stored, so that the digest follows the record alone. Training leaves out the blank ones.
+        if not (candidates := [chats.Candidate(chat, None) for chat in found]):
             raise BadRecord("unsupported", "it has no messages")
-        return Item(identity.tobytes(), examples)
-
-
-def _stored(found: Iterator[Chat], origin: str) -> list[Example]:
-    return [{"messages": json.dumps(chat), "origin": origin.encode(errors="replace").decode()} for chat in found]
+        return Item(identity.tobytes(), self._stored(candidates, origin))
 
 
 def _misplaced(record: object, expected: str) -> BadRecord:

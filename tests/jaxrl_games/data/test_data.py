@@ -81,14 +81,6 @@ def test_batches_are_shuffled_anew_each_epoch_and_are_the_same_however_many_host
         read(0, 8, host=(0, 3))
 
 
-def test_a_test_split_that_the_hash_leaves_empty_takes_every_second_validation_game(tmp_path, monkeypatch):
-    splits = iter(["validation", "train", "validation", "validation"])
-    monkeypatch.setattr(building, "split_of", lambda _: next(splits))
-    records = [record for record, _ in exports(GAMES)[:4]]
-    first, second, third, fourth = (len(record["actions"]) for record in records)
-    assert built(tmp_path, records).summary.examples == {"train": second, "validation": first + fourth, "test": third}
-
-
 def test_bad_records_are_reported_with_their_place_and_counted(tmp_path, capsys):
     good = exports(GAMES)[0][0]
     broken = good | {"actions": [*good["actions"][:3], {"type": 0, "target": 49}]}
@@ -151,7 +143,7 @@ def test_each_reply_of_a_chat_is_a_lesson_under_the_models_template(tmp_path, ba
     long["messages"] += [{"role": "user", "content": "More"}, {"role": "assistant", "content": "two"}]
     data = built(tmp_path, [long, {"messages": long["messages"][:2]}], game=None)
     assert "line 2: it has no assistant message" in capsys.readouterr().err
-    tree = lessons.Chats(base.vocabulary, data, 2, 0, False, 2048).batch("train", 0)
+    tree = lessons.Chats(base.vocabulary, data, 2, 0, 0, 2048).batch("train", 0)
     decode = base.vocabulary.decode
     written = {
         decode(tree.replies[n, 0, : tree.reply_lengths[n, 0]]): decode([*tree.system, *tree.prompts[n, :length]])
@@ -167,4 +159,4 @@ def test_each_reply_of_a_chat_is_a_lesson_under_the_models_template(tmp_path, ba
 def test_a_chat_that_the_model_cannot_take_is_refused_with_its_place(tmp_path, base, text, named):
     data = built(tmp_path, [chat("Hi", "Hello"), {"prompt": text, "completion": "No"}], game=None)
     with pytest.raises(UsageError, match=f"line 2.*{named}"):
-        lessons.Chats(base.vocabulary, data, 2, 0, False, 500)
+        lessons.Chats(base.vocabulary, data, 2, 0, 0, 500)

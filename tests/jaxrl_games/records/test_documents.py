@@ -81,7 +81,7 @@ def test_files_that_were_joined_may_each_keep_their_mark(tmp_path):
 def test_a_chats_keys_and_roles_may_be_in_capitals():
     record = {"Messages": [{"Role": "USER", "Content": "Olá"}, {"ROLE": "Assistant", "content": [{"Text": "Hi"}]}]}
     for each in (record, {"Prompt": "Olá", "COMPLETION": "Hi"}):
-        assert chats.recognises(each) and list(chats.examples(each)) == [CHAT["messages"]]
+        assert chats.recognises(each) and chats.candidates(each) == [(CHAT["messages"], None)]
 
 
 def test_a_hanabi_variant_is_not_missed_for_the_case_of_its_key():
