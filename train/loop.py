@@ -84,7 +84,9 @@ class Loop:
         return done
 
     def _run_stage(self, prepared: PreparedStage, adapter: Adapter, done: int, last: int) -> None:
-        trainer, _, _, number, before = prepared
+        trainer = prepared.trainer
+        number = prepared.number
+        before = prepared.steps_before
         stage = trainer.stage
         state = trainer.begin(adapter)
         if done > before:
@@ -165,7 +167,8 @@ def _validated(prepared: PreparedStage, adapter: Adapter, step: int) -> tuple[di
     """The figures, and the score that picks the best checkpoint."""
     figures, score = prepared.trainer.validate(adapter)
     if prepared.validator:
-        at_play, score = prepared.validator(adapter, score)
+        at_play, played = prepared.validator(adapter, score)
+        score = played if prepared.games_pick else score
         figures |= at_play
     shown = (f"{name.removeprefix('validation/')} {value:.3f}" for name, value in figures.items())
     cli.log(f"Validation at step {step}: {', '.join(shown)}")

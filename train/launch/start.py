@@ -15,8 +15,8 @@ from train.probes import recorder as recording
 from train.recipe import Recipe
 from train.report import run_report
 from train.run import datasets, directory, init_policy, loggers
-from train.run.inputs import Inputs
-from train.stages.prepare import prepare
+from train.run.inputs import INPUTS, Inputs
+from train.stages.prepare import PreparedStage, prepare
 
 
 def train(recipe: Recipe, out: Path, device: str, options: RunOptions) -> bool:
@@ -47,6 +47,8 @@ def train(recipe: Recipe, out: Path, device: str, options: RunOptions) -> bool:
                 init_policy.update(out, recipe, policy, outdated)
                 recording.forget(out, outdated)
                 directory.follow(out, recipe)
+                if not (out / INPUTS).exists() and any(_was_scored_by_games(each, done) for each in stages):
+                    inputs.rank_afresh(done, "The loss on held-out chats picks the best checkpoint from here on.")
             else:
                 init_policy.record(out, recipe, policy)
             inputs.adopt(done)
@@ -61,6 +63,13 @@ def train(recipe: Recipe, out: Path, device: str, options: RunOptions) -> bool:
 
 def _done(out: Path) -> int:
     return Checkpoints(out).latest or 0
+
+
+def _was_scored_by_games(prepared: PreparedStage, done: int) -> bool:
+    """In a run folder without a fingerprint, the checkpoints of a stage of chats hold the results of games."""
+    stage = prepared.trainer.stage
+    under_way = 0 < done - prepared.steps_before < stage.steps
+    return under_way and not prepared.games_pick and stage.validation_games > 0
 
 
 def _announce(recipe: Recipe, policy: ModelPolicy, device: str, out: Path) -> None:

@@ -66,7 +66,7 @@ def render(run: Path) -> str:
     reports: list[Report] = _listed(run / directory.REPORTS)
     closing = list(zip(reports, chain(_listed(run / directory.DETAILS), repeat(Details())), strict=False))
     warnings = [
-        f"The run's code or data changed after step {step}, so the figures on either side of it do not compare."
+        f"The run's code, data or scoring changed after step {step}, so figures on either side of it do not compare."
         for step in sorted({score.since for score in scores.listing(run).present.values()} - {0})
     ]
     sections = []

@@ -9,7 +9,7 @@ from pathlib import Path
 from jaxtyping import PRNGKeyArray
 
 from jaxrl_games.data import sources
-from jaxrl_games.data.reading import DataSet, is_data_set
+from jaxrl_games.data.reading import SUMMARY, DataSet, is_data_set
 from jaxrl_games.games import registry
 from jaxrl_games.records import documents, irc
 from jaxrl_games.runtime import cli, files, seeds
@@ -56,6 +56,8 @@ def gather(recipe: Recipe, seed: int, out: Path, scratch: Path) -> dict[str, Dat
         source = Path(stage.data)
         kept = DataSet(_home(out, name)) if is_data_set(_home(out, name)) else None
         digest = _digest(source) if stage.reads_files and source.exists() and not is_data_set(source) else None
+        if kept and digest and name not in built_from and _untouched(source, name, out):
+            built_from[name] = digest
         if is_data_set(source):
             data = DataSet(source)
         elif kept and (stage.teacher or not source.exists() or (digest and digest == built_from.get(name))):
@@ -102,16 +104,32 @@ def _home(out: Path, name: str) -> Path:
     return out / DATA / f"stage{name}"
 
 
+def _files(source: Path) -> Iterator[Path]:
+    for file in documents.listed([source]):
+        yield file
+        if irc.hands_beside(file):
+            yield from filter(Path.is_file, [file.parent / irc.ROSTER, *sorted((file.parent / irc.PLAYERS).glob("*"))])
+
+
 def _digest(source: Path) -> str | None:
     """None if it cannot be read twice, as a pipe, or cannot be read at all, which the building reports."""
-    found = []
-    for file in documents.listed([source]):
-        beside = [file.parent / irc.ROSTER, *sorted((file.parent / irc.PLAYERS).glob("*"))]
-        found += [file, *filter(Path.is_file, beside)] if irc.hands_beside(file) else [file]
+    found = list(_files(source))
     try:
         return files.digest(found) if all(map(Path.is_file, found)) else None
     except OSError:
         return None
+
+
+def _untouched(source: Path, name: str, out: Path) -> bool:
+    """For a run that holds no digest of its sources: whether they are where they were, and older than its data set.
+
+    To build the set again would not tell, since another release may read the same files differently.
+    """
+    stored = directory.stored_recipe(out)
+    if not stored or (name, str(source)) not in [(each, stage.data) for each, _, stage in parts(stored)]:
+        return False
+    built = (_home(out, name) / SUMMARY).stat().st_mtime
+    return all(path.stat().st_mtime <= built for path in (source, *_files(source)))
 
 
 def _built(stage: Stage, key: PRNGKeyArray, folder: Path) -> DataSet:

@@ -71,9 +71,12 @@ class Inputs:
     def adopt(self, done: int) -> None:
         """From now on the run depends on the present content."""
         if any(user.startswith("stage") and self._begun(user, done) for user in self.outdated(done)):
-            self.since = done
-            cli.log(f"Going on with changed inputs. Only a checkpoint after step {done} can be this stage's best.")
+            self.rank_afresh(done, "Going on with changed inputs.")
         self.keep()
+
+    def rank_afresh(self, done: int, cause: str) -> None:
+        self.since = done
+        cli.log(f"{cause} Only a checkpoint after step {done} can be this stage's best.")
 
     def keep(self) -> None:
         """Called at each checkpoint too, since code may first read a file in the middle of a run."""

@@ -1,6 +1,7 @@
 """From a stage of a recipe to its trainer. This is the one place that chooses among the kinds of each."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from train.algorithms.protocols import Trainer
 from train.algorithms.sft import SFTTrainer
 from train.recipe import Stage, labelled
 from train.stages import autotune, checks, plan
-from train.stages.memory import Footprint
+from train.stages.memory import Footprint, Load
 from train.stages.plan import ExternalPlan, JaxPlan
 from train.stages.validation import Validator
 
@@ -40,6 +41,7 @@ class PreparedStage(NamedTuple):
     start: Adapter  # where it starts, unless a stage comes before it
     number: int = 0
     steps_before: int = 0
+    games_pick: bool = True  # whether validation games, if there are any, pick the best checkpoint
 
 
 class Built(NamedTuple):
@@ -62,7 +64,9 @@ def prepare(
     validator = None
     if isinstance(planned, JaxPlan) and feed:
         validator = Validator(trainer.stage, planned.generator, base, feed, seed)
-    return PreparedStage(trainer, validator, start, number, steps_before)
+    # Chats may have nothing to do with the game, whose reward would then pick a checkpoint by chance.
+    on_chats = isinstance(trainer, SFTTrainer) and isinstance(trainer.lessons, lessons.Chats)
+    return PreparedStage(trainer, validator, start, number, steps_before, not on_chats or stage.best_by != "reward")
 
 
 def build(
@@ -84,6 +88,7 @@ def _part(stage: Stage, base: ModelPolicy, devices: Hardware, seed: int, data: D
     planned = plan.of(stage, base.vocabulary)
     planned.generator.check_fits(backbone.config)
     footprint = Footprint(backbone.config, backbone.lora, backbone.numerics, Shape(**backbone.mesh.shape), devices)
+    given = stage
     stage = autotune.fitted(stage, planned.load, footprint)
     planned.generator.bound_memory(stage.micro_batch_tokens, stage.wave_rows)
     streams = partial(seeds.stream, seed, stage=number)
@@ -95,11 +100,10 @@ def _part(stage: Stage, base: ModelPolicy, devices: Hardware, seed: int, data: D
     chats = data if data and data.summary.game is None and stage.kind == "sft" else None
     feed = _feed(stage, game, None if chats else data, seed, number)
     if chats:
-        thinking = stage.thinking_tokens > 0
         texts = lessons.Chats(
-            base.vocabulary, chats, stage.batch_size, seed + number, thinking, backbone.config.context
+            base.vocabulary, chats, stage.batch_size, seed + number, stage.thinking_tokens, backbone.config.context
         )
-        return Built(SFTTrainer(stage, backbone, texts), planned, feed)
+        return Built(SFTTrainer(_fitted_to_chats(given, texts, footprint), backbone, texts), planned, feed)
     if stage.kind == "sft":
         checks.check_no_thinking(stage)
         moves = lessons.Moves(planned.generator, feed, stage.batch_size, stage.playouts)
@@ -125,6 +129,14 @@ def _part(stage: Stage, base: ModelPolicy, devices: Hardware, seed: int, data: D
     kind = ForkCollector if stage.grouping == "fork" else EpisodeCollector
     collector = kind(stage, backbone, setup, streams, feed if stage.data else None, player)
     return Built(GRPOTrainer(stage, backbone, collector), planned, feed)
+
+
+def _fitted_to_chats(stage: Stage, texts: lessons.Chats, footprint: Footprint) -> Stage:
+    """An update must hold the longest chats, which may be far longer than the game's prompts."""
+    longest = texts.shapes[-1]
+    load = Load(len(texts.opening), longest.prompt, longest.reply, 0, stage.batch_size, samples=False)
+    fit = autotune.fitted(replace(stage, validation_games=0, validation_positions=0), load, footprint)
+    return replace(stage, micro_batch_tokens=fit.micro_batch_tokens, wave_rows=fit.wave_rows)
 
 
 def _feed(stage: Stage, game: TextGame, data: DataSet | None, seed: int, number: int) -> Feed:

@@ -223,6 +223,20 @@ def test_a_run_that_holds_only_digests_of_its_data_is_checked_by_those(project):
         inputs(Stage(kind="sft", data="chats.jsonl")).check(1, accepted=False)
 
 
+def test_a_run_without_digests_of_its_sources_keeps_its_data_set_until_they_are_touched(project):
+    recipe = recipes.settled(Recipe(model="nano", stages=(Stage(kind="sft", data="chats.jsonl"),)), "cpu")
+    jsonl(project / "chats.jsonl", [chat("Bet?", "No")])
+    with directory.claim(Path("run"), recipe, "cpu"):
+        datasets.keep(datasets.gather(recipe, 0, Path("run"), project / "a"), Path("run"), project / "a")
+    Path("run/data/sources.json").unlink()
+    summary = Path("run/data/stage0/jaxrl_games.json")
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"digest": "by another reader"}))
+    (project / "b").mkdir()
+    assert datasets.gather(recipe, 0, Path("run"), project / "b")["0"].summary.digest == "by another reader"
+    edit("chats.jsonl", json.dumps(chat("Call?", "Yes")))
+    assert datasets.gather(recipe, 0, Path("run"), project / "b")["0"].summary.records == 2
+
+
 @pytest.mark.slow
 def test_after_an_accepted_edit_the_run_stands_for_its_later_training(project, model_folder, monkeypatch):
     from train.launch import start

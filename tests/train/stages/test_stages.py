@@ -18,6 +18,7 @@ from tests.commands import refuse, succeed
 from tests.hanabi import exports
 from tests.jaxrl_games.data.test_data import built, chat, jsonl
 from tests.training import metrics
+from train import loop
 from train import recipe as recipes
 from train.recipe import Stage
 from train.stages import checks, prepare
@@ -104,6 +105,15 @@ def test_a_users_chats_are_learnt(base, tmp_path):
         adapter, state, row, _ = trainer.step(adapter, state)
         losses.append(row["loss"])
     assert losses[-1] < losses[0] / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("best_by", "expected"), [("reward", -2.0), ("win_rate", 7.0)])
+def test_chats_are_judged_by_their_loss_unless_an_outcome_of_the_game_is_named(base, tmp_path, best_by, expected):
+    data = built(tmp_path, [chat("cash?", "Hold")], game=None)
+    prepared = prepare.prepare(Stage(kind="sft", data="chats", best_by=best_by), base, 0, [data])
+    prepared.trainer.loss = lambda *_: 2.0
+    assert loop._validated(prepared._replace(validator=lambda *_: ({}, 7.0)), prepared.start, 1)[1] == expected
 
 
 @pytest.mark.slow
