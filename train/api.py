@@ -86,7 +86,6 @@ def export(
     platform: Platform = "auto",
 ) -> Path:
     """As `python -m train.export`. Returns the new folder."""
-    files.check_new(Path(out), "out")
     _name(game)
     _started(platform)
     exporter.export(os.fspath(run), Path(out), merged, None, episodes, None)

@@ -24,6 +24,7 @@ from jaxrl_games.games.poker import PokerText
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime import plugins
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.outbound import redaction
 
 TEXTS: dict[str, type[TextGame]] = {
     "boardroom": BoardroomText,
@@ -45,6 +46,7 @@ class JaxSpec:
     rules: Any  # a frozen dataclass, whose fields are the options of the rules
 
     def configure(self, options: Mapping[str, object], system_prompt: str | None) -> TextGame:
+        redaction.check_given(options)
         limits = self.text.limits
         known = [field.name for field in dataclasses.fields(self.rules)] + list(limits)
         for key, value in options.items():

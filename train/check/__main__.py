@@ -23,7 +23,7 @@ from jaxrl_games.runtime.errors import UsageError
 from models import presets
 
 STEPS = 3
-TOLERANCE = 0.03  # of the gradient's length. Accelerators multiply float32 at lower precision.
+TOLERANCE = 0.03  # of the gradient's length. A fused attention kernel computes in bfloat16.
 SAMPLER_TOLERANCE = 0.05  # of a log-probability, on average, for the rounding of bfloat16
 PEER_ROWS = (4, 8, 16)  # TRL's micro-batches, of which the fastest counts
 

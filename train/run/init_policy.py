@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from jaxrl_games.games import registry
 from jaxrl_games.policies import loader, nano, policy_card
@@ -16,7 +16,7 @@ from jaxrl_games.policies.loader import ModelPolicy, Origin
 from jaxrl_games.policies.policy_card import Ancestor, PolicyCard, Setting
 from jaxrl_games.runtime import cli
 from jaxrl_games.runtime.errors import UsageError
-from models import adapters, hardware, kernels
+from models import adapters, hardware, kernels, tensor_files
 from models.config import LoraConfig
 from models.hardware import Hardware
 from models.sharding import fetch
@@ -97,7 +97,8 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
         played = [game for each in policy.card.stages for game in (each.game, *each.mixed_with)] if policy.card else []
         lineage = [*lineage, Ancestor(name=recipe.model, games=list(dict.fromkeys(played)), step=policy.step)]
     if policy.adapted:
-        save_file({path: np.ascontiguousarray(value) for path, value in fetch(policy.adapter).items()}, out / START)
+        tensors = {path: np.ascontiguousarray(value) for path, value in fetch(policy.adapter).items()}
+        tensor_files.save(tensors, out / START)
     if policy.source.folder is None:
         (out / policy_card.SEEDED_CONFIG).write_text(json.dumps(policy.source.raw, indent=2) + "\n")
     policy.vocabulary.tokenizer.save_pretrained(out / policy_card.TOKENIZER)

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from jaxrl_games.runtime import plugins
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.outbound import redaction
 
 LIMITS = {"most_replies": (64, 1), "prompt_tokens": (512, 16), "shown_turns": (0, 0), "concurrent": (0, 0)}
 """The options that are ours, each with its default and its least value. The others go to the environment."""
@@ -44,6 +45,7 @@ class ExternalSpec:
     factory: Callable[..., Environment]
 
     def configure(self, options: Mapping[str, Any], system_prompt: str | None) -> ExternalGame:
+        redaction.check_given(options)
         limits = {}
         for key, (default, least) in LIMITS.items():
             limits[key] = value = options.get(key, default)

@@ -114,6 +114,8 @@ def test_an_outside_adapter_on_some_projections_in_bfloat16_can_train_them_all(b
     tensors = load_file(tmp_path / peft.WEIGHTS)
     kept = {name: value.astype("bfloat16") for name, value in tensors.items() if "q_proj" in name}
     save_file(kept, tmp_path / peft.WEIGHTS)
+    config = json.loads((tmp_path / peft.CONFIG).read_text())
+    (tmp_path / peft.CONFIG).write_text(json.dumps(config | {"target_modules": ["q_proj"]}))
     tiny.tokenizer("Its own. " + tiny.CHATML).save_pretrained(tmp_path)
     policy = init_policy.begin(runs.recipe(tmp_path))
     assert policy.vocabulary.tokenizer.chat_template.startswith("Its own.")
