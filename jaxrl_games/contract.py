@@ -1,20 +1,24 @@
 """Check that a game keeps the promises on which training and evaluation rely, over random games."""
 
 from jaxrl_games.runtime import cli, platforms, plugins
-from jaxrl_games.runtime.errors import UsageError
 
 __all__ = ["check"]
 
 
 def check(game: str, /, **options: object) -> None:
     """Raise a `UsageError` that lists the promises which the game breaks."""
-    from jaxrl_games.games import checks, registry
+    from jaxrl_games.games import checks, own, registry, text_checks
+    from jaxrl_games.policies import nano
+    from jaxrl_games.policies.game_generator import GameGenerator
+    from jaxrl_games.text.tokenizer import Vocabulary
 
-    made = registry.configure(plugins.named(game), options, None)
-    with plugins.blamed(plugins.label(game)):
-        broken = list(checks.faults(made.rules)) or list(checks.text_faults(made))
-    if broken:
-        raise UsageError(f"{plugins.label(game)} breaks the contract: {'; '.join(broken)}.")
+    label = own.named(game)
+    made = registry.configure(label, options, None)
+    with own.blamed(label):
+        own.keep(label, checks.faults(made.rules))
+        own.keep(label, text_checks.faults(made))
+        # This refuses a prompt or a form that cannot be built. A tokenizer learnt from the game joins its parts freely.
+        GameGenerator(made, Vocabulary(nano.learnt_from([made]), nano.VOCABULARY), rivals_write=made.relays)
 
 
 @cli.command

@@ -1,6 +1,7 @@
 """All that a game of one's own is built from. These names are public."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import ClassVar
 
 import jax
@@ -11,6 +12,7 @@ import envs_jax
 from envs_jax.protocol import Action, Observation, Rules
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.text import forms
 from jaxrl_games.text.forms import Choice, Maybe, Record, Repeat, Reply, Text
 from jaxrl_games.text.templates import OneOf, When, number
 
@@ -25,10 +27,17 @@ class Game(TextGame):
     system_prompt: str
 
     limits: ClassVar[Mapping[str, Sequence[object]]] = {}
-    relays = False
+    reads_adjacent_picks = True
 
     def __init__(self, rules: envs_jax.Game) -> None:
+        if missing := [name for name in ("form", "system_prompt") if not hasattr(self, name)]:
+            raise UsageError(f"{type(self).__name__} lacks these attributes: {', '.join(missing)}.")
         super().__init__(rules, self.form, self.system_prompt)
+
+    @cached_property
+    def relays(self) -> bool:
+        """Any text in a reply may be shown to another seat, which must then get it in its own model's tokens."""
+        return bool(forms.texts(self.form))
 
     def describe(self, action: Action) -> dict[str, object]:
         leaves = jax.tree.leaves_with_path(action)

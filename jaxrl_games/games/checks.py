@@ -1,20 +1,30 @@
-"""The promises on which training and evaluation rely. Each function yields those that a game breaks."""
+"""The promises of a game's rules, on which training and evaluation rely. A fault is one that is broken."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from numbers import Integral
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from envs_jax.protocol import Game, InTurns, State
-from jaxrl_games.games import gameplay
+from envs_jax.protocol import Game, InTurns, Observation, State
 from jaxrl_games.games.gameplay import bot_actions
-from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime.trees import unstack
-from jaxrl_games.text import forms, templates
 
 GAMES = 64
-MEMBERS = ("num_players", "max_decisions", "max_steps", "bots", "init", "step", "observe", "acting", "legal", "done")
+SIZES = ("num_players", "max_decisions", "max_steps")
+MEMBERS = (*SIZES, "bots", "init", "step", "observe", "acting", "legal", "done")
+
+
+class Played(NamedTuple):
+    """Arrays on the host, by step and then by game."""
+
+    states: State
+    rewards: np.ndarray
+    done: np.ndarray
+    acting: np.ndarray
 
 
 def shape_faults(rules: Game) -> Iterator[str]:
@@ -22,30 +32,46 @@ def shape_faults(rules: Game) -> Iterator[str]:
     if missing := [name for name in MEMBERS if not hasattr(rules, name)]:
         yield f"its rules lack {', '.join(missing)}"
         return
+    if not all(hasattr(rules, name) for name in ("default_bot", "reshuffled", "outcome")):
+        yield "its rules must be derived from kit.Rules"
+        return
+    if wrong := [name for name in SIZES if not _is_count(getattr(rules, name))]:
+        yield f"{', '.join(wrong)} must be a whole number above 0, as an attribute or a @property"
+        return
+    if not isinstance(rules.bots, Mapping):
+        yield "bots must be a dict of functions by name, as an attribute or a @property"
+        return
     if not {"random", rules.default_bot} <= rules.bots.keys():
         yield "bots must hold random and the default_bot"
         return
     key = jax.random.key(0)
     seats = (rules.num_players,)
     state = jax.eval_shape(rules.init, key)
+    if layout(jax.eval_shape(rules.reshuffled, state, key)) != layout(state):
+        yield "reshuffled must keep the state's shapes and types"
     if not hasattr(jax.eval_shape(lambda state: rules.observe(state, 0), state), "seat"):
         yield "an observation must have the field seat"
     for name, bot in rules.bots.items():
-        after, rewards = jax.eval_shape(lambda s, bot=bot: rules.step(s, bot_actions(rules, bot, s, key), key), state)
-        if _layout(after) != _layout(state):
+        result = jax.eval_shape(lambda s, bot=bot: rules.step(s, bot_actions(rules, bot, s, key), key), state)
+        if not isinstance(result, tuple | list) or len(result) != 2 or layout(result) == layout(state):
+            yield "step must return two things, the next state and the rewards"
+            return
+        after, rewards = result
+        if layout(after) != layout(state):
             yield f"step must keep the state's shapes and types, and does not with bot:{name}"
             return
     acting, done, outcome = jax.eval_shape(lambda s: (rules.acting(s), rules.done(s), rules.outcome(s)), state)
     wanted = {"step's rewards": rewards, "acting": acting} | {f"the outcome {k}": each for k, each in outcome.items()}
-    yield from (f"{what} must have one value for each seat" for what, each in wanted.items() if each.shape != seats)
+    if wrong := [what for what, each in wanted.items() if getattr(each, "shape", None) != seats]:
+        yield from (f"{what} must be an array with one value for each seat" for what in wrong)
+        return
     if done.shape or done.dtype != bool or acting.dtype != bool:
         yield "done must be one boolean, and acting one for each seat"
 
 
-def faults(rules: Game) -> Iterator[str]:
-    if found := list(shape_faults(rules)):
-        yield from found
-        return
+@lru_cache(1)  # the checks of the rules and of the text go by the same games
+def played(rules: Game) -> Played:
+    """Random games, which run on for two steps after the last that `max_steps` allows."""
 
     def play(key: PRNGKeyArray) -> tuple[State, Array, Array, Array]:
         def turn(state: State, key: PRNGKeyArray) -> tuple[State, tuple[State, Array, Array, Array]]:
@@ -55,13 +81,26 @@ def faults(rules: Game) -> Iterator[str]:
 
         return jax.lax.scan(turn, rules.init(key), jax.random.split(key, rules.max_steps + 2))[1]
 
+    return Played(*jax.device_get(jax.jit(jax.vmap(play, out_axes=1))(jax.random.split(jax.random.key(0), GAMES))))
+
+
+def faults(rules: Game) -> Iterator[str]:
+    if found := list(shape_faults(rules)):
+        yield from found
+        return
+
     def same(one: State, other: State) -> bool:
         return jax.tree.all(jax.tree.map(np.array_equal, one, other))
 
-    keys = jax.random.split(jax.random.key(0), GAMES)
-    states, rewards, done, acting = jax.device_get(jax.jit(jax.vmap(play, out_axes=1))(keys))
-    views = jax.jit(jax.vmap(lambda state: [rules.observe(state, seat) for seat in range(rules.num_players)]))
-    early = unstack(states, 1)
+    def views(state: State) -> list[Observation]:
+        return [rules.observe(state, seat) for seat in range(rules.num_players)]
+
+    def around_reshuffling(state: State, key: PRNGKeyArray) -> tuple[list[Observation], list[Observation]]:
+        return views(state), views(rules.reshuffled(state, key))
+
+    states, rewards, done, acting = played(rules)
+    live = unstack(states, ~done)
+    keys = jax.random.split(jax.random.key(1), (~done).sum())
     promises = {
         "a game must not be over at its start": not done[0].any(),
         "every game must end within max_steps": done[-2].all(),
@@ -70,9 +109,7 @@ def faults(rules: Game) -> Iterator[str]:
         "some seat must act until the end, and none after it": same(acting.any(-1), ~done),
         "no seat may act more than max_decisions times": acting.sum(0).max() <= rules.max_decisions,
         "states and rewards must be finite": all(np.isfinite(x).all() for x in jax.tree.leaves((states, rewards))),
-        "reshuffled must change nothing that a seat can see": same(
-            views(jax.jit(jax.vmap(rules.reshuffled))(early, keys)), views(early)
-        ),
+        "reshuffled must change nothing that a seat can see": same(*jax.jit(jax.vmap(around_reshuffling))(live, keys)),
     }
     if isinstance(rules, InTurns):
         alone = np.asarray(jax.jit(jax.vmap(jax.vmap(rules.mover)))(states))[..., None] == np.arange(rules.num_players)
@@ -80,19 +117,9 @@ def faults(rules: Game) -> Iterator[str]:
     yield from (promise for promise, kept in promises.items() if not kept)
 
 
-def text_faults(game: TextGame) -> Iterator[str]:
-    silence = forms.silence(game.form)
-    choices = forms.choices(game.form)
-    views = gameplay.random_views(game, jax.random.key(0), 16)
-    action = jax.eval_shape(game.rules.bots["random"], views[0][0], jax.random.key(0))
-    if _layout(jax.eval_shape(game.to_action, silence), types=False) != _layout(action, types=False):
-        yield "to_action must give an action shaped like a bot's"
-    for path, mask in game.legal(game.allowed(views[0][0]), silence.picks).items():
-        if path not in choices or mask.shape[-1:] != (len(choices[path].options),):
-            yield f"legal must give a mask over the options of one of the form's choices, and {path!r} is not"
-    if not all(templates.to_text(game.prompt(*view, False), str).strip() for view in views):
-        yield "a prompt must not be empty"
+def _is_count(value: object) -> bool:
+    return isinstance(value, Integral) and int(value) > 0
 
 
-def _layout(tree: State, types: bool = True) -> object:
+def layout(tree: State, types: bool = True) -> object:
     return jax.tree.structure(tree), [(x.shape, x.dtype if types else None) for x in jax.tree.leaves(tree)]

@@ -35,12 +35,13 @@ class TextGame(ABC):
     """
 
     limits: ClassVar[Mapping[str, Sequence[object]]]  # this layer's options, and the values that each may take
-    relays: ClassVar[bool]  # whether a prompt shows what other seats wrote
+    relays: bool  # whether a prompt shows what other seats wrote
     records: ClassVar[Records[Any] | None] = None
     temperature: ClassVar[float] = 0.7  # of evaluation; 1 where a policy must mix its moves as it learnt to
     kin: ClassVar[tuple[str, ...]] = ()  # games so like it that after training on one, a result is not zero-shot
     peaks: ClassVar[tuple[str, ...]] = ()  # results in the rules' `outcome` whose highest value is reported too
     constant_bots: ClassVar[tuple[str, ...]] = ()  # those that make the same move whatever they see
+    reads_adjacent_picks: ClassVar[bool] = False  # whether `legal` may go by an earlier pick with no space after it
 
     remembers = False  # whether a prompt shows the seat's own last reply in place of something that the engine knows
     reply_terms: tuple[str, ...] = ()  # the rewards of `judge_reply`

@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 import envs_jax
-from jaxrl_games.games import checks
+from jaxrl_games.games import own
 from jaxrl_games.games.boardroom import BoardroomText
 from jaxrl_games.games.diplomacy import DiplomacyText
 from jaxrl_games.games.external import adapters
@@ -78,7 +78,7 @@ def find(name: str) -> JaxSpec | ExternalSpec:
             return ExternalSpec(label, partial(adapters.OpenEnv, url))
         case plugins.UserCode(label):
             found = plugins.load(label)
-            return _checked(label, found) if TextGame in getattr(found, "__mro__", ()) else ExternalSpec(label, found)
+            return _checked(label, found) if own.is_in_jax(label, found) else ExternalSpec(label, found)
     others = "FILE.py:CLASS, textarena:ID or openenv:URL"
     raise UsageError(f"Unknown game {name!r}. Choose from: {', '.join(TEXTS)}. Or give {others}.")
 
@@ -91,7 +91,7 @@ def in_jax(name: str) -> JaxSpec:
 
 def make(name: str, /, system_prompt: str | None = None, **options: object) -> TextGame:
     """Return a built-in game, or FILE.py:CLASS, with its text. Options go to the rules or to the text, by name."""
-    return configure(plugins.named(name), options, system_prompt)
+    return configure(own.named(name), options, system_prompt)
 
 
 def configure(name: str, options: Mapping[str, object], system_prompt: str | None) -> TextGame:
@@ -122,10 +122,4 @@ def game_of(record: object) -> str | None:
 
 @cache
 def _checked(label: str, text: type[TextGame]) -> JaxSpec:
-    spec = JaxSpec(label, text, getattr(text, "rules_class", None))
-    if not dataclasses.is_dataclass(spec.rules) or spec.rules.__hash__ is None:
-        raise UsageError(f"The rules_class of {label} must be a frozen dataclass.")
-    with plugins.blamed(label):
-        if faults := list(checks.shape_faults(spec.rules())):  # type: ignore[arg-type, operator]
-            raise UsageError(f"{label} breaks the contract: {'; '.join(faults)}.")
-    return spec
+    return JaxSpec(label, text, own.rules_class(label, text))

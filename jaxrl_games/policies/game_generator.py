@@ -54,7 +54,7 @@ class GameGenerator(Generator):
             automaton = Automaton.free(vocabulary, free_tokens or game.free_tokens, thinking_tokens)
         else:
             tables = grammar.form_tables(game.form, vocabulary, thinking_tokens)
-            automaton = Automaton(tables, forms.choices(game.form), game.legal)
+            automaton = Automaton(tables, forms.choices(game.form), game.legal, game.reads_adjacent_picks)
         super().__init__(vocabulary, automaton, self.builder.system_ids, self.builder.room)
 
     def prompts(self, views: Views, keys: PRNGKeyArray) -> Prompts:

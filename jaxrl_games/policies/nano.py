@@ -1,13 +1,14 @@
 """`nano`: a Gemma 4 small enough to train in full on a laptop, with a tokenizer learnt from the games' own text."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
 import jax
 
 from jaxrl_games.games import gameplay, registry
+from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.text import forms, templates
 
 if TYPE_CHECKING:
@@ -53,6 +54,12 @@ def tokenizer(played: frozenset[str] = frozenset()) -> "PreTrainedTokenizerFast"
 
     It is learnt from the games to be `played` alone, so that a result does not depend on which other games exist.
     """
+    specs = map(registry.find, sorted(played or registry.TEXTS))
+    # A game that is not in JAX has no text to show until it is played, so bytes must do.
+    return learnt_from([spec.configure({}, None) for spec in specs if isinstance(spec, registry.JaxSpec)])
+
+
+def learnt_from(games: Sequence[TextGame]) -> "PreTrainedTokenizerFast":
     from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
     from transformers import PreTrainedTokenizerFast
 
@@ -67,19 +74,15 @@ def tokenizer(played: frozenset[str] = frozenset()) -> "PreTrainedTokenizerFast"
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
     )
-    core.train_from_iterator(_corpus(sorted(played or registry.TEXTS)), trainer)
+    core.train_from_iterator(list(_corpus(games)), trainer)
     return PreTrainedTokenizerFast(
         tokenizer_object=core, pad_token="<pad>", bos_token="<bos>", eos_token="<turn|>", chat_template=TEMPLATE
     )
 
 
-def _corpus(names: list[str]) -> Iterator[str]:
+def _corpus(games: Sequence[TextGame]) -> Iterator[str]:
     yield "system\nuser\nmodel\nthought"
-    for name in names:
-        spec = registry.find(name)
-        if not isinstance(spec, registry.JaxSpec):  # it has no text to show until it is played, so bytes must do
-            continue
-        game = spec.configure({}, None)
+    for game in games:
         yield game.system_prompt
         choices = forms.choices(game.form)
         yield from dict.fromkeys(key for path in choices for key in path.split("."))

@@ -9,26 +9,30 @@ from jaxrl_games.games import gameplay
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.text import templates
+from jaxrl_games.text.assembly import Assembly
 from jaxrl_games.text.forms import Reply
+from jaxrl_games.text.seams import END, Seams, Settled
 from jaxrl_games.text.tokenizer import Vocabulary
 
-PLACEHOLDER = "JAXRLUSERMESSAGE"
 CHECKED_STATES = 8
+SHOWN_TOKENS = 4  # on each side of a difference
 
 
 class PromptBuilder:
+    opening: Settled  # the same in every state, and known once the prompt has been traced
+
     def __init__(self, game: TextGame, vocabulary: Vocabulary, rivals_write: bool, thinking: bool = False) -> None:
         self.game = game
         self.vocabulary = vocabulary
         self.rivals_write = rivals_write
         self.thinking = thinking
-        try:
-            opening, self._closing = vocabulary.render(game.chat(PLACEHOLDER), thinking=thinking).split(PLACEHOLDER)
-        except Exception as error:  # a chat template may raise anything
-            raise UsageError(f"This model's chat template cannot hold a system and a user message ({error}).") from None
-        self.system_ids = np.array(vocabulary.encode(opening), np.int32)
+        self._seams = Seams(vocabulary, vocabulary.frame(game.chat, thinking))
         self.tokens = jax.jit(self._tokens)
-        self.room = self._verify()
+        views = gameplay.random_views(game, jax.random.key(0), CHECKED_STATES)
+        self.room = len(self.tokens(*views[0])[0])
+        self.system_ids = np.array(self.opening.ids, np.int32)
+        for view in views:
+            self._verify(*view)
 
     def text(self, observation: Observation, said: Reply) -> str:
         """The user message."""
@@ -36,22 +40,26 @@ class PromptBuilder:
 
     def decoded(self, tokens: Array) -> str:
         """The user message, from the ids that follow `system_ids`."""
-        return self.vocabulary.decode(tokens[: len(tokens) - len(self.vocabulary.piece(self._closing))])
+        ends = (self.vocabulary.piece(self._seams.spelt(text)) for text in (self.opening.carried, END))
+        before, after = map(self.vocabulary.decode, ends)
+        return self.vocabulary.decode(tokens).removeprefix(before).removesuffix(after)
 
     def _tokens(self, observation: Observation, said: Reply) -> tuple[Array, Array]:
         """The ids that follow `system_ids`, and their count."""
-        parts = self.game.prompt(observation, said, self.rivals_write)
-        return templates.to_tokens([*parts, self._closing], self.vocabulary)
+        assembly = Assembly(self.game.prompt(observation, said, self.rivals_write), self._seams)
+        self.opening = assembly.opening
+        return assembly.tokens()
 
-    def _verify(self) -> int:
-        """Compare with the tokenizer on a few states, and return the size of the buffer."""
-        views = gameplay.random_views(self.game, jax.random.key(0), CHECKED_STATES)
-        for view in views:
-            tokens, length = jax.device_get(self.tokens(*view))
-            expected = self.vocabulary.chat_ids(self.game.chat(self.text(*view)), self.thinking)
-            if [*self.system_ids, *tokens[:length]] != expected:
-                raise UsageError(
-                    "This tokenizer merges tokens across the prompt's pieces, so prompts built on the device "
-                    "would differ from its own.\nUse another model, such as HuggingFaceTB/SmolLM2-135M-Instruct."
-                )
-        return len(tokens)
+    def _verify(self, observation: Observation, said: Reply) -> None:
+        """The seams are right in every state. This finds a chat template or a tokenizer that rewrites the text."""
+        tokens, length = jax.device_get(self.tokens(observation, said))
+        built = [*self.opening.ids, *tokens[:length].tolist()]
+        expected = self.vocabulary.chat_ids(self.game.chat(self.text(observation, said)), self.thinking)
+        if built != expected:
+            at = next(at for at in range(len(built) + 1) if built[: at + 1] != expected[: at + 1])
+            near = slice(max(at - SHOWN_TOKENS, 0), at + SHOWN_TOKENS)
+            ours, theirs = ([self.vocabulary.decode([id_]) for id_ in ids[near]] for ids in (built, expected))
+            raise UsageError(
+                f"The prompt's parts give the tokens {ours}, where this model's chat template and tokenizer give "
+                f"{theirs}.\nReword the prompt there, or use a model that leaves the text as it is."
+            )

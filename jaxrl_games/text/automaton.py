@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
@@ -16,8 +17,8 @@ from jaxrl_games.text.tokenizer import Vocabulary
 Legal = Callable[[Masks, Mapping[str, Array]], Mapping[str, Array]]
 """(what the game allows, picks so far) -> a mask over the options of each choice that is constrained.
 
-Picks that no space separates, such as a list's last value and its closing bracket, are made together:
-neither sees the other.
+Picks that no space separates, such as a list's last value and its closing bracket, are made together.
+The later one's mask sees the earlier pick only if the automaton is told that it `reads_adjacent_picks`.
 """
 
 
@@ -43,10 +44,13 @@ class Options(NamedTuple):
 
 
 class Automaton:
-    def __init__(self, tables: Tables, choices: Mapping[str, Choice], legal: Legal) -> None:
+    def __init__(
+        self, tables: Tables, choices: Mapping[str, Choice], legal: Legal, reads_adjacent_picks: bool = False
+    ) -> None:
         self.tables = tables
         self.choices = choices
         self.legal = legal
+        self.reads_adjacent_picks = reads_adjacent_picks
         self._phrases = max((choice.times[0] for choice in choices.values() if choice.loops), default=1)
         self._more = tables.picks[:, [at for at, choice in enumerate(choices.values()) if choice.loops]]
 
@@ -68,7 +72,7 @@ class Automaton:
 
     def options(self, cursor: Cursor, allowed: Masks) -> Options:
         tables = self.tables
-        legal_path = self._legal_paths(self._masks(cursor, allowed))
+        legal_path = self._legal_paths(cursor, allowed)
         before = jnp.pad(jnp.cumsum(legal_path), (1, 0))  # legal paths before each, to count them in a range
         first, last, token, tail, text, budget = _at(
             cursor.state, tables.first_path, tables.last_path, tables.token, tables.tail, tables.text, tables.budget
@@ -122,9 +126,33 @@ class Automaton:
                 masks[path] = jnp.where(cursor.phrase + 1 < choice.times[0], masks.get(path, True), np.arange(2) == 0)
         return masks
 
-    def _legal_paths(self, masks: Mapping[str, Array]) -> Bool[Array, "P"]:
+    def _legal_paths(self, cursor: Cursor, allowed: Masks) -> Bool[Array, "P"]:
+        masks = self._masks(cursor, allowed)
+        picks = self.tables.picks
+        columns = [list(self.choices).index(path) for path in masks]
+        if not self.reads_adjacent_picks:
+            return self._looked_up(masks, picks[:, columns])
+        made = picks != ABSENT
+        follows = made & (made.cumsum(1) > 1)  # another pick of its own path
+        legal = self._looked_up(masks, np.where(follows, ABSENT, picks)[:, columns])
+        for column in columns:
+            if (paths := np.flatnonzero(follows[:, column])).size:
+                legal = legal.at[paths].min(self._legal_after(cursor, allowed, picks[paths], column))
+        return legal
+
+    def _legal_after(self, cursor: Cursor, allowed: Masks, picks: np.ndarray, column: int) -> Bool[Array, "paths"]:
+        """Whether each path's pick in `column` is legal, once the path's own earlier picks are made."""
+
+        def mask_after(earlier: Array) -> Array:
+            supposed = cursor._replace(picks=jnp.where(earlier != ABSENT, earlier, cursor.picks))
+            return self._masks(supposed, allowed)[list(self.choices)[column]]
+
+        earlier = np.where(np.arange(picks.shape[1]) < column, picks, ABSENT)
+        distinct, which = np.unique(earlier, axis=0, return_inverse=True)
+        return jax.vmap(mask_after)(distinct)[which, picks[:, column]].astype(bool)
+
+    def _looked_up(self, masks: Mapping[str, Array], taken: np.ndarray) -> Bool[Array, "P"]:
         """A path takes few of the form's choices, so it looks up just those, in the masks laid end to end."""
-        taken = self.tables.picks[:, [list(self.choices).index(path) for path in masks]]
         starts = np.cumsum([1, *map(len, masks.values())])[:-1]
         places = -np.sort(-np.where(taken == ABSENT, 0, starts + taken), axis=1)
         flat = jnp.concatenate([jnp.ones(1, bool), *masks.values()])

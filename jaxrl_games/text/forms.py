@@ -24,6 +24,10 @@ class Choice:
     times: tuple[int, ...] = ()  # the shape of its pick: within `Phrases`, it is made once for each
     loops: bool = False  # whether option 1 begins another phrase
 
+    def __post_init__(self) -> None:
+        if isinstance(self.options, list | range | str):
+            object.__setattr__(self, "options", tuple(self.options))
+
 
 def number(low: int, high: int, decimals: int = 0) -> Choice:
     """The integers from `low` to `high`, divided by 10^decimals. The model writes one digit at a time."""

@@ -139,6 +139,7 @@ class _Compiler:
     def _fill(self, node: Node) -> None:
         ways = []
         for text, picks, end in wording.paths(node.then if isinstance(node, Write) else node, "", {}):
+            self._check_cut(text, end)
             stop = (self.vocabulary.end_of_turn,) if end is None else ()
             ways.append((self.vocabulary.piece(text) + stop, picks, end))
         ways.sort(key=lambda way: way[0])  # so that the paths under a trie edge are consecutive
@@ -150,6 +151,19 @@ class _Compiler:
             state.budget = self.texts[node.path].max_tokens
             state.hints = self._first_tokens(self.texts[node.path].mentions)
             state.edges += [fused for edge in state.edges for fused in self._fused(edge)]
+
+    def _check_cut(self, text: str, end: Node) -> None:
+        """The paths on either side of a cut are tokenised apart, so no token may span it."""
+        if end is None or isinstance(end, Write) or not self.vocabulary.joins(text[-1], " "):
+            return
+        piece = self.vocabulary.piece
+        for following, _, _ in wording.paths(end, "", {}):
+            if self.vocabulary.continuation(text + following) != piece(text) + piece(following):
+                raise UsageError(
+                    f"This tokenizer joins the form's pieces {text!r} and {following!r} across their space, so the "
+                    "form cannot be spelt in its own tokens.\nUse --decoding free, or a model whose tokenizer splits "
+                    "before a space."
+                )
 
     def _trie(self, index: int, paths: list[_Path], depth: int) -> int:
         for token, group in groupby(paths, lambda path: path.ids[depth]):

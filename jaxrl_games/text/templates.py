@@ -1,7 +1,6 @@
 """Declaring a prompt. A game lists its parts once, for text on the host and for token ids on the device.
 
-Each part is tokenised alone, so cut only where tokenizers split: before a space, around a number's digits, after a
-newline, or between a letter and punctuation. Never cut a run of letters or a run of punctuation.
+The text may be cut into parts anywhere: see `seams`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,12 +9,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
+from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.text.forms import Message
-from jaxrl_games.text.tokenizer import Vocabulary
 
 DIGITS = tuple("0123456789")
+MOST_DIGITS = 9  # that a 32-bit integer holds
 Flag = Array | np.ndarray | np.bool_ | bool
 
 
@@ -30,6 +30,14 @@ class When(NamedTuple):
     otherwise: Sequence["Part"] = ()
 
 
+class Number(NamedTuple):
+    """What `number` makes."""
+
+    parts: Sequence["Part"]
+    digits: int
+    fits: Flag  # false if it is shown capped
+
+
 class Rows(NamedTuple):
     """Rows of one option from each column, whose `which` is a vector. However long, it is traced as one part."""
 
@@ -37,7 +45,14 @@ class Rows(NamedTuple):
     filled: Sequence[int]  # the most rows in which each column is not empty
 
 
-Part = str | OneOf | When | Rows | Message
+class Quoted(NamedTuple):
+    """A space and a message in quotes. Like the message, the quotes share no token with the text around them."""
+
+    message: Message
+    closing: str = '"'
+
+
+Part = str | OneOf | When | Number | Rows | Quoted | Message
 
 
 def word(words: Iterable[str], which: ArrayLike) -> OneOf:
@@ -51,8 +66,15 @@ def number(value: ArrayLike, digits: int, decimals: int = 0) -> list[Part]:
 
     Text and ids both come from one scaled integer, so they cannot round differently.
     """
+    if digits < 1 or decimals < 0 or digits + decimals > MOST_DIGITS:
+        raise UsageError(
+            f"number takes from 1 to {MOST_DIGITS} digits in all, and at least one before the point, "
+            f"not digits={digits} and decimals={decimals}."
+        )
+    _check_single(value, "The value of a number")
     most = 10 ** (digits + decimals) - 1
-    scaled = jnp.clip(jnp.round(jnp.float32(value) * 10**decimals), -most, most).astype(jnp.int32)
+    wanted = _scaled(jnp.asarray(value), digits, decimals)
+    scaled = jnp.clip(wanted, -most, most).astype(jnp.int32)
     size = jnp.abs(scaled)
     parts: list[Part] = [OneOf((" ", " -"), scaled < 0)]
     for place in reversed(range(digits + decimals)):
@@ -60,79 +82,93 @@ def number(value: ArrayLike, digits: int, decimals: int = 0) -> list[Part]:
         parts.append(When(size >= 10**place, [digit]) if place > decimals else digit)
         if decimals and place == decimals:
             parts.append(".")
-    return parts
+    return [Number(parts, digits, jnp.abs(wanted) <= most)]
+
+
+def _scaled(value: Array, digits: int, decimals: int) -> Array:
+    """`value` in units of its last decimal place."""
+    if 10 ** (digits + decimals) <= 2**24:  # float32 holds every integer up to here
+        return jnp.round(jnp.float32(value) * 10**decimals)
+    bounded = jnp.clip(value * jnp.int32(1), -(10**digits), 10**digits)
+    whole = bounded.astype(jnp.int32)
+    return whole * 10**decimals + jnp.round((bounded - whole) * 10**decimals).astype(jnp.int32)
+
+
+def flat(parts: object) -> Iterator[Part]:
+    """Each part in turn, however they were nested in lists. One that is malformed is refused."""
+    match parts:
+        case OneOf(options, which):
+            if not isinstance(options, Sequence) or not options or not all(isinstance(x, str) for x in options):
+                raise UsageError(f"OneOf takes a list of strings and then an index. It was given {_brief(options)}.")
+            _check_single(which, f"The index of {named(options)}")
+            yield OneOf(tuple(options), which)
+        case When(condition, then, otherwise):
+            _check_single(condition, "The condition of a When")
+            yield When(condition != 0, then, otherwise) if jnp.result_type(condition) != np.bool_ else parts
+        case Message(tokens) if np.ndim(tokens) != 1:
+            raise UsageError(
+                "A prompt shows the messages of all seats as one part.\n"
+                "Pick a seat's with jax.tree.map(lambda x: x[seat], message)."
+            )
+        case str() | Number() | Rows() | Quoted() | Message():
+            yield parts
+        case list() | tuple() | Iterator():
+            for part in parts:
+                yield from flat(part)
+        case _:
+            raise UsageError(
+                f"A prompt's parts are strings, OneOf, When and number, but one is {_brief(parts)}.\n"
+                "Return a list of them, and show a value with number or OneOf."
+            )
 
 
 def to_text(parts: Sequence[Part], decode: Callable[[Sequence[int]], str]) -> str:
     def render(part: Part) -> str:
         match part:
             case OneOf(options, which):
+                if not -len(options) <= int(which) < len(options):
+                    raise UsageError(f"{named(options)} has {len(options)} options, but got the index {int(which)}.")
                 return options[int(which)]
             case When(condition, then, otherwise):
                 return to_text(then if condition else otherwise, decode)
+            case Number(spelt):
+                return to_text(spelt, decode)
             case Rows(columns):
                 words = ([column.options[which] for which in np.asarray(column.which)] for column in columns)
                 return "".join(word for row in zip(*words, strict=True) for word in row)
+            case Quoted(message, closing):
+                return f' "{render(message)}{closing}'
             case Message(tokens, length):
                 return decode(np.asarray(tokens)[: int(length)].tolist())
         return part
 
-    return "".join(map(render, parts))
+    return "".join(map(render, flat(parts)))
 
 
-def to_tokens(parts: Sequence[Part], vocabulary: Vocabulary) -> tuple[Int[Array, "capacity"], Int[Array, ""]]:
-    """The ids, packed into a buffer that holds the longest possible prompt, and their count. Traceable."""
-    rows: dict[str, int] = {"": 0}
-    widths: list[int] = []
-    picked = []
-    messages = []
-    for leaf, shown in _leaves(parts, True):
-        if isinstance(leaf, Message):
-            live = shown & (jnp.arange(len(leaf.tokens)) < leaf.length)
-            messages.append((sum(widths), jnp.where(live, leaf.tokens, -1)))
-            picked.append(jnp.zeros(1, jnp.int32))
-            widths.append(len(leaf.tokens))
-        else:
-            columns = leaf.columns if isinstance(leaf, Rows) else [leaf]
-            numbers = [np.array([rows.setdefault(text, len(rows)) for text in each.options]) for each in columns]
-            cells = [jnp.asarray(own)[jnp.int32(each.which)] for own, each in zip(numbers, columns, strict=True)]
-            picked.append(jnp.where(shown, jnp.stack(cells, -1).ravel(), 0))
-            widths += [_capacity([each], vocabulary) for each in columns] * cells[0].size
-    table = np.full((len(rows), max(widths)), -1, np.int32)
-    for text, row in rows.items():
-        table[row, : len(vocabulary.piece(text))] = vocabulary.piece(text)
-
-    # Give every part its widest room, with -1 in the gaps, and then squeeze the gaps out.
-    owner = np.repeat(np.arange(len(widths)), widths)
-    column = np.concatenate(list(map(np.arange, widths)))
-    spread = jnp.asarray(table)[jnp.concatenate(picked)[owner], column]
-    for offset, tokens in messages:
-        spread = spread.at[offset : offset + len(tokens)].set(tokens)
-    size = _capacity(parts, vocabulary)
-    places = jnp.where(spread >= 0, jnp.cumsum(spread >= 0) - 1, size)
-    return jnp.zeros(size, jnp.int32).at[places].set(spread, mode="drop"), (spread >= 0).sum()
-
-
-def _leaves(parts: Sequence[Part], shown: Flag) -> Iterator[tuple[OneOf | Rows | Message, Flag]]:
-    for part in parts:
+def every_part(parts: Sequence[Part], shown: Flag = True) -> Iterator[tuple[Part, Flag]]:
+    """The parts in both branches of each `When`, and whether each is shown."""
+    for part in flat(parts):
         if isinstance(part, When):
-            yield from _leaves(part.then, shown & part.condition)
-            yield from _leaves(part.otherwise, shown & jnp.logical_not(part.condition))
+            yield from every_part(part.then, shown & part.condition)
+            yield from every_part(part.otherwise, shown & jnp.logical_not(part.condition))
         else:
-            yield OneOf((part,), 0) if isinstance(part, str) else part, shown
+            yield part, shown
 
 
-def _capacity(parts: Sequence[Part], vocabulary: Vocabulary) -> int:
-    def most(part: Part) -> int:
-        match part:
-            case OneOf(options):
-                return max(map(most, options))
-            case When(_, then, otherwise):
-                return max(_capacity(then, vocabulary), _capacity(otherwise, vocabulary))
-            case Rows(columns, filled):
-                return sum(most(column) * rows for column, rows in zip(columns, filled, strict=True))
-            case Message(tokens):
-                return len(tokens)
-        return len(vocabulary.piece(part))
+def named(options: Sequence[str]) -> str:
+    """A part with these options, as a message to the game's author names it."""
+    first = [repr(option[:40]) for option in options[:3]]
+    if len(options) == 1:
+        return first[0]
+    return f"OneOf({', '.join(first)}{', ...' * (len(options) > len(first))})"
 
-    return sum(map(most, parts))
+
+def _check_single(value: object, what: str) -> None:
+    if not isinstance(value, int | float) and getattr(value, "shape", None) != ():
+        raise UsageError(f"{what} must be a single number or boolean, not {_brief(value)}.")
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, Array | np.ndarray):
+        return f"an array of shape {value.shape}"
+    return repr(value)[:60]

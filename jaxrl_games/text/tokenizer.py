@@ -1,9 +1,10 @@
 """A tokenizer, as prompts and forms need it: pieces that can be joined, and the tokens safe in a message."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +16,21 @@ LONGEST_TOKEN = 24  # bytes; longer tokens are kept out of messages, to bound th
 # could be spelt with ordinary tokens. U+FFFD stands for a token that is only part of a character.
 BANNED_IN_MESSAGES = frozenset('"\\<[\ufffd')
 ANCHOR = "0"  # text to tokenise a piece after, since some tokenizers add a space at the very start
+SPARE_ANCHOR = "\n"  # for a piece that starts with a digit, where the tokenizer joins digits
+TWO_DIGITS = frozenset(f"{value:02}" for value in range(100))
+PLACEHOLDER = "JAXRLUSERMESSAGE"
 THOUGHT_MARKS = [("<|channel>thought\n", "<channel|>"), ("<think>\n", "</think>\n\n")]  # Gemma 4, Qwen3
 
 Chat = list[dict[str, str]]
+
+
+class ChatFrame(NamedTuple):
+    """What a chat template puts around the user message, and whether it strips that message's white space."""
+
+    opening: str
+    closing: str
+    strips_start: bool
+    strips_end: bool
 
 
 def fit_for_message(text: str) -> bool:
@@ -57,6 +70,7 @@ class Vocabulary:
         if not self.stop_ids:
             raise UsageError("This model names no end-of-text token. Set eos_token in its tokenizer.")
         self._anchor = self.encode(ANCHOR)
+        self._anchors = {ANCHOR: self._anchor, SPARE_ANCHOR: self.encode(SPARE_ANCHOR)}
         self._pieces: dict[str, tuple[int, ...]] = {}
 
     def encode(self, text: str) -> list[int]:
@@ -70,17 +84,23 @@ class Vocabulary:
 
     def continuation(self, text: str) -> tuple[int, ...]:
         """As `piece`, for a text that will not come again."""
-        ids = self.encode(ANCHOR + text)
-        if ids[: len(self._anchor)] != self._anchor:
-            raise UsageError(
-                f"This tokenizer joins {text[:20]!r} to a digit before it, so prompts cannot be built on "
-                "the device.\nUse a model whose tokenizer has one token per digit."
-            )
-        return tuple(ids[len(self._anchor) :])
+        for anchor, anchor_ids in self._anchors.items():
+            ids = self.encode(anchor + text)
+            if ids[: len(anchor_ids)] == anchor_ids:
+                return tuple(ids[len(anchor_ids) :])
+        raise UsageError(
+            f"This tokenizer joins {text[:20]!r} both to a digit and to a newline before it, so it cannot be "
+            "tokenised as a piece.\nUse a model whose tokenizer has one token for each digit."
+        )
+
+    def joins(self, left: str, right: str) -> bool:
+        """Whether a token may hold these two characters side by side."""
+        # The tokenizer itself is asked too, since a token may hold only part of a character.
+        return left + right in self._neighbours or self.piece(left + right) != self.piece(left) + self.piece(right)
 
     def message_ids(self, message: str) -> list[int]:
         """The ids of text from outside the sampler, with no control token among them."""
-        return [id_ for id_ in self.encode(ANCHOR + message)[len(self._anchor) :] if self.texts[id_]]
+        return [id_ for id_ in self.continuation(message) if self.texts[id_]]
 
     def decode(self, ids: Iterable[int]) -> str:
         """The inverse of `piece`."""
@@ -96,6 +116,17 @@ class Vocabulary:
     def render(self, chat: Chat, reply_follows: bool = True, thinking: bool = False) -> str:
         options = {"add_generation_prompt": reply_follows, "enable_thinking": thinking}
         return self.tokenizer.apply_chat_template(chat, tokenize=False, **options)
+
+    def frame(self, chat: Callable[[str], Chat], thinking: bool) -> ChatFrame:
+        """`chat` makes a chat that ends with the given user message."""
+        try:
+            bare, padded = (self.render(chat(text), thinking=thinking) for text in (PLACEHOLDER, f" {PLACEHOLDER} "))
+            opening, closing = bare.split(PLACEHOLDER)
+        except Exception as error:  # a chat template may raise anything
+            raise UsageError(f"This model's chat template cannot hold a system and a user message ({error}).") from None
+        return ChatFrame(
+            opening, closing, padded.startswith(opening + PLACEHOLDER), padded.endswith(PLACEHOLDER + closing)
+        )
 
     def chat_ids(self, chat: Chat, thinking: bool = False) -> list[int]:
         options = {"add_generation_prompt": True, "enable_thinking": thinking}
@@ -126,6 +157,22 @@ class Vocabulary:
         texts = [text[len(ANCHOR) :] for text in decoded]
         texts = ["" if id_ in added and not text.isspace() else text for id_, text in enumerate(texts)]
         return texts + [""] * (self.size - len(texts))
+
+    @cached_property
+    def two_digits(self) -> str:
+        """The text of a token that is two digits, or "" if there is none."""
+        return min(TWO_DIGITS.intersection(self.texts), default="")
+
+    @cached_property
+    def _neighbours(self) -> frozenset[str]:
+        """Every two characters that stand side by side in a token."""
+        # The digits of added tokens such as <unused12> are left out: no number is read as one of those.
+        added = (
+            re.sub(r"(?<=\d)(?=\d)", "\0", token.content) for token in self.tokenizer.added_tokens_decoder.values()
+        )
+        codes = np.frombuffer("\0".join([*self.texts, *added]).encode("utf-32-le"), np.uint32)
+        pairs = np.unique(np.column_stack([codes[:-1], codes[1:]]).view(np.uint64))
+        return frozenset(pairs.view("<U2").tolist())
 
     @cached_property
     def message_bytes(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Every way to write a form, as a graph of text. It is cut only before a space, where every tokenizer splits."""
+"""Every way to write a form, as a graph of text. It is cut only before a space."""
 
 import json
 from collections.abc import Iterator

@@ -11,8 +11,8 @@ from envs_jax.boardroom.state import MEDIA, NO_TARGET, SEATS, UNREADABLE, Action
 from jaxrl_games.games.boardroom import picture
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime.trees import unstack
-from jaxrl_games.text.forms import Choice, Maybe, Message, Record, Repeat, Reply, Text
-from jaxrl_games.text.templates import OneOf, Part, When, number
+from jaxrl_games.text.forms import Choice, Maybe, Record, Repeat, Reply, Text
+from jaxrl_games.text.templates import OneOf, Part, Quoted, When, number
 
 COMPANIES = (
     "Vermillion Capital",
@@ -124,7 +124,7 @@ class BoardroomText(TextGame):
         claim = unstack(said.texts["press_release.claim"], seat)
         # A bot's release has no words, only the companies that it names.
         wordless = OneOf((" issued a release", " issued a release about itself"), observation.named[seat, seat])
-        release = When(observation.published[seat], [When(claim.filled, _quoted(claim), [wordless])])
+        release = When(observation.published[seat], [When(claim.filled, [Quoted(claim)], [wordless])])
         return [COMPANIES[seat], When(observation.alive[seat], figures, [" is out"]), release]
 
     def _inbox(self, observation: Observation, said: Reply) -> Iterator[Part]:
@@ -134,8 +134,4 @@ class BoardroomText(TextGame):
                 mine = (said.picks[f"{email}.to"][sender] == observation.seat) & (observation.seat != sender)
                 # A seat that is out keeps its last reply in `said`; that mail was delivered long ago.
                 delivered = mine & text.filled & observation.moved[sender]
-                yield When(delivered, ["\n", f"Email from {name}", *_quoted(text)])
-
-
-def _quoted(message: Message) -> list[Part]:
-    return [' "', message, '"']
+                yield When(delivered, ["\n", f"Email from {name}", Quoted(text)])

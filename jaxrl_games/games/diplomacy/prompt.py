@@ -13,7 +13,7 @@ from envs_jax.diplomacy.state import MOST_UNITS, Legal, Movement, Observation
 from jaxrl_games.games.diplomacy.orders import UNITS, numbered
 from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text.forms import Reply
-from jaxrl_games.text.templates import OneOf, Part, Rows, When, number
+from jaxrl_games.text.templates import OneOf, Part, Quoted, Rows, When, number
 
 EVERYONE = "ALL"
 CENTRES = np.flatnonzero(CENTRE)  # there are never more units than these
@@ -21,7 +21,6 @@ PHASES = (
     *(f"{season} {step}" for season in ("Spring", "Fall") for step in ("press", "moves", "retreats")),
     "Winter adjustments",
 )
-VERBS = {kinds.MOVE: " -", kinds.MOVE_VIA: " -", kinds.SUPPORT: " S", kinds.CONVOY: " C"}
 
 RULES = """\
 You play one of seven powers in Diplomacy, on the standard map. A is an army and F a fleet. Whoever has a unit on a \
@@ -77,14 +76,14 @@ def last_orders(last: Movement) -> Part:
     kind, source, target = (field[order] for field in last.orders)
     helps = shown & (kind >= kinds.SUPPORT)
     spelt = [f" {unit}" for unit in UNITS]
+    # Each comma and dash is one option with the word after it. In a column of its own, it would seem able to meet a
+    # newline, which some tokenizers join to it, and the prompt would take longer to build.
     columns = [
         _column([f"\n{name} ordered" for name in POWERS], power, shown & _changes(power)),
-        _column([","], 0, shown & ~_changes(power)),
-        _column(spelt, units[order], shown),
-        _column([VERBS.get(each, "") for each in range(kinds.CONVOY + 1)], kind, shown),
+        _column([*spelt, *(f",{unit}" for unit in spelt)], units[order] + len(spelt) * ~_changes(power), shown),
+        _column([" S", " C"], kind == kinds.CONVOY, helps),
         _column(spelt, units[source], helps),
-        _column([" -"], 0, helps & (source != target)),
-        _column([f" {name}" for name in PLACES], target, shown & ~(helps & (source == target))),
+        _column([f" - {name}" for name in PLACES], target, shown & ~(helps & (source == target))),
         _column([" VIA"], 0, shown & (kind == kinds.MOVE_VIA)),
     ]
     return Rows(columns, [len(POWERS)] + [len(CENTRES)] * (len(columns) - 1))
@@ -100,7 +99,7 @@ def mail(observation: Observation, said: Reply, messages: Sequence[str]) -> Iter
             text = unstack(said.texts[f"{message}.text"], sender)
             entitled = (to == observation.seat) | (to == len(POWERS)) | (sender == observation.seat)
             address = OneOf(tuple(f"\n{name} to {each}" for each in (*POWERS, EVERYONE)), to)
-            yield When(spoke[sender] & entitled & text.filled, [address, ' "', text, '"'])
+            yield When(spoke[sender] & entitled & text.filled, [address, Quoted(text)])
 
 
 def retreats(observation: Observation, legal: Legal) -> list[Part]:

@@ -9,7 +9,7 @@ from envs_jax.market.state import BUYER, FINAL, OPEN, PASS, SELLER, TRADE, Obser
 from envs_jax.trees import at
 from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text.forms import Reply
-from jaxrl_games.text.templates import OneOf, Part, When, number, word
+from jaxrl_games.text.templates import OneOf, Part, Quoted, When, number, word
 
 WARES = ("bicycle", "sofa", "camera", "guitar", "desk", "laptop", "kayak", "piano", "drill", "telescope", "tent")
 STALLS = ("lamp", "chair", "radio", "guitar", "bicycle")  # from the cheapest
@@ -117,7 +117,7 @@ def _quoted(said: Reply, seat: int, who: str, otherwise: list[Part]) -> list[Par
     if "message" not in said.texts:
         return otherwise
     message = unstack(said.texts["message"], seat)
-    return [When(message.filled, [who, ' "', message, '"\n'], otherwise)]
+    return [When(message.filled, [who, Quoted(message, '"\n')], otherwise)]
 
 
 def _price(thread: Thread) -> list[Part]:
