@@ -11,7 +11,7 @@ from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.text import templates
 from jaxrl_games.text.assembly import Assembly
 from jaxrl_games.text.forms import Reply
-from jaxrl_games.text.seams import END, Seams, Settled
+from jaxrl_games.text.seams import Ids, Seams
 from jaxrl_games.text.tokenizer import Vocabulary
 
 CHECKED_STATES = 8
@@ -19,18 +19,22 @@ SHOWN_TOKENS = 4  # on each side of a difference
 
 
 class PromptBuilder:
-    opening: Settled  # the same in every state, and known once the prompt has been traced
+    _opening_ids: Ids  # the same in every state, and known once the prompt has been traced
 
     def __init__(self, game: TextGame, vocabulary: Vocabulary, rivals_write: bool, thinking: bool = False) -> None:
         self.game = game
         self.vocabulary = vocabulary
         self.rivals_write = rivals_write
         self.thinking = thinking
-        self._seams = Seams(vocabulary, vocabulary.frame(game.chat, thinking))
+        frame = vocabulary.frame(game.chat, thinking)
+        self._seams = Seams(vocabulary, frame)
         self.tokens = jax.jit(self._tokens)
         views = gameplay.random_views(game, jax.random.key(0), CHECKED_STATES)
         self.room = len(self.tokens(*views[0])[0])
-        self.system_ids = np.array(self.opening.ids, np.int32)
+        self.system_ids = np.array(self._opening_ids, np.int32)
+        # The end of the template's opening is left out of `system_ids` if it may merge with the user message.
+        self._before = vocabulary.decode(vocabulary.encode(frame.opening))[len(vocabulary.decode(self.system_ids)) :]
+        self._after = vocabulary.decode(vocabulary.piece(frame.closing))
         for view in views:
             self._verify(*view)
 
@@ -40,20 +44,18 @@ class PromptBuilder:
 
     def decoded(self, tokens: Array) -> str:
         """The user message, from the ids that follow `system_ids`."""
-        ends = (self.vocabulary.piece(self._seams.spelt(text)) for text in (self.opening.carried, END))
-        before, after = map(self.vocabulary.decode, ends)
-        return self.vocabulary.decode(tokens).removeprefix(before).removesuffix(after)
+        return self.vocabulary.decode(tokens).removeprefix(self._before).removesuffix(self._after)
 
     def _tokens(self, observation: Observation, said: Reply) -> tuple[Array, Array]:
         """The ids that follow `system_ids`, and their count."""
         assembly = Assembly(self.game.prompt(observation, said, self.rivals_write), self._seams)
-        self.opening = assembly.opening
+        self._opening_ids = assembly.opening.ids
         return assembly.tokens()
 
     def _verify(self, observation: Observation, said: Reply) -> None:
         """The seams are right in every state. This finds a chat template or a tokenizer that rewrites the text."""
         tokens, length = jax.device_get(self.tokens(observation, said))
-        built = [*self.opening.ids, *tokens[:length].tolist()]
+        built = [*self._opening_ids, *tokens[:length].tolist()]
         expected = self.vocabulary.chat_ids(self.game.chat(self.text(observation, said)), self.thinking)
         if built != expected:
             at = next(at for at in range(len(built) + 1) if built[: at + 1] != expected[: at + 1])

@@ -21,6 +21,7 @@ START = "\ud800"  # where the user message starts, if the chat template strips t
 END = "\ud801"  # the end of the user message, and all that the chat template adds to it
 BREAK = "\ud802"  # a cut that is made whatever the tokenizer would do, as around a message
 MARKS = START + END + BREAK
+DIGIT_GROUP = 3  # the most digits that a tokenizer is known to take together
 MOST_WAYS = 50_000  # in which one piece is tokenised together with its neighbours
 
 Heads = frozenset[str]
@@ -41,6 +42,7 @@ class Seams:
         self.settle = cache(self._settle)
         self._ids = cache(self._tokenised)
         self._stands_alone = cache(self._check_alone)
+        self._joins = cache(vocabulary.joins)
         self._by_initial = cache(_by_initial)
 
     def opening(self, ahead: Heads) -> Settled:
@@ -112,9 +114,10 @@ class Seams:
         heads = [
             head for initial, group in groups for head in (group[:1] if self._begins_word(text[-1], initial) else group)
         ]
-        # Some tokenizers join the digits in a code such as R123, and not those of a number.
+        # What comes before a run of digits can decide how they are joined further on: some tokenizers take digits in
+        # groups, and others join those of a code such as R123 but not those of a number.
         if pair := self.vocabulary.two_digits:
-            heads += [head + pair for head in heads if head.isdigit()]
+            heads += [head + "0" * gap + pair for head in heads if head.isdigit() for gap in range(DIGIT_GROUP)]
         return heads
 
     def _head(self, text: str) -> str:
@@ -130,7 +133,7 @@ class Seams:
         looks_ahead = left.isspace() or ((left + right).isascii() and (left + right).isalpha())
         if looks_ahead or left in MARKS or right in MARKS:
             return False
-        return not self.vocabulary.joins(left, right)
+        return not self._joins(left, right)
 
     def _begins_word(self, left: str, right: str) -> bool:
         """Whether the cut is firm, and what comes before it cannot reach forward either."""

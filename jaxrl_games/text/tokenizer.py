@@ -16,7 +16,8 @@ LONGEST_TOKEN = 24  # bytes; longer tokens are kept out of messages, to bound th
 # could be spelt with ordinary tokens. U+FFFD stands for a token that is only part of a character.
 BANNED_IN_MESSAGES = frozenset('"\\<[\ufffd')
 ANCHOR = "0"  # text to tokenise a piece after, since some tokenizers add a space at the very start
-SPARE_ANCHOR = "\n"  # for a piece that starts with a digit, where the tokenizer joins digits
+DIGIT_ANCHOR = "\n"  # for a piece that starts with a digit, since some tokenizers take digits in groups
+BETWEEN_DIGITS = re.compile(r"(?<=\d)(?=\d)")
 TWO_DIGITS = frozenset(f"{value:02}" for value in range(100))
 PLACEHOLDER = "JAXRLUSERMESSAGE"
 THOUGHT_MARKS = [("<|channel>thought\n", "<channel|>"), ("<think>\n", "</think>\n\n")]  # Gemma 4, Qwen3
@@ -40,6 +41,12 @@ def fit_for_message(text: str) -> bool:
 def clean_message(text: str) -> str:
     """Text from outside the sampler, made safe to relay."""
     return "".join(char if fit_for_message(char) else " " for char in text).strip()
+
+
+def _pairs(text: str) -> np.ndarray:
+    """Each character with the next, as one integer."""
+    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32).astype(np.int64)
+    return codes[:-1] << 32 | codes[1:]
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -70,7 +77,7 @@ class Vocabulary:
         if not self.stop_ids:
             raise UsageError("This model names no end-of-text token. Set eos_token in its tokenizer.")
         self._anchor = self.encode(ANCHOR)
-        self._anchors = {ANCHOR: self._anchor, SPARE_ANCHOR: self.encode(SPARE_ANCHOR)}
+        self._anchors = {ANCHOR: self._anchor, DIGIT_ANCHOR: self.encode(DIGIT_ANCHOR)}
         self._pieces: dict[str, tuple[int, ...]] = {}
 
     def encode(self, text: str) -> list[int]:
@@ -84,8 +91,8 @@ class Vocabulary:
 
     def continuation(self, text: str) -> tuple[int, ...]:
         """As `piece`, for a text that will not come again."""
-        for anchor, anchor_ids in self._anchors.items():
-            ids = self.encode(anchor + text)
+        for anchor in (DIGIT_ANCHOR, ANCHOR) if text[:1].isnumeric() else (ANCHOR, DIGIT_ANCHOR):
+            ids, anchor_ids = self.encode(anchor + text), self._anchors[anchor]
             if ids[: len(anchor_ids)] == anchor_ids:
                 return tuple(ids[len(anchor_ids) :])
         raise UsageError(
@@ -95,8 +102,10 @@ class Vocabulary:
 
     def joins(self, left: str, right: str) -> bool:
         """Whether a token may hold these two characters side by side."""
-        # The tokenizer itself is asked too, since a token may hold only part of a character.
-        return left + right in self._neighbours or self.piece(left + right) != self.piece(left) + self.piece(right)
+        (pair,) = _pairs(left + right)
+        if pair in self._neighbours[np.searchsorted(self._neighbours, pair) :][:1]:
+            return True
+        return self.piece(left + right) != self.piece(left) + self.piece(right)  # a token may hold part of a character
 
     def message_ids(self, message: str) -> list[int]:
         """The ids of text from outside the sampler, with no control token among them."""
@@ -164,15 +173,11 @@ class Vocabulary:
         return min(TWO_DIGITS.intersection(self.texts), default="")
 
     @cached_property
-    def _neighbours(self) -> frozenset[str]:
-        """Every two characters that stand side by side in a token."""
+    def _neighbours(self) -> np.ndarray:
+        """The `_pairs` of every token, sorted."""
         # The digits of added tokens such as <unused12> are left out: no number is read as one of those.
-        added = (
-            re.sub(r"(?<=\d)(?=\d)", "\0", token.content) for token in self.tokenizer.added_tokens_decoder.values()
-        )
-        codes = np.frombuffer("\0".join([*self.texts, *added]).encode("utf-32-le"), np.uint32)
-        pairs = np.unique(np.column_stack([codes[:-1], codes[1:]]).view(np.uint64))
-        return frozenset(pairs.view("<U2").tolist())
+        added = (BETWEEN_DIGITS.sub("\0", token.content) for token in self.tokenizer.added_tokens_decoder.values())
+        return np.sort(_pairs("\0".join([*self.texts, *added])))
 
     @cached_property
     def message_bytes(self) -> np.ndarray:

@@ -5,11 +5,16 @@ import re
 import shlex
 from pathlib import Path
 
+import jax
 import pytest
 
 import jaxrl_games
 from jaxrl_games import UsageError, contract
+from jaxrl_games.games import gameplay
+from jaxrl_games.policies import nano
+from jaxrl_games.policies.prompts import PromptBuilder
 from jaxrl_games.runtime import plugins
+from jaxrl_games.text.tokenizer import Vocabulary
 from tests.commands import succeed
 from train import api
 from train import recipe as recipes
@@ -45,11 +50,122 @@ def test_the_guides_game_keeps_the_contract_and_plays_as_nim_does(desk):
     ],
 )
 def test_a_broken_game_is_told_what_it_breaks(desk, old, new, naming):
+    edit(desk, old, new)
+    with pytest.raises(UsageError, match=naming):
+        contract.check(GAME)
+
+
+PROMPT = '["Sticks in the pile:", *kit.number(observation.pile, digits=2)]'
+FORM = 'kit.Record({"take": kit.Choice(TAKES)})'
+
+
+def edit(desk, old, new):
     source = (desk / "own_game.py").read_text()
     assert old in source
     (desk / "own_game.py").write_text(source.replace(old, new))
+
+
+FIRST_MISTAKES = {
+    "no rules_class": ("    rules_class = Sticks\n", "", "has no rules_class"),
+    "an object for a class": ("rules_class = Sticks", "rules_class = Sticks()", "the class itself"),
+    "no base class": ("class Game(kit.Game)", "class Game", "not derived from kit.Game"),
+    "rules with no base class": ("Sticks(kit.Rules)", "Sticks", "derived from kit.Rules"),
+    "an option with no default": ("largest_pile: int = 9", "largest_pile: int", "default to: largest_pile"),
+    "no method": ("def to_action", "def toaction", "lacks these methods: to_action"),
+    "no form": ("    form = kit", "    from_ = kit", "lacks these attributes: form"),
+    "a size as a method": ("@property\n    def max_steps", "def max_steps", "max_steps must be a whole number"),
+    "bots as a method": ("@property\n    def bots", "def bots", "bots must be a dict"),
+    "no rewards": ("return after, wins * (self.done(after) & ~over)", "return after", "step must return two"),
+    "a bare choice": (FORM, "kit.Choice(TAKES)", "form must be a Record"),
+    "bare options": ("kit.Choice(TAKES)", "TAKES", "'take' must be a Choice.*not a tuple"),
+    "equal options": ("kit.Choice(TAKES)", "kit.Choice((1, 2, 2))", "must all differ"),
+    "a comma in the system prompt": ('wins.\\n"', 'wins.\\n",', "system_prompt must be one string"),
+    "a bare mask": ('{"take": legal_takes(observation)}', "legal_takes(observation)", "dict of masks"),
+    "a short mask": ('{"take": legal_takes(observation)}', '{"take": jnp.ones(2, bool)}', "array of 3 booleans"),
+    "an f-string": (PROMPT, '[f"Sticks: {observation.pile}"]', "'Sticks: .* has an array formatted into it"),
+    "an array as a part": (PROMPT, '["Sticks:", observation.pile]', "one is an array.*\n.*number or OneOf"),
+    "no return": (PROMPT, "None", "but one is None"),
+    "an if": (PROMPT, '["Many" if observation.pile > 3 else "Few"]', r"line \d+ of own_game.py.*\n.*When and OneOf"),
+    "swapped arguments": (PROMPT, '[kit.OneOf(observation.seat, ("a", "b"))]', "strings and then an index"),
+    "many indices": (PROMPT, '[kit.OneOf(("a", "b"), jnp.arange(2))]', r"OneOf\('a', 'b'\) must be a single"),
+}
+
+
+@pytest.mark.parametrize("mistake", FIRST_MISTAKES)
+def test_a_first_mistake_is_named_as_soon_as_the_game_is_made(desk, mistake):
+    old, new, naming = FIRST_MISTAKES[mistake]
+    edit(desk, old, new)
+    with pytest.raises(UsageError, match=naming):
+        jaxrl_games.make(GAME)
+
+
+def test_a_class_in_place_of_a_name_is_told_the_name_which_then_works(desk):
+    game = jaxrl_games.make(GAME)
+    for given in (type(game), game):
+        with pytest.raises(UsageError, match="by its name, as a string") as refusal:
+            contract.check(given)
+        assert jaxrl_games.make(re.search("Pass '(.*)'", str(refusal.value))[1]).rules == game.rules
+    with pytest.raises(UsageError, match="is a game's rules"):
+        contract.check("own_game.py:Sticks")
+
+
+@pytest.mark.slow(but=["range"])
+@pytest.mark.parametrize(
+    ("old", "new", "naming"),
+    [
+        pytest.param(
+            PROMPT,
+            '[kit.OneOf(("no", "one"), observation.pile), kit.number(observation.pile * 2, 1)]',
+            r"digits=1 must be below 10.*OneOf\('no', 'one'\) must be below 2",
+            id="values out of range",
+        ),
+        pytest.param(PROMPT, '[kit.When(observation.pile > 1, ["Go"])]', "must not be empty", id="an empty prompt"),
+        pytest.param(
+            '"take": legal_takes(observation)',
+            '"take": jnp.array(TAKES) < observation.pile',
+            "must allow some option of 'take'",
+            id="no legal option",
+        ),
+        pytest.param(
+            "    def acting(",
+            "    def reshuffled(self, state, key):\n"
+            "        return state._replace(pile=state.pile + (state.pile == 1))\n\n"
+            "    def acting(",
+            "reshuffled must change nothing",
+            id="a late reshuffle that shows",
+        ),
+        pytest.param(
+            PROMPT,
+            '[kit.OneOf(("X", "O"), observation.pile > at) for at in range(20)]',
+            r"OneOf\('X', 'O'\) runs into its neighbours",
+            id="a run with no spaces",
+        ),
+    ],
+)
+def test_the_contract_names_what_shows_only_in_play(desk, old, new, naming):
+    edit(desk, old, new)
     with pytest.raises(UsageError, match=naming):
         contract.check(GAME)
+
+
+@pytest.mark.slow
+def test_a_prompt_that_starts_with_a_newline_and_has_a_space_before_a_hole_works_with_nano(desk):
+    edit(desk, PROMPT, '["\\nYour card: ", kit.OneOf(["King", "Queen"], observation.pile % 2), "\\n"]')
+    contract.check(GAME)
+    game = jaxrl_games.make(GAME)
+    vocabulary = Vocabulary(nano.learnt_from([game]), nano.VOCABULARY)
+    builder = PromptBuilder(game, vocabulary, rivals_write=False)
+    for view in gameplay.random_views(game, jax.random.key(1), 4):
+        text = f"Your card: {['King', 'Queen'][view[0].pile % 2]}"
+        tokens, length = builder.tokens(*view)
+        assert [*builder.system_ids, *tokens[:length]] == vocabulary.chat_ids(game.chat(text))
+        assert builder.decoded(tokens[:length]) == text
+
+
+def test_a_game_whose_replies_hold_text_passes_it_between_seats(desk):
+    assert not jaxrl_games.make(GAME).relays
+    edit(desk, FORM, 'kit.Record({"say": kit.Text(4), "take": kit.Choice(list(TAKES))})')
+    assert jaxrl_games.make(GAME).relays
 
 
 def test_a_wrong_option_or_file_is_named(desk):

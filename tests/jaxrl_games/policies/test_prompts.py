@@ -11,7 +11,9 @@ from envs_jax.boardroom.state import opening
 from jaxrl_games.games import gameplay
 from jaxrl_games.policies.prompts import PromptBuilder
 from jaxrl_games.text import forms, parsing, templates
-from jaxrl_games.text.tokenizer import Vocabulary
+from jaxrl_games.text.assembly import Assembly
+from jaxrl_games.text.seams import Seams
+from jaxrl_games.text.tokenizer import ChatFrame, Vocabulary
 from tests import tiny
 
 
@@ -46,9 +48,15 @@ def test_device_prompts_equal_the_tokenizers_on_reachable_states(game, template)
     check_prompts_equal_the_tokenizers(game, Vocabulary(tiny.tokenizer(template), 900), states=300)
 
 
-def test_a_tokenizer_that_merges_across_pieces_is_refused(game):
-    with pytest.raises(jaxrl_games.UsageError, match="tokenizer"):
-        PromptBuilder(game, Vocabulary(tiny.tokenizer(split_digits=False), 900), rivals_write=False)
+def test_a_chat_template_that_rewrites_the_prompt_is_refused_with_the_place():
+    template = tiny.CHATML.replace("m.content", "m.content | replace('hold', 'HOLD')")
+    with pytest.raises(jaxrl_games.UsageError, match=r"give the tokens .*'You'.* tokenizer give .*HOLD"):
+        PromptBuilder(jaxrl_games.make("kuhn"), Vocabulary(tiny.tokenizer(template), 900), rivals_write=False)
+
+
+@pytest.mark.slow
+def test_a_tokenizer_that_joins_a_space_to_digits_builds_the_same_ids_as_it_reads(game):
+    check_prompts_equal_the_tokenizers(game, Vocabulary(tiny.tokenizer(split_digits=False), 900), states=100)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +66,7 @@ def test_a_tokenizer_that_merges_across_pieces_is_refused(game):
 )  # fmt: skip
 def test_numbers(base, value, decimals, text):
     parts = templates.number(value, 3, decimals)
-    tokens, length = templates.to_tokens(parts, base.vocabulary)
+    tokens, length = Assembly(parts, Seams(base.vocabulary, ChatFrame("\n", "", False, False))).tokens()
     assert templates.to_text(parts, str) == base.vocabulary.decode(tokens[:length]) == text
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import jaxrl_games
 from envs_jax.boardroom.state import opening
+from jaxrl_games import kit
 from jaxrl_games.games.boardroom import COMPANIES
 from jaxrl_games.text import forms, grammar, parsing
 from jaxrl_games.text.automaton import Automaton
@@ -18,9 +19,10 @@ from jaxrl_games.text.forms import Choice, Record, Repeat
 
 
 class Driver:
-    def __init__(self, form, legal, vocabulary, end=None, thinking=0):
+    def __init__(self, form, legal, vocabulary, end=None, thinking=0, adjacent=False):
         self.form, self.vocabulary, self.end = form, vocabulary, end or vocabulary.tokenizer.eos_token_id
-        self.automaton = Automaton(grammar.form_tables(form, vocabulary, thinking), forms.choices(form), legal)
+        tables = grammar.form_tables(form, vocabulary, thinking)
+        self.automaton = Automaton(tables, forms.choices(form), legal, adjacent)
         self.options, self.advance = jax.jit(self.automaton.options), jax.jit(self.automaton.advance)
         self.reply = jax.jit(lambda cursor: self.automaton.reply(form, vocabulary.message_bytes, cursor))
 
@@ -140,6 +142,19 @@ def test_names_are_found_however_the_claim_is_split(base, observation, claim, na
         message = reply.texts["press_release.claim"]
         assert np.flatnonzero(message.mentions).tolist() == named
         assert vocabulary.decode(message.tokens[: message.length]) == claim
+
+
+def test_in_a_game_of_ones_own_whether_a_list_goes_on_may_depend_on_its_last_item(base):
+    """No space parts an item from the comma or bracket after it. Here a list runs up to its first king."""
+    form = Record({"cards": Repeat(Choice(("queen", "king")), 2)})
+
+    def legal(_, picks):
+        yes = np.array([False, True])
+        return {"cards.0?": yes, "cards.1?": yes == (picks["cards.0"] == 0), "cards.1": yes}
+
+    driver = Driver(form, legal, base.vocabulary, adjacent=kit.Game.reads_adjacent_picks)
+    replies = check_replies_are_canonical(driver, None, 12)
+    assert replies == {'{"cards": ["king"]}', '{"cards": ["queen", "king"]}'}
 
 
 @pytest.mark.slow
