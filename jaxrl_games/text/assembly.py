@@ -73,9 +73,8 @@ class Assembly:
         cells: list[_Slot] = []
         picked = []
         for columns in _runs(self._nodes):
-            picks = jnp.stack([_numbers(slot, rows)[jnp.int32(slot.which)] for slot in columns], -1).ravel()
-            picked.append(jnp.where(columns[0].shown, picks, 0))
-            cells += columns * (len(picks) // len(columns))
+            picked.append(_picked(columns, rows))
+            cells += columns * np.size(columns[0].which)
         chosen = jnp.concatenate(picked)
         if self.carries:
             chosen = _follow_carries(cells, chosen, self.opening.carried, rows)
@@ -182,17 +181,26 @@ def _runs(nodes: Sequence[_Node]) -> Iterator[list[_Slot]]:
                 yield columns
 
 
-def _numbers(slot: _Slot, rows: dict[Ids, int]) -> Int[Array, "options"]:
+def _picked(columns: list[_Slot], rows: dict[Ids, int]) -> Int[Array, "cells"]:
+    """The number of each cell's option, or 0 where it is not shown."""
+    numbers = [_numbers(slot, rows) for slot in columns]
+    if not any(map(np.any, numbers)):
+        return jnp.zeros(len(columns) * np.size(columns[0].which), jnp.int32)
+    picks = [jnp.asarray(own)[jnp.int32(slot.which)] for own, slot in zip(numbers, columns, strict=True)]
+    return jnp.where(columns[0].shown, jnp.stack(picks, -1).ravel(), 0)
+
+
+def _numbers(slot: _Slot, rows: dict[Ids, int]) -> np.ndarray:
     """Each option's row in the table of ids. Where that depends on carried text, it is its place, counted from 1."""
     if slot.carries:
-        return jnp.asarray(np.arange(len(slot.options)) + 1)
-    return jnp.asarray(np.array([rows.setdefault(step.ids, len(rows)) for step in slot.steps[""]]))
+        return np.arange(len(slot.options)) + 1
+    return np.array([rows.setdefault(step.ids, len(rows)) for step in slot.steps[""]])
 
 
 def _follow_carries(
     cells: list[_Slot], chosen: Int[Array, "cells"], first: str, rows: dict[Ids, int]
 ) -> Int[Array, "cells"]:
-    """Turn places into rows, from left to right. Nothing is carried past a cell that is left out here and shown."""
+    """Turn places into rows, from left to right. The other cells have nothing carried to them when they are shown."""
     slots = {slot: at for at, slot in enumerate(slot for slot in dict.fromkeys(cells) if slot.carries)}
     texts = {text: at for at, text in enumerate(dict.fromkeys(["", *(text for slot in slots for text in slot.steps)]))}
     entries = [(0, 0)]  # a row of ids, and the text that is carried on
