@@ -15,6 +15,7 @@ from envs_jax.protocol import Bot, Rules
 PASS, BET = 0, 1  # facing a bet, these are a fold and a call
 NO_MOVE = -1
 MOST_MOVES = 3
+MOST_STAKE = 2  # the ante and a bet
 DEALS = np.array(list(permutations(range(3), 2)), np.int8)
 
 # The chance of BET with a jack, a queen and a king: at the opening, after a check, after a bet, and after both.
@@ -57,6 +58,10 @@ class Kuhn(Rules):
     max_steps = 3
     default_bot = "nash"
     duplicate = True
+
+    @property
+    def result_bounds(self) -> Mapping[str, tuple[float, float]]:
+        return {"reward": (-MOST_STAKE, MOST_STAKE)}
 
     @property
     def bots(self) -> Mapping[str, Bot]:

@@ -117,6 +117,24 @@ class OneSided(Game, Protocol):
         """Yardsticks for seat 0 that are given the whole state, secrets included, in place of an observation."""
 
 
+@runtime_checkable
+class Bounded(Protocol):
+    """A game that knows how far its results can go. An interval then allows for results that no game has shown."""
+
+    @property
+    def result_bounds(self) -> Mapping[str, tuple[float, float]]:
+        """The lowest and highest value of a whole game's `reward`, or of an outcome, in any seat that is judged."""
+
+
+@runtime_checkable
+class Swinging(Protocol):
+    """A game with results that have no useful bounds, but whose rare events are of a known size."""
+
+    @property
+    def result_swings(self) -> Mapping[str, float]:
+        """How far one such event moves the `reward`, or an outcome."""
+
+
 def playable_seats(game: Game) -> int:
     """How many seats, from seat 0, a policy may be trained or judged in."""
     return 1 if isinstance(game, OneSided) else game.num_players

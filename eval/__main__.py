@@ -4,6 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 
+from eval.counts import MOST_GAMES
 from jaxrl_games.runtime import cli, distributed, files, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
 
@@ -14,13 +15,14 @@ SEAT = "counted from 0; all takes the seats in turn (default: all in poker, else
 def _parser() -> cli.Parser:
     parser = cli.Parser("python -m eval", __doc__)
     add = parser.add_argument
+    count = cli.ranged(int, 0, MOST_GAMES)
     add("--policy", required=True, help=POLICY)
     add("--game", type=plugins.named, help="also FILE.py:CLASS, textarena:ID or openenv:URL (default: as trained)")
     add("--opponents", metavar="POLICY|self", help="in the other seats (default: self if cooperative, else a bot)")
     add("--seat", type=cli.seat, metavar="N|all", help=SEAT)
     add("--players", type=int, metavar="N", help="the number of seats")
-    add("--episodes", type=cli.ranged(int, 0), metavar="N", help="games in all (default: 100)")
-    add("--positions", type=cli.ranged(int, 0), metavar="N", help="single positions to score as well (default: 0)")
+    add("--episodes", type=count, metavar="N", help="games in all (default: 100, or more if an interval needs them)")
+    add("--positions", type=count, metavar="N", help="single positions to score as well (default: 0)")
     add("--data", type=Path, metavar="DIR", help="take those from a data set's test split, not from a bot's games")
     add("--memory", choices=["own", "engine"], help="whose last belief a prompt shows (default: own)")
     add("--seed", type=cli.ranged(int, 0, cli.MOST_SEED), metavar="N", help="default: 0")

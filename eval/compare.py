@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import gc
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,24 +12,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from eval import tables
-from eval.statistics import Estimate, estimate, welch
+from eval.counts import MOST_GAMES
+from eval.statistics import Bounds, Estimate, bounds_of, estimate, mean, paired, present, unpaired
 from jaxrl_games.runtime import cli, files, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
 
 if TYPE_CHECKING:
     from eval.request import Request
 
-COLUMNS = ("metric", "row", "policy", "mean", "low", "high", "deviation")
+COLUMNS = ("metric", "row", "policy", "mean", "low", "high", "deviation", "games_needed", "runs_needed")
+OVER_GAMES = "b - a, over games"
+OVER_RUNS = "b - a, over runs"
 NOTE = """\
 a and b: the mean of the runs, with an interval over the games, and the standard deviation across the runs.
 b - a, over games: paired on each deal. It says whether these very runs differ.
-b - a, over runs: Welch's interval. It says whether the methods differ, on these games, and needs two runs a side."""
+b - a, over runs: it says whether the methods differ, on these games, and needs two runs a side that differ."""
 Runs = Mapping[str, Mapping[str, np.ndarray]]
 
 
 def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict[str, object]]:
     """Rows with the keys of COLUMNS."""
-    from eval import evaluation, external
+    from eval import bounds, evaluation, external
     from jaxrl_games.games import registry
     from jaxrl_games.policies import matchup
 
@@ -41,8 +45,11 @@ def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict
     requests = [dataclasses.replace(common, policy=policy) for policy in (*a, *b)]
     spec = registry.find(name)
     rules: list[object]
+    known: dict[str, Bounds] = {}
     if isinstance(spec, registry.JaxSpec):
-        rules = [matchup.Matchup.of(each, [each.policy]).game.rules for each in requests]
+        configured = [matchup.Matchup.of(each, [each.policy]).game for each in requests]
+        rules = [game.rules for game in configured]
+        known = bounds.of_game(configured[0])
     else:
         games, options = zip(*(external.configured(spec, each) for each in requests), strict=True)
         rules = list(options)
@@ -59,38 +66,55 @@ def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict
         if "failure" in (report := evaluation.evaluate(each)):
             raise UsageError(report["failure"])
         scores[each.policy] = report["scores"]
-    return list(summary({run: scores[run] for run in a}, {run: scores[run] for run in b}, report["dealt"]))
+    return list(summary({run: scores[run] for run in a}, {run: scores[run] for run in b}, report["dealt"], known))
 
 
-def summary(a: Runs, b: Runs, deals: np.ndarray) -> Iterator[dict[str, object]]:
-    """`a` and `b` have each run's scores, game by game. A game counts only where every run has a value for it."""
-    for metric in next(iter(a.values())):
-        groups = [np.array([scores[metric] for scores in runs.values()]) for runs in (a, b)]
-        if not (kept := ~np.isnan(np.concatenate(groups)).any(0)).any():
-            continue
-        of_a, of_b = (table[:, kept] for table in groups)
-        dealt = deals[kept]
+def summary(a: Runs, b: Runs, deals: np.ndarray, known: Mapping[str, Bounds]) -> Iterator[dict[str, object]]:
+    """`a` and `b` have each run's scores, game by game. A row leaves out the games in which it has no value."""
+    for metric, first in next(iter(a.values())).items():
+        bounds = bounds_of(metric, first, known)
+        of_a, of_b = (np.array([scores[metric] for scores in runs.values()], float) for runs in (a, b))
         for label, runs, table in [("a", a, of_a), ("b", b, of_b)]:
             for run, scores in zip(runs, table, strict=True):
-                yield _row(metric, f"run of {label}", estimate(scores, dealt), policy=run)
-            spread = float(table.mean(1).std(ddof=1)) if len(table) > 1 else None
-            yield _row(metric, label, estimate(table.mean(0) if len(table) > 1 else table[0], dealt), spread=spread)
-        yield _row(metric, "b - a, over games", estimate(of_b.mean(0) - of_a.mean(0), dealt))
-        yield _row(metric, "b - a, over runs", welch(of_b.mean(1), of_a.mean(1)))
+                yield from _row(metric, f"run of {label}", estimate(scores, deals, bounds), policy=run)
+            pooled = estimate(table.ravel(), np.tile(deals, len(table)), bounds, games=len(deals))
+            yield from _row(metric, label, pooled, spread=_deviation(_means(table)))
+        yield from _row(metric, OVER_GAMES, paired(_by_game(of_b), _by_game(of_a), deals, bounds))
+        yield from _row(metric, OVER_RUNS, unpaired(_means(of_b), _means(of_a)))
 
 
-def _row(metric: str, row: str, found: Estimate, policy: str = "", spread: float | None = None) -> dict[str, object]:
-    return {"metric": metric, "row": row, "policy": policy, **found, "deviation": spread}
+def _means(table: np.ndarray) -> np.ndarray:
+    return np.array([mean(scores) for scores in table])
+
+
+def _by_game(table: np.ndarray) -> np.ndarray:
+    """Each game's mean over the runs that have a value for it, or NaN."""
+    kept = present(table)
+    return table.sum(0, where=kept) / np.where(kept.any(0), kept.sum(0), np.nan)
+
+
+def _deviation(means: np.ndarray) -> float | None:
+    kept = means[present(means)]
+    return float(kept.std(ddof=1)) if len(kept) > 1 else None
+
+
+def _row(
+    metric: str, row: str, found: Estimate, policy: str = "", spread: float | None = None
+) -> Iterator[dict[str, object]]:
+    """Nothing, if there was no value to take a mean of."""
+    if not math.isnan(found["mean"]):
+        yield dict.fromkeys(COLUMNS) | {"metric": metric, "row": row, "policy": policy, **found, "deviation": spread}
 
 
 def to_text(rows: Sequence[Any]) -> str:
-    cells: dict[str, list[str]] = {}
+    metrics = list(dict.fromkeys(row["metric"] for row in rows))
+    cells: dict[str, dict[str, str]] = {}
     for row in rows:
         spread = "" if row["deviation"] is None else f", sd {row['deviation']:.3f}"
         name = f"  {row['policy']}" if row["policy"] else row["row"]
-        cells.setdefault(name, []).append(tables.cell(row, False) + spread)
-    heading = ["95% intervals", *dict.fromkeys(row["metric"] for row in rows)]
-    return "\n".join([*tables.aligned([heading, *([name, *values] for name, values in cells.items())]), "", NOTE])
+        cells.setdefault(name, {})[row["metric"]] = tables.cell(row, False) + spread
+    lines = [[name, *(shown.get(metric, "") for metric in metrics)] for name, shown in cells.items()]
+    return "\n".join([*tables.aligned([["95% intervals", *metrics], *lines]), "", NOTE])
 
 
 def write_csv(path: Path, rows: Sequence[dict[str, object]]) -> None:
@@ -114,7 +138,7 @@ def main() -> None:
     add("--opponents", metavar="POLICY|self", help="default: as in python -m eval")
     add("--seat", type=cli.seat, metavar="N|all")
     add("--players", type=int, metavar="N", help="the number of seats")
-    add("--episodes", type=cli.ranged(int, 1), metavar="N", help="games for each run (default: 100)")
+    add("--episodes", type=cli.ranged(int, 1, MOST_GAMES), metavar="N", help="games for each run (default: as in eval)")
     add("--seed", type=cli.ranged(int, 0, cli.MOST_SEED), metavar="N", help="default: 0")
     add("--temperature", type=cli.ranged(float, 0), metavar="T", help="0 is greedy (default: the game's)")
     add("--decoding", choices=["form", "free"], help="default: as each was trained")

@@ -1,21 +1,21 @@
 """A policy's results beside the scripted baselines, on the same games."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from envs_jax.protocol import OneSided, Solvable
-from eval import external, forecasts, positions
+from eval import bounds, external, forecasts, positions, stored
 from eval.exploitability import GameTree
 from eval.matches import PLAYER, Referee, Results
 from eval.recordings import save_episodes
 from eval.report import details
 from eval.request import Request, for_every_seat
 from eval.schema import Metrics, Part, Report
-from eval.statistics import estimate, exact
+from eval.statistics import UNKNOWN, Bounds, estimate, estimates, exact, present
 from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
 from jaxrl_games.games import registry
@@ -47,11 +47,13 @@ def schedule(game: TextGame, seat: int | str, episodes: int) -> tuple[np.ndarray
 def evaluate(request: Request) -> Report:
     spec = registry.find(game_name(request, [request.policy]))
     if isinstance(spec, ExternalSpec):
-        return external.evaluate(spec, request)
+        return external.evaluate(spec, request.counted()) | {"intervals": stored.METHOD}
     matchup = Matchup.of(request, [request.policy])
     game, name, options = matchup.game, matchup.name, matchup.options
     seat = request.seat if request.seat is not None else "all" if game.rules.duplicate else 0
     game.check_seat(seat)
+    fewest_deals = bounds.of_game(game).get("reward", UNKNOWN).fewest_deals
+    request = request.counted(fewest_deals * (game.seats if seat == "all" else 1))  # each seat has a table too
     _check(game, name, request)
     rivals = request.opponents or usual_opponents(game)
     one_sided = isinstance(game.rules, OneSided)
@@ -61,6 +63,7 @@ def evaluate(request: Request) -> Report:
 
     report: Report = {"game": name, "game_options": options, "policy": request.policy, "opponents": rivals}
     report |= {"players": game.rules.num_players, "seat": seat, "episodes": 0, "seed": request.seed}
+    report["intervals"] = stored.METHOD
     if isinstance(player, ModelPlayer):
         report |= {"temperature": matchup.temperature, "decoding": "free" if player.generator.free else "form"}
         report["step"] = player.policy.step
@@ -72,7 +75,7 @@ def evaluate(request: Request) -> Report:
         with progress_bar.progress("Positions", scorer.count) as advance:
             source = str(request.data or BotPolicy.default(game.rules).name)
             try:
-                metrics = _estimates(scorer.score(player, advance))
+                metrics = scorer.estimates(scorer.score(player, advance))
                 report["positions"] = Part(count=scorer.count, source=source, metrics=metrics, baselines=baselines)
             except EndpointError as error:
                 if not request.episodes:
@@ -109,36 +112,37 @@ def _games(referee: Referee, player: Player, name: str, request: Request, seat: 
     bots = {bot: BotPlayer(game, BotPolicy(bot)) for bot in baseline_names(game) if request.baselines}
     played, failure = _baselines(referee, bots, results, request.seed, watched)
 
-    metrics, rewards = _metrics(results), results.scores["reward"]
+    known = bounds.of_game(game)
+    metrics = _metrics(results, known)
+    rewards = results.scores["reward"][present(results.scores["reward"])]
+    if not rewards.size:
+        raise UsageError(f"None of these games of {name} paid a reward that is a number. Mend what its `step` returns.")
     report: Report = {"episodes": len(seats), "deals": len(set(deals)), "metrics": metrics}
     report |= {"planned_episodes": planned, "failure": str(failure)} if failure else {}
     report |= {"scores": results.scores, "dealt": deals} if request.keep_scores else {}
     report["rates"] = [name for name, values in results.scores.items() if values.dtype == bool]
     report |= {"lowest_reward": float(rewards.min()), "highest_reward": float(rewards.max())}
     if peaks := [name for name in game.peaks if name in metrics]:
-        report["highest"] = {name: float(np.nanmax(results.scores[name])) for name in peaks}
-    report["baselines"] = {bot: _metrics(each) for bot, each in played.items()}
+        report["highest"] = {name: _highest(results.scores[name]) for name in peaks}
+    report["baselines"] = {bot: _metrics(each, known) for bot, each in played.items()}
     if isinstance(game.rules, Solvable):
         tree = GameTree(game.rules)
         for row, each in zip([metrics, *report["baselines"].values()], [player, *bots.values()], strict=False):
             if (strategy := tree.strategy(game, each)) is not None:
                 row["exploitability"] = exact(tree.exploitability(strategy))
     if player.codec and len(results.valid):
-        judged = {who: _estimates(terms, deals) for who, terms in results.judged.items() if terms}
+        judged = {who: estimates(terms, deals, known) for who, terms in results.judged.items() if terms}
         metrics |= judged.pop(PLAYER, {})
         report |= {"reply_baselines": judged} if judged else {}
         summaries = {what: forecasts.summary(made, results.dealt) for what, made in results.forecasts.items()}
         report |= {"forecasts": kept} if (kept := {what: each for what, each in summaries.items() if each}) else {}
         metrics |= _of_replies(player, results)
     if referee.opponent and referee.opponent.codec and len(results.others_valid):
-        metrics["opponents_valid_replies"] = estimate(results.others_valid)
+        metrics["opponents_valid_replies"] = estimate(results.others_valid, results.others_dealt)
     if watched:
         report["details"] = details.of_matches(game, request.policy, results, played)
     if seat == "all":
-        report["seats"] = [
-            {"seat": at, "metrics": _metrics(results, at), "baselines": {b: _metrics(r, at) for b, r in played.items()}}
-            for at in np.unique(seats).tolist()
-        ]
+        report["seats"] = [_of_seat(at, results, played, known) for at in np.unique(seats).tolist()]
     return report
 
 
@@ -167,7 +171,7 @@ def _of_replies(player: Player, results: Results) -> Metrics:
         shares["replies_cut_off"] = results.cut_off
     elif player.generator.builder.thinking:
         shares["thinking_cut_off"] = results.cut_off
-    return {name: estimate(values) for name, values in shares.items()}
+    return {name: estimate(values, results.dealt) for name, values in shares.items()}
 
 
 @lru_cache(maxsize=1)  # a run's closing evaluation puts the same positions to each stage
@@ -179,16 +183,22 @@ def _scorer(
     if data:
         feed = feeds.Stored(game, DataSet(data), seed)
     scorer = positions.PositionScorer(game, feed, "test", feed.at_most("test", count))
-    return scorer, {who: _estimates(scores) for who, scores in scorer.baselines().items()}
+    return scorer, {who: scorer.estimates(scores) for who, scores in scorer.baselines().items()}
 
 
-def _estimates(scores: dict[str, np.ndarray], deals: np.ndarray | None = None) -> Metrics:
-    return {name: estimate(values, deals) for name, values in scores.items() if not np.isnan(values).all()}
-
-
-def _metrics(results: Results, seat: int | None = None) -> Metrics:
+def _metrics(results: Results, known: Mapping[str, Bounds], seat: int | None = None) -> Metrics:
     chosen = slice(None) if seat is None else results.seats == seat
-    return _estimates({name: values[chosen] for name, values in results.scores.items()}, results.deals[chosen])
+    scores = {name: values[chosen] for name, values in results.scores.items()}
+    return estimates(scores, results.deals[chosen], known, games=len(results.seats))
+
+
+def _of_seat(seat: int, results: Results, played: Mapping[str, Results], known: Mapping[str, Bounds]) -> Part:
+    baselines = {bot: _metrics(each, known, seat) for bot, each in played.items()}
+    return Part(seat=seat, metrics=_metrics(results, known, seat), baselines=baselines)
+
+
+def _highest(values: np.ndarray) -> float:
+    return float(values[present(values)].max())
 
 
 def _episodes(name: str, request: Request, game: TextGame, results: Results) -> Iterator[dict[str, object]]:

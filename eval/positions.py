@@ -7,6 +7,9 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from eval import bounds, statistics
+from eval.bounds import TOTAL
+from eval.schema import Metrics
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import Split
 from jaxrl_games.games import gameplay, positions
@@ -17,7 +20,6 @@ from jaxrl_games.runtime import seeds
 from jaxrl_games.runtime.errors import UsageError
 
 PLAYOUTS = 256  # for each move of a position whose source does not rate it
-TOTAL = "total"
 Scores = dict[str, np.ndarray]
 """By term, a value for each position."""
 
@@ -34,6 +36,7 @@ class PositionScorer:
         check(game)
         self.game, self.count, self.size = game, count, batch_size(count, ModelPlayer.rows)
         appraise = jax.jit(lambda batch, keys: positions.appraised(game, batch, keys, PLAYOUTS))
+        self.games = feed.games(split, count)  # which game each position is from
         self.batches = []
         for index in range(-(-count // self.size)):
             keys = seeds.keys(feed.key(split, index), 3, self.size)
@@ -69,6 +72,10 @@ class PositionScorer:
         measure = jax.jit(jax.vmap(measured))
         joined = self._joined([measure(at) for at, _ in self.batches])
         return {name: scores for name, scores in joined.items() if scores}
+
+    def estimates(self, scores: Scores) -> Metrics:
+        """Positions of one recorded game are not independent, so the intervals count games."""
+        return statistics.estimates(scores, self.games, bounds.of_game(self.game), len(np.unique(self.games)))
 
     def _joined(self, batches: list) -> dict:
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *batches)

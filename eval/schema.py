@@ -42,6 +42,7 @@ class Report(Part, total=False):
     players: int
     episodes: int
     seed: int
+    intervals: str  # their method
     temperature: float
     decoding: str
     step: int | None

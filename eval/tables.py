@@ -100,7 +100,23 @@ def aligned(cells: list[list[str]]) -> list[str]:
 
 
 def cell(value: Estimate, rate: bool) -> str:
-    form = "{:.1%}" if rate else "{:.3f}" if abs(value["mean"]) < 2 else "{:.2f}"
-    if value["low"] == value["high"]:
-        return form.format(value["mean"])
-    return f"{form} ({form} to {form})".format(value["mean"], value["low"], value["high"])
+    """A mean with its interval, or with what an interval needs. Only an exact value stands alone."""
+    kind = "%" if rate else "f"
+    digits = 1 if rate else 3 if abs(value["mean"]) < 2 else 2
+    low, high = value["low"], value["high"]
+    if low is None or high is None:
+        return f"{value['mean']:.{digits}{kind}} ({_lack(value)})"
+    if low == high:
+        return f"{value['mean']:.{digits}{kind}}"
+    while f"{low:z.{digits}{kind}}" == f"{high:z.{digits}{kind}}":  # rounding must not take the width away
+        digits += 1
+    form = f".{digits}{kind}"
+    return f"{value['mean']:{form}} ({low:{form}} to {high:{form}})"
+
+
+def _lack(value: Estimate) -> str:
+    if games := value.get("games_needed"):
+        return f"no interval under {games} games"
+    if runs := value.get("runs_needed"):
+        return f"no interval under {runs} runs a side"
+    return "no interval"

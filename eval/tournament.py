@@ -7,18 +7,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from eval import tables
-from eval.statistics import estimate
+from eval import stored, tables
+from eval.counts import MOST_GAMES
+from eval.statistics import UNKNOWN, Bounds, estimate
 from jaxrl_games.runtime import cli, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
 
 if TYPE_CHECKING:
     from eval.request import Request
 
+EPISODES = "games for each pair (default: 100, or more if an interval needs them)"
+
 
 def tournament(names: Sequence[str], request: "Request") -> dict[str, object]:
-    """A cell is one policy's reward when another holds all the other seats. A rating is a row's mean, less the mean
-    of all the rows. Both are averaged over a deal's seats first, since deals are what is independent."""
+    """Each ordered pair of policies plays every deal from every seat."""
+    from eval import bounds
     from eval.matches import Referee
     from eval.request import for_every_seat
     from jaxrl_games.policies.matchup import Matchup
@@ -28,6 +31,8 @@ def tournament(names: Sequence[str], request: "Request") -> dict[str, object]:
         raise UsageError("A tournament needs two or more different policies.")
     matchup = Matchup.of(request, names)
     players, seats_in_all = matchup.players(names), matchup.game.seats
+    known = bounds.of_game(matchup.game).get("reward", UNKNOWN)
+    request = request.counted(known.fewest_deals * seats_in_all)
     deals, seats = np.divmod(np.arange(for_every_seat(matchup.game, request.episodes)), seats_in_all)
     rewards = np.zeros((len(names), len(names), len(seats)))
     with progress_bar.progress("Playing", rewards.size) as advance:
@@ -36,14 +41,24 @@ def tournament(names: Sequence[str], request: "Request") -> dict[str, object]:
             if results.failure:
                 raise results.failure
             rewards[row, column] = results.scores["reward"]
-    by_deal = rewards.reshape(len(names), len(names), -1, seats_in_all).mean(-1)
-    ratings = by_deal.mean(1) - by_deal.mean((0, 1))
-    cross_play = [dict(zip(names, map(estimate, row), strict=True)) for row in by_deal]
     report = {"game": matchup.name, "game_options": matchup.options, "players": seats_in_all}
     report |= {"episodes": len(seats), "seed": request.seed, "temperature": matchup.temperature}
-    report["cross_play"] = dict(zip(names, cross_play, strict=True))
-    report["ratings"] = dict(zip(names, map(estimate, ratings), strict=True))
-    return report
+    return report | {"intervals": stored.METHOD} | standings(names, rewards, deals, known)
+
+
+def standings(names: Sequence[str], rewards: np.ndarray, deals: np.ndarray, known: Bounds) -> dict[str, object]:
+    """From `rewards[row, column, game]`: what the row's policy earned when the column's held all the other seats.
+
+    A rating is a row's mean, less the mean of all the rows.
+    """
+    ratings = rewards.mean(1) - rewards.mean((0, 1))
+    furthest = (known.high - known.low) * (1 - 1 / len(names))  # a row is part of the mean that it is set against
+    of_rating = Bounds(-furthest, furthest, known.swing)
+    cells = [{name: estimate(cell, deals, known) for name, cell in zip(names, row, strict=True)} for row in rewards]
+    return {
+        "cross_play": dict(zip(names, cells, strict=True)),
+        "ratings": {name: estimate(row, deals, of_rating) for name, row in zip(names, ratings, strict=True)},
+    }
 
 
 @cli.command
@@ -53,7 +68,7 @@ def main() -> None:
     add("policies", nargs="+", metavar="POLICY", help="as for python -m eval")
     add("--game", type=plugins.named, help="default: the game of the first policy that was trained on one")
     add("--players", type=int, metavar="N", help="the number of seats")
-    add("--episodes", type=cli.ranged(int, 1), metavar="N", help="games for each pair (default: 100)")
+    add("--episodes", type=cli.ranged(int, 1, MOST_GAMES), metavar="N", help=EPISODES)
     add("--seed", type=cli.ranged(int, 0, cli.MOST_SEED), metavar="N", help="default: 0")
     add("--temperature", type=cli.ranged(float, 0), metavar="T", help="0 is greedy (default: the game's)")
     add("--game-options", type=cli.pair, nargs="+", action="extend", metavar="KEY=VALUE", help="default: as trained")

@@ -37,6 +37,11 @@ class Boardroom(Rules):
     max_decisions = max_steps
 
     @property
+    def result_swings(self) -> Mapping[str, float]:
+        """Prices compound, so the reward has no useful bound. Its largest single event is the first prize."""
+        return {"reward": max(rules.RANK_REWARDS)}
+
+    @property
     def bots(self) -> Mapping[str, Bot]:
         scripts = (bots.random, bots.heuristic, bots.hold, bots.earnings, bots.promoter)
         return {script.__name__: script for script in scripts}

@@ -1,5 +1,6 @@
 """Diplomacy: seven powers order all their units at once on the standard map, by the 2023 rule book."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from envs_jax.diplomacy import bots, orders, rules, scoring
-from envs_jax.diplomacy.board import POWERS, WINNING_CENTRES
+from envs_jax.diplomacy.board import CENTRE, POWERS, WINNING_CENTRES
 from envs_jax.diplomacy.state import Action, State, counted, observe, opening
 from envs_jax.protocol import Bot, GameError, Rules
 
@@ -39,6 +40,16 @@ class Diplomacy(Rules):
         return self.years * (2 * (self.press + 2) + 1)
 
     max_decisions = max_steps
+
+    @property
+    def result_bounds(self) -> Mapping[str, tuple[float, float]]:
+        standing = (self.years * scoring.TRAILING + scoring.ELIMINATION, self.years * scoring.LEADING + scoring.WIN)
+        return {"reward": (0, 1), "centres": (0, int(CENTRE.sum())), "standing": standing, "coalition": (0, math.inf)}
+
+    @property
+    def result_swings(self) -> Mapping[str, float]:
+        """A power that is seldom helped may be helped in each of a game's movement phases."""
+        return {"coalition": 2 * self.years}
 
     @property
     def bots(self) -> Mapping[str, Bot]:

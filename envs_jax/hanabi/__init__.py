@@ -46,6 +46,10 @@ class Hanabi(Rules):
         return math.ceil(rules.most_moves(self.players) / self.players)
 
     @property
+    def result_bounds(self) -> Mapping[str, tuple[float, float]]:
+        return dict.fromkeys(("reward", "score", "fireworks"), (0, cards.COLOURS * cards.RANKS))
+
+    @property
     def bots(self) -> Mapping[str, Bot]:
         return {"random": bots.random, "piers": bots.piers}
 

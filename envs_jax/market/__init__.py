@@ -1,5 +1,6 @@
 """The marketplace: `haggle` over one item, or `arbitrage` among several. Seat 0 buys, and seat 1 is every seller."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -79,6 +80,12 @@ class Haggle(Market):
     informed_bots: ClassVar = {"knows_floor": buyers.informed}
     max_decisions = len(buyers.LADDER)
 
+    @property
+    def result_bounds(self) -> Mapping[str, tuple[float, float]]:
+        ask = int(self.asks.min())
+        floor = sellers.FLOOR_SHARES[0] * ask - 0.5  # rounding to whole dollars matters most at the lowest price
+        return {"reward": (0, 1), "surplus": (0, 1), "return": (1, ask / floor)}
+
     def outcome(self, state: State) -> dict[str, Array]:
         thread, seller = at((state.threads, state.sellers), 0)
         sold = thread.status == SOLD
@@ -115,6 +122,13 @@ class Arbitrage(Market):
     @property
     def max_decisions(self) -> int:
         return self.turns
+
+    @property
+    def result_bounds(self) -> Mapping[str, tuple[float, float]]:
+        """At worst the buyer ends with only the cheapest good. At best it pays nothing, and sells all at top bids."""
+        least = SALVAGE * float(self.asks.min()) / self.cash
+        most = 1 + float(np.ceil(rules.BID_SHARES[1] * self.asks[:, 1]).sum()) / self.cash
+        return {"reward": (math.log(least), math.log(most)), "multiple": (least, most), "deals": (0, len(self.asks))}
 
     def outcome(self, state: State) -> dict[str, Array]:
         multiple = self._capital(state) / self.cash

@@ -53,6 +53,13 @@ class Poker(Rules):
         return rules.most_decisions(self.players, self.stack, int(self.stakes.cap))
 
     @property
+    def result_bounds(self) -> Mapping[str, tuple[float, float]]:
+        """A seat can lose its own stack, or win all the others."""
+        lowest = -self.stack
+        highest = self.stack * (self.players - 1)
+        return {"reward": (lowest, highest), "mbb": (1000 * lowest, 1000 * highest)}
+
+    @property
     def bots(self) -> Mapping[str, Bot]:
         simple: dict[str, Bot] = {"random": bots.random, "call": bots.call, "fold": bots.fold}
         return simple | {"tight": bots.tight, "loose": bots.loose, "bluffer": bots.bluffer}

@@ -47,7 +47,7 @@ def curves(shown: Sequence[Curve], steps: tuple[int, int], levels: Mapping[str, 
         points = [place(*point) for point in curve.points]
         shapes.append(line(points, paint, 1.8, stroke_linejoin="round"))
         shapes += [circle(*point, 3, paint) for point in points if len(points) <= MOST_DOTS]
-        if curve.interval:
+        if curve.interval and curve.interval["low"] is not None:
             shapes.append(line([place(curve.points[0][0], end) for end in _ends(curve.interval)], paint, 2))
         shapes += [circle(x + 4, 14, 4, paint), text(x + 13, 14, curve.name, font_size=11)]
         x += 28 + 6 * len(curve.name)
@@ -74,8 +74,11 @@ def intervals(rows: Sequence[tuple[str, Estimate]], span: Sequence[Estimate], wi
         shapes.append(text(across(mark), bottom + 6, f"{mark:g}", "middle", fill=MUTED, font_size=11))
     for index, (name, value) in enumerate(rows):
         y, paint = 20 + 24 * index, REST if index else BLUE
-        shapes += [line([(across(end), y) for end in _ends(value)], paint, 2.5), _name(y, name, index)]
-        shapes.append(circle(across(value["mean"]), y, 4.5, paint))
+        if value["low"] is None:  # a bare dot would read as an exact value
+            shapes.append(text(across(value["mean"]), y - 11, "no interval", "middle", fill=MUTED, font_size=9))
+        else:
+            shapes.append(line([(across(end), y) for end in _ends(value)], paint, 2.5))
+        shapes += [_name(y, name, index), circle(across(value["mean"]), y, 4.5, paint)]
     return svg.svg(width, bottom + 18, "Reward, with 95% intervals", shapes)
 
 

@@ -8,9 +8,10 @@ from typing import TypeVar
 import jax
 import numpy as np
 
+from eval import bounds
 from eval.matches import Results
 from eval.schema import Details
-from eval.statistics import estimate
+from eval.statistics import UNKNOWN, paired
 from jaxrl_games.games.external.driver import Episode
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime import cli
@@ -25,7 +26,8 @@ Value = TypeVar("Value")
 
 def of_matches(game: TextGame, policy: str, results: Results, baselines: Mapping[str, Results]) -> Details:
     rewards, others = results.scores["reward"], {bot: each for bot, each in baselines.items() if bot != policy}
-    leads = {bot: estimate(rewards - each.scores["reward"], results.deals) for bot, each in others.items()}
+    known = bounds.of_game(game).get("reward", UNKNOWN)
+    leads = {bot: paired(rewards, each.scores["reward"], results.deals, known) for bot, each in others.items()}
     made: Details = {"leads": leads, "constant": [BOT + name for name in game.constant_bots]}
     made |= _attempted("mix of actions", lambda: _mixes(game, results, others))
     return made | _attempted("sample games", lambda: _pictured(game, policy, results))

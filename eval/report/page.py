@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import jinja2
 
-from eval import tables
+from eval import stored, tables
 from eval.report import charts
 from eval.schema import Details, Part, Report
-from eval.statistics import Estimate
+from eval.statistics import Estimate, is_above
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
 
@@ -73,8 +73,9 @@ def write_new(path: Path, page: str) -> None:
 
 def constant_bots(report: Report, details: Details, name: str) -> Iterator[str]:
     """A warning, unless the policy's lead over each of them, on the same games, has an interval above 0."""
+    details = stored.fit_to_show(details, report)
     leads = {bot: lead for bot, lead in details.get("leads", {}).items() if bot in details["constant"]}
-    level = [bot for bot, lead in leads.items() if (lead["mean"] if lead["low"] is None else lead["low"]) <= ROUNDING]
+    level = [bot for bot, lead in leads.items() if not is_above(lead, ROUNDING)]
     if level:
         bot = min(level, key=lambda bot: leads[bot]["mean"])
         own, its = (row["reward"]["mean"] for row in (report["metrics"], report["baselines"][bot]))
@@ -87,13 +88,15 @@ def constant_bots(report: Report, details: Details, name: str) -> Iterator[str]:
 
 def section(title: str, name: str, report: Report, details: Details) -> Section:
     """One evaluation, whose policy is called `name`."""
+    details = stored.fit_to_show(details, report)
+    report = stored.fit_to_show(report, report)
     shown, made = report | {"policy": name}, Section(title)
     if report["episodes"]:
         made = _games(title, shown, details)
     if part := report.get("positions"):
         scored = f"{part['count']} single positions from {part['source']}", tables.cells(shown, part)
         made = made._replace(tables=[*made.tables, scored])
-    return made._replace(remarks=[*made.remarks, *tables.about_policy(report)])
+    return made._replace(remarks=[*made.remarks, *tables.about_policy(report), *stored.remarks(report)])
 
 
 def _strict_json(value: object, **_: object) -> str:

@@ -71,6 +71,21 @@ def test_a_wrong_flag_gets_a_short_error():
     refuse("eval.bench", "train", "--peers", "--peer-python", "absent", naming=["absent", "trl"])
 
 
+@pytest.mark.parametrize(
+    "command",
+    [("eval", "--policy", "bot:hold", "--episodes"), ("eval", "--policy", "bot:hold", "--positions"),
+     ("eval.tournament", "bot:hold", "bot:random", "--episodes"),
+     ("eval.compare", "--a", "x", "--b", "y", "--episodes")],
+)  # fmt: skip
+def test_more_games_than_memory_holds_are_refused_at_once(command):
+    refuse(*command, 100_000_000_000, naming=[command[-1], "10000000"])
+
+
+def test_more_games_than_memory_holds_are_refused_in_python():
+    with pytest.raises(jaxrl_games.UsageError, match="episodes must be at most 10000000"):
+        Request("bot:hold", "boardroom", episodes=100_000_000_000)
+
+
 def test_control_characters_do_not_reach_the_terminal():
     assert cli.printable("a\x1b[2J\ré\n") == "a\\x1b[2J\\ré\n"
 

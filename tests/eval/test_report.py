@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from eval import stored
 from eval.report import page
 from jaxrl_games import UsageError
 from jaxrl_games.runtime import plugins
@@ -81,13 +82,32 @@ def test_a_report_never_replaces_a_file(tmp_path):
 @pytest.mark.parametrize(
     ("lead", "said"),
     [((0.5, 0.1, 0.9), None), ((0.5, -0.1, 1.1), "as far as 9 games can tell"), ((1e-7, 1e-7, 1e-7), "the model:"),
-     ((-2, -3, -1), "earns 3.00, against 1.00"), ((0.5, None, None), None), ((-0.5, None, None), "bot:hold")],
+     ((-2, -3, -1), "earns 3.00, against 1.00"), ((0.5, None, None), "as far as 9 games can tell"),
+     ((-0.5, None, None), "bot:hold")],
 )  # fmt: skip
 def test_only_a_clear_lead_over_every_constant_bot_draws_no_warning(lead, said):
     leads = {"bot:hold": dict(zip(("mean", "low", "high"), lead, strict=True)), "bot:clever": {"mean": -9, "low": -9}}
     report = {"episodes": 9, "metrics": {"reward": {"mean": 1}}, "baselines": {"bot:hold": {"reward": {"mean": 3}}}}
+    report["intervals"] = stored.METHOD
     warnings = list(page.constant_bots(report, {"leads": leads, "constant": ["bot:hold"]}, "the model"))
     assert [said in warning for warning in warnings] == [True] if said else not warnings
+
+
+@pytest.mark.parametrize(
+    ("games", "ends", "shown"),
+    [(16, (0.25, 0.75), "0.500 (no interval)"), (2000, (0.5, 0.5), "0.500 (no interval)"),
+     (2000, (0.25, 0.75), "0.500 (0.250 to 0.750)")],
+)  # fmt: skip
+def test_a_stored_students_interval_is_shown_only_if_it_is_of_very_many_games(tmp_path, games, ends, shown):
+    metrics = {"reward": {"mean": 0.5, "low": ends[0], "high": ends[1]}}
+    metrics["exploitability"] = {"mean": 0.25, "low": 0.25, "high": 0.25}
+    report = {"game": "kuhn", "game_options": {}, "policy": "run", "opponents": "bot:nash", "players": 2, "seat": 0}
+    report |= {"seed": 0, "episodes": games, "deals": games, "lowest_reward": -2, "highest_reward": 2}
+    page.write_new(tmp_path / "r.html", page.of_evaluation(report | {"metrics": metrics, "baselines": {}}, {}))
+    made = Page(tmp_path / "r.html")
+    assert [cell.split(" (")[0] for cell in made.rows[1]] == ["the model", "0.500", "0.250"]
+    text = (tmp_path / "r.html").read_text()
+    assert shown.removeprefix("0.500 ").strip("()") in text and ("0.250 to" in text) == ("to" in shown)
 
 
 @pytest.mark.slow

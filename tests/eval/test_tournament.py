@@ -3,11 +3,13 @@ import json
 import numpy as np
 import pytest
 
-from eval import forecasts
+from eval import forecasts, tables
 from eval.evaluation import Request, evaluate
 from eval.tournament import tournament
 from jaxrl_games.games.protocol import Forecast
+from jaxrl_games.runtime import plugins
 from tests.commands import refuse, succeed
+from tests.eval.coverage import PROMISED, coverage
 
 
 def test_cross_play_and_ratings_hold_the_values_worked_out_by_hand():
@@ -25,6 +27,35 @@ def test_cross_play_and_ratings_hold_the_values_worked_out_by_hand():
     refuse("eval.tournament", "bot:bet", "bot:bet", "--game", "kuhn", naming=["different policies"])
 
 
+def test_a_few_deals_that_happen_to_agree_are_not_shown_as_an_exact_value():
+    """The equilibrium wins a ninth of a chip a hand from a player who always bets."""
+    report = tournament(names := ["bot:nash", "bot:bet"], Request(names[0], "kuhn", episodes=1))
+    cell = report["cross_play"]["bot:nash"]["bot:bet"]
+    assert cell["low"] < 1 / 9 < cell["high"] and f"({cell['low']:.3f} to " in tables.tournament(report)
+
+
+@pytest.mark.slow
+def test_by_default_there_are_enough_games_for_an_interval_in_a_game_without_bounds(desk):
+    (desk / "open.py").write_text((desk / "own_game.py").read_text().replace("result_bounds", "unstated"))
+    game = plugins.named("open.py:Game")
+    few, usual = (evaluate(Request("bot:random", game, **count)) for count in ({"episodes": 8}, {}))
+    assert few["metrics"]["reward"]["games_needed"] == 50 and usual["metrics"]["reward"]["low"] is not None
+    assert Request("").counted(50 * 7).episodes == 350 and Request("", episodes=8).counted(350).episodes == 8
+
+
+def test_the_intervals_of_forecasts_cover_near_even_odds():
+    rng = np.random.default_rng(0)
+    rate = 0.6
+    truths = {"base_rate": rate, "base_rate_brier": 0.24, "base_rate_accuracy": rate, "brier_gain": 0.24 - 0.25}
+
+    def draw(wanted):
+        made = Forecast(np.ones(150, bool), np.full(150, 0.5), rng.random(150) < rate)
+        summary = forecasts.summary(made, np.arange(150))
+        return {name: summary[name] for name in wanted}
+
+    assert min(each.share for each in coverage(draw, truths).values()) >= PROMISED
+
+
 @pytest.mark.slow
 def test_a_model_takes_part(model_folder):
     report = tournament(names := [str(model_folder), "bot:nash"], Request(names[0], "kuhn", episodes=7))
@@ -34,7 +65,8 @@ def test_a_model_takes_part(model_folder):
 
 def test_duplicate_deals_cancel_the_luck_of_the_cards():
     report = evaluate(Request("bot:bet", "kuhn", opponents="bot:bet", episodes=200))
-    assert report["metrics"]["reward"] == {"mean": 0, "low": 0, "high": 0}
+    margin = 2 * (1 - 0.025 ** (1 / 100))  # all that is left is the allowance for a deal that was not seen
+    assert report["metrics"]["reward"] == pytest.approx({"mean": 0, "low": -margin, "high": margin})
     assert (report["deals"], report["lowest_reward"], report["highest_reward"]) == (100, -2, 2)
     assert report["baselines"]["bot:random"]["exploitability"]["mean"] == pytest.approx(0.458, abs=1e-3)
 

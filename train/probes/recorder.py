@@ -1,13 +1,12 @@
 """Does training carry over? A recipe's probes are played before its first stage and after each, on the same games."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from eval import evaluation
+from eval import evaluation, statistics
 from eval.matches import Referee
 from eval.positions import PositionScorer
 from jaxrl_games.data import feeds
@@ -85,19 +84,26 @@ class Recorder:
 
     def _own(self, prepared: PreparedStage, when: str, adapter: Adapter) -> None:
         number = prepared.number
-        count = self.recipe.own_metric_cases
-        self._keep(f"stage{number}/{when}", lambda: own_metric.measure(prepared, self.data[number], adapter, count))
+        if f"stage{number}/{when}" not in self._kept():
+            name, values, games = own_metric.measure(prepared, self.data[number], adapter, self.recipe.own_metric_cases)
+            self._keep({f"stage{number}/games": games.tolist(), f"stage{number}/{when}": [name, _as_list(values)]})
 
     def _probe(self, stages_done: int, adapter: Adapter) -> None:
         for index, prober in enumerate(self.probers):
-            if stages_done in self.recipe.probed_after(prober.probe):
-                self._keep(f"probe{index}/{stages_done}", partial(prober, adapter))
+            name = f"probe{index}/{stages_done}"
+            if stages_done in self.recipe.probed_after(prober.probe) and name not in self._kept():
+                self._keep({name: prober(adapter)})
 
-    def _keep(self, name: str, measure: Callable[[], object]) -> None:
-        kept = transfer_table.measurements(self.path.parent) if self.path.exists() else {}
-        if name not in kept:
-            formats.write(self.path, transfer_table.FORMAT, kept | {name: measure()}, indent=None)
+    def _kept(self) -> dict[str, object]:
+        return transfer_table.measurements(self.path.parent) if self.path.exists() else {}
+
+    def _keep(self, measured: dict[str, object]) -> None:
+        formats.write(self.path, transfer_table.FORMAT, self._kept() | measured, indent=None)
 
 
 def _listed(scores: dict[str, np.ndarray]) -> dict[str, list[float | None]]:
-    return {name: np.where(np.isnan(each), None, each).tolist() for name, each in scores.items()}  # type: ignore[call-overload]
+    return {name: _as_list(values) for name, values in scores.items()}
+
+
+def _as_list(values: np.ndarray) -> list[float | None]:
+    return [value if kept else None for value, kept in zip(values.tolist(), statistics.present(values), strict=True)]

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eval import stored
 from eval.report import charts
 from eval.report.charts import Curve
 from eval.report.page import Figure
 from eval.schema import Report
-from eval.statistics import welch
+from eval.statistics import is_above, present, unpaired
 from jaxrl_games.games.svg import Point
 from train.recipe import Stage
 
@@ -28,7 +29,7 @@ class History(NamedTuple):
     def points(self, name: str) -> list[Point]:
         """In a mix, the first part is the stage's own game."""
         found = ((row["step"], row.get(name, row.get(f"part0/{name}"))) for row in self.rows)
-        return [(step, value) for step, value in found if isinstance(value, int | float) and np.isfinite(value)]
+        return [(step, value) for step, value in found if isinstance(value, int | float) and present(np.array(value))]
 
     @property
     def played(self) -> list[Point]:
@@ -92,8 +93,8 @@ def _trend(points: Sequence[Point], sign: int) -> tuple[float, float] | None:
     count = max(len(points) // QUARTERS, FEWEST_STEPS)
     if len(values) < 2 * count:
         return None
-    change = welch(sign * values[-count:], sign * values[:count])
-    return (values[:count].mean(), values[-count:].mean()) if (change["low"] or 0) > 0 else None
+    change = unpaired(sign * values[-count:], sign * values[:count])
+    return (values[:count].mean(), values[-count:].mean()) if is_above(change) else None
 
 
 def _result(history: History, closing: Sequence[Report], steps: tuple[int, int]) -> Iterator[Figure]:
@@ -107,7 +108,7 @@ def _result(history: History, closing: Sequence[Report], steps: tuple[int, int])
         notes.append("A training reply is valued by games that a bot plays to the end.")
     # Validation pools its games against each yardstick, and plays with the model's own memory.
     if reports := [report for report in closing if report["episodes"] and report.get("memory") != "engine"]:
-        rewards = [report["metrics"]["reward"] for report in reports]
+        rewards = [stored.fit_to_show(report["metrics"]["reward"], report) for report in reports]
         point = reports[0].get("step") or steps[1], float(np.mean([reward["mean"] for reward in rewards]))
         shown.append(Curve("closing evaluation", [point], rewards[0] if len(rewards) == 1 else None))
         levels = _levels(reports, "reward")

@@ -1,11 +1,12 @@
 """Judging a checkpoint on fixed batches, positions and whole games, none of which training or evaluation meets."""
 
+import math
 from functools import cached_property
 
 import numpy as np
 
 from envs_jax.protocol import Solvable
-from eval import evaluation
+from eval import evaluation, statistics
 from eval.exploitability import GameTree
 from eval.matches import PLAYER, Referee
 from eval.positions import PositionScorer
@@ -15,7 +16,7 @@ from jaxrl_games.policies.game_generator import GameGenerator
 from jaxrl_games.policies.loader import ModelPolicy
 from jaxrl_games.policies.players import BotPlayer, ModelPlayer
 from jaxrl_games.rollouts import opponent_mix
-from jaxrl_games.runtime import plugins
+from jaxrl_games.runtime import cli, plugins
 from jaxrl_games.runtime.policy_names import BotPolicy
 from models.backbone import Adapter
 from train.recipe import Stage
@@ -28,6 +29,15 @@ def yardsticks(stage: Stage, game: TextGame) -> list[str]:
     named = opponent_mix.listed(game.rules, stage.opponents) if stage.opponents else []
     bots = [each.name for each in dict.fromkeys(named) if isinstance(each, BotPolicy)]
     return bots or [evaluation.usual_opponents(game)]
+
+
+def _merit(figures: dict[str, np.ndarray], best_by: str, otherwise: float) -> float:
+    """The mean over the games that have the result. If none has, it is NaN, which ranks below every number."""
+    if (values := figures.get(f"games/{best_by}")) is None:
+        return otherwise
+    if math.isnan(merit := statistics.mean(values)):
+        cli.log(f"warning: no validation game has a {best_by}, so this checkpoint ranks below any that has one.")
+    return merit
 
 
 class Validator:
@@ -58,11 +68,11 @@ class Validator:
             figures |= {f"games/{name}": np.concatenate([found[name] for found in each]) for name in each[0]}
             pays_all_terms = all(map(plugins.is_built_in, stage.rewards))  # games do not pay the user's own
             if stage.best_by != "reward" or pays_all_terms:
-                score = float(np.mean(figures.get(f"games/{stage.best_by}", score)))
+                score = _merit(figures, stage.best_by, score)
         if self.tree and (strategy := self.tree.strategy(self.game, self.player)) is not None:
             figures[EXPLOITABILITY] = np.array(self.tree.exploitability(strategy))
             score = -float(figures[EXPLOITABILITY]) if stage.best_by == EXPLOITABILITY else score
-        return {f"validation/{name}": float(np.nanmean(values)) for name, values in figures.items()}, score
+        return {f"validation/{name}": statistics.mean(values) for name, values in figures.items()}, score
 
     @cached_property
     def _scorer(self) -> PositionScorer:

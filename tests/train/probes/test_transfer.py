@@ -55,7 +55,7 @@ def test_probes_follow_each_stage_and_a_resumed_run_fills_in_the_same_table(mode
     stages = lesson, replace(KUHN, steps=1, learning_rate=1e-9)
     probes = (Probe("haggle", {"message_tokens": 2}, "base", episodes=6, positions=6),)
     recipe, out = (
-        Recipe(str(model_folder), lora_rank=4, own_metric_cases=16, stages=stages, probes=probes),
+        Recipe(str(model_folder), lora_rank=4, own_metric_cases=56, stages=stages, probes=probes),
         tmp_path / "run",
     )
     assert loop.train(recipe, out, "cpu", loop.RunOptions())
@@ -74,41 +74,69 @@ def test_probes_follow_each_stage_and_a_resumed_run_fills_in_the_same_table(mode
     assert (even["positions"], even["score"]["mean"]) == (6, 0.75)
 
 
+def tabled(out, monkeypatch, kept, stages, earlier=()):
+    (out / "transfer.json").write_text(json.dumps({"format": 1} | kept))
+    monkeypatch.setattr(transfer_table.PolicyCard, "read", lambda _: SimpleNamespace(lineage=earlier))
+    recipe = Recipe(stages=stages, probes=(Probe(),))
+    (table,) = transfer_table.summary(recipe, out)
+    return table, transfer_table.to_text(recipe, [table])
+
+
+def probed(rewards, times=100):
+    games = {"reward": rewards * times, "return": [None, None, 1.2] * times}
+    return {"deals": list(range(3 * times)), "games": games, "positions": {}, "baselines": {}}
+
+
+def gained(number, gains, name="game"):
+    return {f"stage{number}/before": [name, [0] * len(gains)], f"stage{number}/after": [name, gains]}
+
+
+STEADY = [1, 1.1, 0.9] * 20
+
+
 @pytest.mark.parametrize(
     ("own", "rewards", "reading"),
-    [([1, 1.1, 0.9], [0.6, 0.1, 0.9], "better"), ([1, 1.1, 0.9], [0.4, -0.1, 0.7], "worse"),
-     ([1, 1.1, 0.9], [0.9, 0, 0.5], "no clear change"), ([1, -1, 2], [0.6, 0.1, 0.9], "too little training to tell"),
-     ([], [0.6, 0.1, 0.9], "too little training to tell")],
+    [(STEADY, [0.6, 0.1, 0.9], "better"), (STEADY, [0.4, 0, 0.6], "worse"), (STEADY, [0.8, 0, 0.5], "no clear change"),
+     ([1, -3, 2] * 20, [0.6, 0.1, 0.9], "too little training to tell"),
+     (STEADY[:3], [0.6, 0.1, 0.9], "too few games to tell"), ([], [0.6, 0.1, 0.9], "too few games to tell")],
 )  # fmt: skip
 def test_a_reading_is_paired_and_needs_the_stage_to_have_improved(tmp_path, monkeypatch, own, rewards, reading):
-    def probe(values):
-        return {
-            "deals": [0, 1, 2],
-            "games": {"reward": values, "return": [None, None, 1.2]},
-            "positions": {},
-            "baselines": {},
-        }
-
-    kept = {"probe0/0": probe([0.5, 0, 0.8]), "probe0/1": probe(rewards)}
-    kept |= {"stage0/before": ["game", [0] * len(own)], "stage0/after": ["game", own]}
-    (tmp_path / "transfer.json").write_text(json.dumps({"format": 1} | kept))
-    monkeypatch.setattr(transfer_table.PolicyCard, "read", lambda _: SimpleNamespace(lineage=[]))
-    recipe = Recipe(stages=(Stage(mix=({"game": "arbitrage"},)),), probes=(Probe(),))
-    (table,) = transfer_table.summary(recipe, tmp_path)
+    kept = {"probe0/0": probed([0.5, 0, 0.8]), "probe0/1": probed(rewards)} | gained(0, own)
+    table, text = tabled(tmp_path, monkeypatch, kept, (Stage(mix=({"game": "arbitrage"},)),))
     assert table["rows"][1]["reading"] == reading and [row["zero_shot"] for row in table["rows"]] == [True, False]
-    assert reading in transfer_table.to_text(recipe, [table])
+    assert reading in text and table["rows"][1]["metrics"]["return"]["mean"] == pytest.approx(1.2)
+
+
+def test_the_same_small_change_in_three_games_is_no_clear_change(tmp_path, monkeypatch):
+    kept = {"probe0/0": probed([0.5, 0, 0.8], 1), "probe0/1": probed([0.6, 0.1, 0.9], 1)} | gained(0, STEADY)
+    assert tabled(tmp_path, monkeypatch, kept, (Stage(),))[0]["rows"][1]["reading"] == "no clear change"
+
+
+@pytest.mark.parametrize(
+    ("games", "improved", "needed"), [(list(range(60)), True, None), ([0, 1] * 30, False, 50), (None, False, None)]
+)
+def test_the_examples_of_one_recorded_game_count_once(tmp_path, monkeypatch, games, improved, needed):
+    kept = {"probe0/0": probed([0.5, 0, 0.8]), "probe0/1": probed([0.6, 0.1, 0.9])}
+    kept |= gained(0, STEADY, "log-likelihood") | ({"stage0/games": games} if games else {})
+    table, _ = tabled(tmp_path, monkeypatch, kept, (Stage(kind="sft", data="records"),))
+    (own,) = table["rows"][1]["own_metrics"]
+    assert own["gain"]["mean"] == pytest.approx(1)
+    assert (own["improved"], own["gain"].get("games_needed")) == (improved, needed)
+
+
+def test_a_table_that_was_stored_with_students_intervals_claims_nothing(tmp_path, monkeypatch):
+    kept = {"probe0/0": probed([0.5, 0, 0.8]), "probe0/1": probed([0.6, 0.1, 0.9])} | gained(0, STEADY)
+    table, text = tabled(tmp_path, monkeypatch, kept, (Stage(),))
+    del table["intervals"]
+    shown = transfer_table.to_text(Recipe(probes=(Probe(),)), [table])
+    assert "better" in text and "better" not in shown and "0.100 (no interval)" in shown
 
 
 def test_a_stage_gets_no_credit_for_an_earlier_one_and_an_earlier_run_can_end_zero_shot(tmp_path, monkeypatch):
     rewards = [[0.5, 0, 0.8], [0.6, 0.1, 0.9], [0.6, 0.1, 0.9]]
-    rest = {"deals": [0, 1, 2], "positions": {}, "baselines": {}}
-    kept = {f"probe0/{done}": rest | {"games": {"reward": values}} for done, values in enumerate(rewards)}
-    for number in (0, 1):
-        kept |= {f"stage{number}/before": ["game", [0, 0, 0]], f"stage{number}/after": ["game", [1, 1.1, 0.9]]}
-    (tmp_path / "transfer.json").write_text(json.dumps({"format": 1} | kept))
-    earlier = SimpleNamespace(lineage=[{"games": ["arbitrage", "poker"]}])
-    monkeypatch.setattr(transfer_table.PolicyCard, "read", lambda _: earlier)
-    (table,) = transfer_table.summary(Recipe(stages=(Stage(), Stage()), probes=(Probe(),)), tmp_path)
+    kept = {f"probe0/{done}": probed(values) for done, values in enumerate(rewards)}
+    kept |= gained(0, STEADY) | gained(1, STEADY)
+    table, _ = tabled(tmp_path, monkeypatch, kept, (Stage(), Stage()), [{"games": ["arbitrage", "poker"]}])
     assert [row["reading"] for row in table["rows"][1:]] == ["better", "no clear change"]
     assert not any(row["zero_shot"] for row in table["rows"])
 

@@ -1,0 +1,38 @@
+"""Results that were stored with Student's and Wilson's intervals, which cannot be worked out again from the file."""
+
+from collections.abc import Mapping
+from typing import TypeVar, cast
+
+METHOD = "gaffke"  # in a result's field `intervals`; one with the other intervals has no such field
+SOUND_GAMES = 1000  # with fewer, Student's interval is too narrow in some games
+EXACT = "exploitability"
+REMARK = (
+    f"These results were stored with Student's and Wilson's intervals, which are left out under {SOUND_GAMES} games. "
+    "Run the training command again to work out new ones."
+)
+Part = TypeVar("Part")
+
+
+def is_current(result: Mapping[str, object]) -> bool:
+    return result.get("intervals") == METHOD
+
+
+def remarks(result: Mapping[str, object]) -> list[str]:
+    return [] if is_current(result) else [REMARK]
+
+
+def fit_to_show(part: Part, result: Mapping[str, object]) -> Part:
+    """A part of `result`, or all of it, without those of its intervals that may be too narrow."""
+    return part if is_current(result) else cast(Part, _withheld(part, cast(int, result["episodes"])))
+
+
+def _withheld(part: object, games: int) -> object:
+    if isinstance(part, list):
+        return [_withheld(each, games) for each in part]
+    if not isinstance(part, dict):
+        return part
+    if part.keys() == {"mean", "low", "high"}:
+        sound = games >= SOUND_GAMES and part["low"] != part["high"]
+        return part if sound else part | {"low": None, "high": None}
+    games = part["count"] if "source" in part else games  # single positions are counted apart
+    return {key: each if key == EXACT else _withheld(each, games) for key, each in part.items()}
