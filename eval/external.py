@@ -77,7 +77,7 @@ def evaluate(spec: ExternalSpec, request: Request) -> Report:
     report["metrics"] = {"reward": estimate(rewards), "games_cut_off": estimate(cut_off)}
     if seat == "all" and game.players > 1:
         report["seats"] = [
-            {"seat": at, "metrics": {"reward": estimate(rewards[seats == at])}, "baselines": {}}
+            {"seat": at, "metrics": {"reward": estimate(rewards[seats == at], games=count)}, "baselines": {}}
             for at in np.unique(seats[kept]).tolist()
         ]
     if request.keep_details:

@@ -31,6 +31,7 @@ class Results(NamedTuple):
     forecasts: dict[str, Forecast]
     dealt: np.ndarray  # the deal in which each decision was made
     others_valid: np.ndarray  # per decision of the other seats
+    others_dealt: np.ndarray  # the deal of each of those
     recordings: list[Recording]  # of the first games, as many as were asked for
     failure: EndpointError | None = None  # what ended play early; then only the finished games are here
 
@@ -148,6 +149,7 @@ class Referee:
             forecasts=unstack(decisions.forecasts, own_acted),
             dealt=np.broadcast_to(deals, own_acted.shape)[own_acted],
             others_valid=np.asarray(decisions.others_valid[acted & ~apart]),
+            others_dealt=np.broadcast_to(deals[:, None], acted.shape)[acted & ~apart],
             recordings=[Recording(row, first, steps) for row in range(recorded) if ended[row]],
             failure=failure,
         )

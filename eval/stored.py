@@ -34,5 +34,6 @@ def _withheld(part: object, games: int) -> object:
     if part.keys() == {"mean", "low", "high"}:
         sound = games >= SOUND_GAMES and part["low"] != part["high"]
         return part if sound else part | {"low": None, "high": None}
-    games = part["count"] if "source" in part else games  # single positions are counted apart
+    if part.keys() >= {"count", "source", "metrics"}:  # single positions are counted apart
+        games = part["count"]
     return {key: each if key == EXACT else _withheld(each, games) for key, each in part.items()}

@@ -106,7 +106,7 @@ def cell(value: Estimate, rate: bool) -> str:
     low, high = value["low"], value["high"]
     if low is None or high is None:
         return f"{value['mean']:.{digits}{kind}} ({_lack(value)})"
-    if low == high:
+    if not low < high:
         return f"{value['mean']:.{digits}{kind}}"
     while f"{low:z.{digits}{kind}}" == f"{high:z.{digits}{kind}}":  # rounding must not take the width away
         digits += 1

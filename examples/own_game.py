@@ -54,6 +54,11 @@ class Sticks(kit.Rules):
 
     num_players = 2
 
+    @property
+    def result_bounds(self) -> dict[str, tuple[float, float]]:
+        """Optional. With it, evaluation can give an interval for any number of games."""
+        return {"reward": (-1, 1)}
+
     def __post_init__(self) -> None:
         if not SMALLEST_PILE <= self.largest_pile <= 99:
             raise ValueError(f"largest_pile must be from {SMALLEST_PILE} to 99, not {self.largest_pile}.")

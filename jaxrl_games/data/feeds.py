@@ -33,6 +33,10 @@ class Feed(ABC):
         """`count`, or fewer if so many would repeat a position."""
         return count
 
+    def games(self, split: Split, count: int) -> np.ndarray:
+        """For each of the first `count` positions, a number that those of the same game share."""
+        return np.arange(count)
+
     def key(self, split: Split, index: int) -> PRNGKeyArray:
         """For whatever else is random about this batch."""
         return jax.random.fold_in(self._stream(split, 1), index)
@@ -78,6 +82,7 @@ class Judged(Played):
 class Stored(Feed):
     def __init__(self, game: TextGame, data: DataSet, seed: int, stage: int = 0) -> None:
         super().__init__(seed, stage)
+        self._identity = records_of(game).identity
         self.data, self._restore = data, jax.jit(jax.vmap(partial(records_of(game).restore, game.rules)))
 
     def batch(self, split: Split, index: int, size: int) -> Position:
@@ -86,6 +91,10 @@ class Stored(Feed):
         rows = self.data.batch(split, index, size, self.seed + self.stage, None if shared else (0, 1))
         stacked = stack(rows)
         return self._restore(multihost_utils.process_allgather(stacked, tiled=True) if shared else stacked)
+
+    def games(self, split: Split, count: int) -> np.ndarray:
+        examples = self.data.batch(split, 0, count, self.seed + self.stage, (0, 1))
+        return np.unique([self._identity(each).tobytes().hex() for each in examples], return_inverse=True)[1]
 
     def at_most(self, split: Split, count: int) -> int:
         sizes = self.data.summary.examples

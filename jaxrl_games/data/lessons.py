@@ -29,6 +29,9 @@ class Lessons(Protocol):
 
     def batch(self, split: Split, index: int) -> Tree: ...
 
+    def games(self, split: Split, count: int) -> np.ndarray:
+        """For each of the first `count` examples, a number that those of the same game or chat share."""
+
 
 class Moves:
     """The game's own prompts, with the engine's memory, and replies that make the moves of a bot or a record."""
@@ -46,6 +49,9 @@ class Moves:
         replies = [_reply(self.vocabulary, json.dumps(answer, ensure_ascii=False)) for answer in answers]
         self._width = max(self._width, *map(len, replies))  # a text may outrun its budget in the form
         return _tree(self.generator.builder.system_ids, prompts, _padded(replies, self._width))
+
+    def games(self, split: Split, count: int) -> np.ndarray:
+        return self.feed.games(split, count)
 
     def _looked(self, batch: Position, key: PRNGKeyArray) -> tuple[tuple[Array, Array], PyTree[Array]]:
         game = self.generator.game
@@ -87,6 +93,10 @@ class Chats:
         shared = len(self._opening)
         rest = _padded([prompt[shared:] for prompt in prompts], self._room - shared)
         return _tree(self._opening, rest, _padded(replies, self._width))
+
+    def games(self, split: Split, count: int) -> np.ndarray:
+        examples = self.data.batch(split, 0, count, self.seed, (0, 1))
+        return np.unique([example["origin"] for example in examples], return_inverse=True)[1]
 
     def _tokens(self, example: Example) -> tuple[list[int], Sequence[int]]:
         *before, last = json.loads(example["messages"])

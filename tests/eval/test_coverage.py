@@ -77,12 +77,18 @@ def of_tournament(game, pools, games, rng):
     return coverage(draw, truths)
 
 
-def students_width(game, pools, key, games):
-    policy, opponent, seat, _, name = key
-    pool = pools[policy, opponent][name].astype(float)
-    if seat == "all" and game.rules.duplicate:
-        return 2 * 1.96 * pool.mean(1).std() / np.sqrt(games / game.seats)
-    return 2 * 1.96 * (pool if seat == "all" else pool[:, seat]).std() / np.sqrt(games)
+def students_width(game, pool, seat, games, rng):
+    """The median width of Student's interval, or None where it does not cover."""
+    if seat != "all":
+        units = pool[:, seat]
+    elif game.rules.duplicate:
+        units, games = pool.mean(1), games // game.seats
+    else:
+        units = pool.ravel()
+    samples = rng.choice(units.astype(float), (1000, games))
+    margins = 1.96 * samples.std(1, ddof=1) / np.sqrt(games)
+    covered = np.mean(abs(samples.mean(1) - units.mean()) < margins)
+    return 2 * np.median(margins) if covered >= PROMISED and units.std() > 1e-5 else None
 
 
 def check(name, game, pools, seed):
@@ -98,9 +104,14 @@ def check(name, game, pools, seed):
         worst = min(found, key=lambda key: found[key].share)
         lowest[games] = found[worst].share
         print(f"{name}, {games} games, {len(found)} intervals: {lowest[games]:.1%} of {found[worst].shown}, {worst}")
-    usual = {key: students_width(game, pools, key, games) for key in found if key[-2:] == ("mean", "reward")}
-    widening = np.median([found[key].width / width for key, width in usual.items() if width > 1e-5])
-    print(f"{name}, {games} games: the median interval of a reward is {widening:.2f} times as wide as Student's")
+    ratios = []
+    for policy, opponent, seat, *what in (key for key in found if key[-2:] == ("mean", "reward")):
+        if usual := students_width(game, pools[policy, opponent]["reward"], seat, games, rng):
+            ratios.append(found[policy, opponent, seat, *what].width / usual)
+    widening = np.median(ratios)
+    print(
+        f"{name}, {games} games: a reward's interval over Student's, where that covers: {np.round(sorted(ratios), 2)}"
+    )
     assert min(lowest.values()) >= PROMISED and widening < 1.5
 
 

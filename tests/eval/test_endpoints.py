@@ -121,7 +121,7 @@ def test_two_endpoints_haggle_and_the_engine_keeps_the_floor_whatever_the_seller
 
     with serving(answer) as (name, _):
         metrics = evaluate(Request(name, "haggle", opponents=name, episodes=6, baselines=False))["metrics"]
-    assert metrics["surplus"] == {"mean": 1, "low": 1, "high": 1} and metrics["opponents_valid_replies"]["mean"] == 0
+    assert metrics["surplus"]["mean"] == 1 and metrics["opponents_valid_replies"]["mean"] == 0
 
 
 @pytest.mark.slow(but=["kuhn", "boardroom"])

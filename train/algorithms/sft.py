@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Int
 
@@ -52,7 +53,13 @@ class SFTTrainer:
         return {"validation/loss": loss}, -loss
 
     def loss(self, adapter: Adapter, split: Split, index: int) -> float:
-        return float(self._measure(self.backbone, adapter, self.lessons.batch(split, index)))
+        totals, tokens = jax.device_get(self._measure(self.backbone, adapter, self.lessons.batch(split, index)))
+        return float(totals.sum() / tokens.sum())
+
+    def reply_losses(self, adapter: Adapter, split: Split, index: int) -> np.ndarray:
+        """The mean loss of a token in each of the batch's replies."""
+        totals, tokens = jax.device_get(self._measure(self.backbone, adapter, self.lessons.batch(split, index)))
+        return totals / tokens
 
     def samples(self, batch: Tree) -> Iterator[Sample]:
         decode = self.lessons.vocabulary.decode
@@ -84,10 +91,11 @@ class SFTTrainer:
         metrics |= {"completion_length": tree.reply_lengths.mean(), "decisions": jnp.int32(len(tree.prompts))}
         return backbone.with_sharding_constraint((adapter, TrainState(SFTState(step + 1), opt_state), metrics))
 
-    def _measured(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> Array:
+    def _measured(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> tuple[Array, Array]:
+        """Each reply's total loss, and its number of tokens."""
         score = Partial(lambda *part: self._likelihoods(*part)[0])
         each = gradients.forward(self.stage, score, backbone, adapter, None, _one_wave(tree))
-        return -each.sum() / tree.reply_lengths.sum()
+        return jax.lax.with_sharding_constraint((-each[0].sum(-1), tree.reply_lengths[:, 0]), backbone.replicated)
 
     def _likelihoods(self, decoder: Decoder, states: Array, rows: tuple[Array, Array]) -> Array:
         return logprobs.likelihoods(decoder, states, *rows, self.stage.micro_batch_tokens)

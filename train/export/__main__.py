@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from eval.counts import MOST_GAMES
 from jaxrl_games.runtime import cli, files, platforms, plugins
 
 
@@ -12,7 +13,13 @@ def _parser() -> cli.Parser:
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     add("--merged", action="store_true", help="a standalone model in place of a PEFT adapter")
     add("--dtype", choices=["float32", "bfloat16"], help="of merged weights (default: the base's, or float32 if full)")
-    add("--episodes", type=cli.ranged(int, 0), default=8, metavar="N", help="games for the card's results (default: 8)")
+    add(
+        "--episodes",
+        type=cli.ranged(int, 0, MOST_GAMES),
+        default=8,
+        metavar="N",
+        help="games for the card's results (default: 8)",
+    )
     add("--game", type=plugins.named, help="the run's game, if that is not built in, since it runs only when named")
     add("--hub-model-id", metavar="OWNER/NAME", help="upload there too; a new repository is private")
     parser.add_platform()

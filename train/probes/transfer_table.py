@@ -59,7 +59,7 @@ def to_text(recipe: Recipe, made: list[dict[str, object]]) -> str:
 
 
 def _compared(now: dict[str, Any], start: dict[str, Any] | None, known: Mapping[str, Bounds]) -> dict[str, Any]:
-    metrics = {}
+    metrics: dict[str, Estimate] = {}
     changes = {}
     rates = []
     for part, deals in [("games", np.array(now["deals"])), ("positions", None)]:

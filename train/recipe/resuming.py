@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from train.recipe.schema import CPU_MODEL, OF_THE_HARDWARE, Recipe, keys
+from train.recipe.schema import CPU_MODEL, OF_THE_CLOSING, OF_THE_HARDWARE, Recipe, keys
 
 
 def settled(recipe: Recipe, platform: str) -> Recipe:
@@ -32,6 +32,6 @@ def differences(old: Recipe, new: Recipe) -> Iterator[str]:
         for key in [*keys(type(before)), "mix" if index >= 0 else "probes"]:
             was = getattr(before, key)
             now = getattr(after, key)
-            if was != now and key not in (*OF_THE_HARDWARE, "fewest_groups"):
+            if was != now and key not in (*OF_THE_HARDWARE, *OF_THE_CLOSING, "fewest_groups"):
                 too_long = key in ("system_prompt", "mix", "probes")
                 yield f"{where}{key}" if too_long else f"{where}{key} ({was!r} there, {now!r} here)"

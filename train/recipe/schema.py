@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import tomli_w
 
+from eval.counts import MOST_GAMES, USUAL_GAMES
 from jaxrl_games.runtime import cli, formats, plugins
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
@@ -34,6 +35,8 @@ OF_THE_BATCH = (
 )
 # These change results by rounding only, so a resumed run may change them.
 OF_THE_HARDWARE = ("micro_batch_tokens", "wave_rows", "remat", "attention", "layout")
+# Nothing is learnt from the closing evaluation, so a resumed run may change these too.
+OF_THE_CLOSING = ("eval_episodes", "eval_positions")
 
 
 def _key(default: object, about: str, low: float = 0, high: float = math.inf) -> Any:
@@ -155,8 +158,12 @@ class ValidationKeys:
 
     save_every: int = _key(10, "steps between validations, each with a checkpoint", 1)
     validation_batches: int = _key(2, "fixed batches whose mean reward or loss is validated", 1)
-    validation_positions: int = _key(0, "fixed positions on which the game's own reward terms are validated")
-    validation_games: int = _key(16, "whole games, which pick the best checkpoint; with 0, the batches do")
+    validation_positions: int = _key(
+        0, "fixed positions on which the game's own reward terms are validated", 0, MOST_GAMES
+    )
+    validation_games: int = _key(
+        16, "whole games, which pick the best checkpoint; with 0, the batches do", 0, MOST_GAMES
+    )
     best_by: str = _key(
         "reward",
         "what picks the best checkpoint: the highest reward or outcome of the game, or the least exploitability",
@@ -231,8 +238,8 @@ class Probe:
     game: str = _key("haggle", "the game")
     game_options: dict = _key({}, "options of the game's rules and text")
     opponents: str = _key("", "any policy, or base for the model that the run starts from; empty for the usual ones")
-    episodes: int = _key(100, "games, the same each time", 2)
-    positions: int = _key(0, "single positions that are scored as well")
+    episodes: int = _key(USUAL_GAMES, "games, the same each time", 2, MOST_GAMES)
+    positions: int = _key(0, "single positions that are scored as well", 0, MOST_GAMES)
     after: Literal["each", "last", "last two"] = _key("each", "the stages after which it is played")
 
 
@@ -267,9 +274,11 @@ class RunKeys:
     """the seed and the closing evaluation"""
 
     seed: int = _key(0, "the seed of all randomness", 0, cli.MOST_SEED)
-    eval_episodes: int = _key(16, "games in the closing evaluation of each stage")
-    eval_positions: int = _key(0, "single positions that the closing evaluation scores as well")
-    own_metric_cases: int = _key(64, "with probes, the cases that show whether a stage improved its own metric", 2)
+    eval_episodes: int = _key(USUAL_GAMES, "games in the closing evaluation of each stage", 0, MOST_GAMES)
+    eval_positions: int = _key(0, "single positions that the closing evaluation scores as well", 0, MOST_GAMES)
+    own_metric_cases: int = _key(
+        64, "with probes, the cases that show whether a stage improved its own metric", 2, MOST_GAMES
+    )
 
 
 @dataclass(frozen=True)
