@@ -33,6 +33,9 @@ class Lessons(Protocol):
 
     def batch(self, split: Split, index: int) -> Tree: ...
 
+    def games(self, split: Split, count: int) -> np.ndarray:
+        """For each of the first `count` examples, a number that those of the same game or chat share."""
+
 
 class Moves:
     """The game's own prompts, with the engine's memory, and replies that make the moves of a bot or a record."""
@@ -51,6 +54,9 @@ class Moves:
         while width < max(map(len, replies)):  # a text may outrun its budget in the form, and each width is compiled
             width *= 2
         return _tree(self.generator.builder.system_ids, prompts, _padded(replies, width))
+
+    def games(self, split: Split, count: int) -> np.ndarray:
+        return self.feed.games(split, count)
 
     def _looked(self, batch: Position, key: PRNGKeyArray) -> tuple[tuple[Array, Array], PyTree[Array]]:
         game = self.generator.game
@@ -89,13 +95,20 @@ class Chats:
         self.shapes = padding.shapes(Size(prompt - len(opening), reply) for prompt, reply in sizes)
 
     def batch(self, split: Split, index: int) -> Tree:
-        held = split if split in self._places else "train"
-        places = drawn(self._places[held], self.seed, index * self.size, self.size)
-        encoded = [self._encoder.encode(json.loads(self.data.example(held, place)["messages"])) for place in places]
+        examples = self._examples(split, index * self.size, self.size)
+        encoded = [self._encoder.encode(json.loads(example["messages"])) for example in examples]
         prompts = [each.prompt[len(self.opening) :] for each in encoded]
         replies = [each.reply for each in encoded]
         shape = padding.fitting(self.shapes, map(Size, map(len, prompts), map(len, replies)))
         return _tree(self.opening, _padded(prompts, shape.prompt), _padded(replies, shape.reply))
+
+    def games(self, split: Split, count: int) -> np.ndarray:
+        origins = [example["origin"] for example in self._examples(split, 0, count)]
+        return np.unique(origins, return_inverse=True)[1]
+
+    def _examples(self, split: Split, first: int, count: int) -> list[Example]:
+        held = split if split in self._places else "train"
+        return [self.data.example(held, place) for place in drawn(self._places[held], self.seed, first, count)]
 
     def _survey(self) -> Iterator[Encoded]:
         """Each reply that is learnt. Then it reports those that are not learnt as they were written."""

@@ -4,6 +4,7 @@ import signal
 from pathlib import Path
 from types import FrameType
 
+from eval.counts import MOST_GAMES
 from jaxrl_games.runtime import cli, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.outbound import redaction
@@ -19,7 +20,8 @@ def _parser() -> cli.Parser:
     kind("--merged", action="store_true", help="a standalone model in place of a PEFT adapter")
     kind("--adapter", action="store_true", help="an adapter even of a quantised run, though it drifts in vLLM")
     add("--dtype", choices=["float32", "bfloat16"], help="of merged weights (default: float32, which loses nothing)")
-    add("--episodes", type=cli.ranged(int, 0), default=8, metavar="N", help="games for the card's results (default: 8)")
+    games = cli.ranged(int, 0, MOST_GAMES)
+    add("--episodes", type=games, default=8, metavar="N", help="games for the card's results (default: 8)")
     add("--game", type=plugins.named, help="the run's game, if that is not built in, since it runs only when named")
     add("--hub-model-id", metavar="OWNER/NAME", help="upload there too; a new repository is private")
     add("--hub-public", action="store_true", help="let the repository be public")
