@@ -7,20 +7,26 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 HANG_UP = object()
+HANG = object()  # says nothing until the server is shut down
+TRICKLE = object()  # begins an answer, and adds a space now and then
 
 
-def completion(content, finish_reason="stop"):
+def completion(content, finish_reason="stop", **fields):
     message = {
         "role": "assistant",
         "content": content if content is None or isinstance(content, str) else json.dumps(content),
     }
-    return 200, {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}]}
+    return 200, {"choices": [{"index": 0, "message": message | fields, "finish_reason": finish_reason}]}
 
 
 @contextmanager
 def serving(answer):
-    """`answer(request, number)` gives a status and a body, or HANG_UP. Yields the policy's name and a log."""
-    log, lock = SimpleNamespace(requests=[], keys=set(), now=0, most_at_once=0), threading.Lock()
+    """`answer(request, number)` gives a status, a body and perhaps headers, or one of the three above.
+
+    Yields the policy's name and a log.
+    """
+    log, lock = SimpleNamespace(requests=[], headers=[], keys=set(), now=0, most_at_once=0), threading.Lock()
+    over = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -28,22 +34,34 @@ def serving(answer):
             with lock:
                 number, log.now = len(log.requests), log.now + 1
                 log.requests.append(request)
+                log.headers.append(dict(self.headers))
                 log.keys.add(self.headers["Authorization"])
                 log.most_at_once = max(log.most_at_once, log.now)
             given = answer(request, number) if self.path == "/v1/chat/completions" else (404, {})
             with lock:
                 log.now -= 1
-            if given is not HANG_UP:
-                with suppress(OSError):  # the client has timed out
+            with suppress(OSError):  # the client has timed out
+                if given is HANG:
+                    over.wait()
+                elif given is TRICKLE:
+                    self.trickle()
+                elif given is not HANG_UP:
                     self.reply(*given)
 
-        def reply(self, status, body):
+        def trickle(self):
+            self.send_response(200)
+            self.end_headers()
+            while not over.wait(0.02):
+                self.wfile.write(b" ")
+
+        def reply(self, status, body, headers=None):
             data = body if isinstance(body, bytes) else json.dumps(body).encode()
             self.send_response(status)
             for name, value in {
                 "Content-Type": "application/json",
                 "Content-Length": len(data),
                 "Retry-After-Ms": 5,
+                **(headers or {}),
             }.items():
                 self.send_header(name, value)
             self.end_headers()
@@ -57,4 +75,5 @@ def serving(answer):
         try:
             yield f"openai:org/model@main@http://127.0.0.1:{server.server_port}/v1", log
         finally:
+            over.set()
             server.shutdown()

@@ -6,14 +6,23 @@ from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.outbound import credentials
 
 if TYPE_CHECKING:
     from envs_jax.protocol import Bot, Game
 
 BOT = "bot:"
 ENDPOINT = "openai:"
-API_KEY = "OPENAI_API_KEY"
-ENDPOINT_NAME = re.compile(rf"{ENDPOINT}(?P<model>.+?)@(?P<url>https?://.+)", re.IGNORECASE)
+ENDPOINT_NAME = re.compile(rf"{ENDPOINT}(?P<model>.+?)@(?P<url>https?://[^#]+)(?P<options>#.*)?", re.IGNORECASE)
+ENDPOINT_OPTIONS = {
+    "concurrency": (1, 256),
+    "timeout": (1, 86400),
+    "retries": (0, 1000),
+    "reply_tokens": (1, 10**7),
+    "thinking_tokens": (0, 10**7),
+}
+"""The numbers that may follow an endpoint's address as `#NAME=N`, each with its least and greatest value."""
+VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,8 @@ class EndpointPolicy:
     name: str
     model: str
     url: str
+    key_variable: str | None = None  # the name of the environment variable that holds its key
+    options: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,6 +72,11 @@ def parse_policy(name: str) -> PolicyName:
     return ModelName(name)
 
 
+def without_endpoint_options(names: str) -> str:
+    """A list of policies without what says how an endpoint is called, which leaves them the same players."""
+    return ",".join(name.partition("#")[0] if name.strip().startswith(ENDPOINT) else name for name in names.split(","))
+
+
 def _endpoint(name: str) -> EndpointPolicy:
     """Errors do not repeat the name, which may hold a secret by mistake."""
     found = ENDPOINT_NAME.fullmatch(name)
@@ -71,6 +87,22 @@ def _endpoint(name: str) -> EndpointPolicy:
         sound = False
     if not (found and sound):
         raise UsageError("Name an endpoint as openai:MODEL@BASE_URL, such as openai:qwen@http://127.0.0.1:8000/v1.")
-    if "@" in address.netloc or address.query:
-        raise UsageError(f"An endpoint's address is logged, so it may have no password or query. Set {API_KEY}.")
-    return EndpointPolicy(name, found["model"], found["url"])
+    options = dict(option.partition("=")[::2] for option in (found["options"] or "").split("#")[1:])
+    variable = options.pop("key", None)
+    names_a_variable = variable is None or VARIABLE.fullmatch(variable)
+    if "@" in address.netloc or address.query or not names_a_variable or credentials.holds_a_key(name, variable):
+        raise UsageError(
+            "An endpoint's name is logged, so it may hold no key, password or query.\n"
+            "Put the key in a variable whose name is in capitals, and end the endpoint's name with #key=VARIABLE."
+        )
+    numbers = tuple((option, _endpoint_option(option, value)) for option, value in options.items())
+    return EndpointPolicy(name, found["model"], found["url"], variable, numbers)
+
+
+def _endpoint_option(option: str, value: str) -> int:
+    if option not in ENDPOINT_OPTIONS:
+        raise UsageError(f"An endpoint's options follow it as #NAME=VALUE, and are key, {', '.join(ENDPOINT_OPTIONS)}.")
+    least, greatest = ENDPOINT_OPTIONS[option]
+    if not (re.fullmatch("[0-9]{1,9}", value) and least <= int(value) <= greatest):
+        raise UsageError(f"An endpoint's {option} must be a whole number from {least} to {greatest}.")
+    return int(value)

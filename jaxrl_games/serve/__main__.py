@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jaxrl_games.runtime import cli, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.outbound import hosts
 from jaxrl_games.serve import address
 
 HOST, PORT, CLIENTS = "127.0.0.1", 8000, 64
@@ -44,7 +45,7 @@ def main() -> None:
         policy = args.opponents or ""
         terms = MatchupOptions(policy, args.game, options, players=args.players, temperature=args.temperature)
         ready = server.prepared(Table(terms, args.seat, args.data), args.clients, socket)
-        if not address.is_loopback(socket.getsockname()[0]):
+        if not hosts.is_loopback(socket.getsockname()[0]):
             cli.log("warning: anyone who can reach this address can play. There is no password and no encryption.")
         cli.log("Open this address to play, or give it to an OpenEnv client. Ctrl-C stops the server.")
         print(address.url(socket), flush=True)

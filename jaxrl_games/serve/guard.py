@@ -4,13 +4,14 @@ OpenEnv would hang up on some such messages, and its client would then reconnect
 """
 
 import json
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from jaxrl_games.serve import address
+from jaxrl_games.runtime.outbound import hosts
 
 MOST_BYTES = 32 * 1024  # of a message that is read
 MOST_RECEIVED = 1024 * 1024  # of one that is even received; a larger one closes the connection
@@ -23,14 +24,19 @@ class Guard:
         self.app, self.loopback = app, loopback
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def delivered(event: Message) -> None:
+            """The client may have left. OpenEnv would then try to send it the error, and fail with a traceback."""
+            with suppress(OSError):
+                await send(event)
+
         async def checked() -> Message:
             while (event := await receive())["type"] == "websocket.receive" and (fault := _fault(event.get("text"))):
                 error = {"type": "error", "data": {"code": fault[0], "message": fault[1]}}
-                await send({"type": "websocket.send", "text": json.dumps(error)})
+                await delivered({"type": "websocket.send", "text": json.dumps(error)})
             return event
 
         if self._is_ours(Headers(scope=scope)):
-            await self.app(scope, checked, send)
+            await self.app(scope, checked, delivered)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})  # before the handshake, this is a 403
         else:
@@ -40,7 +46,7 @@ class Guard:
         """Another site's script gives itself away by its Origin, or by its Host if it points its name at loopback."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         try:
-            known = not self.loopback or address.is_loopback(urlsplit(f"//{host}").hostname or "")
+            known = not self.loopback or hosts.is_loopback(urlsplit(f"//{host}").hostname or "")
             return known and (origin is None or urlsplit(origin.lower()).netloc == host)
         except ValueError:
             return False

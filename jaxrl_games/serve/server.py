@@ -11,6 +11,7 @@ from fastapi import FastAPI, Request, Response
 from openenv.core.env_server import Action, HTTPEnvServer, Observation
 
 from jaxrl_games.runtime import cli
+from jaxrl_games.runtime.outbound import hosts
 from jaxrl_games.serve import address, environment, guard, page
 from jaxrl_games.serve.environment import Seat, Seen, Standing
 from jaxrl_games.serve.table import Table
@@ -41,7 +42,7 @@ def prepared(table: Table, clients: int, bound: socket.socket) -> uvicorn.Server
         app.add_route(path, _file(name, kind))
     app.mount("/page", _openenv(pages, page.Drafted, page.View, clients, ("/ws",)))
     config = uvicorn.Config(
-        guard.Guard(app, address.is_loopback(bound.getsockname()[0])),
+        guard.Guard(app, hosts.is_loopback(bound.getsockname()[0])),
         log_level="error",
         lifespan="off",
         ws_max_size=guard.MOST_RECEIVED,
