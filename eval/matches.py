@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from eval.recordings import Recording, Step, first_rows
+from eval.recordings import BotPrompts, Recording, Step, first_rows
 from jaxrl_games.games import gameplay
 from jaxrl_games.games.protocol import Forecast, TextGame
 from jaxrl_games.policies import rounds
@@ -52,6 +52,7 @@ class Referee:
         self.game = game
         self.opponent = opponent
         self.purpose = purpose
+        self._bot_prompts = BotPrompts(game, opponent.codec if opponent else None)
         self._begin = jax.jit(jax.vmap(self._beginning, (None, 0, 0)))
         self._look = jax.jit(jax.vmap(self._looked))
         self._step = jax.jit(jax.vmap(self._stepped))
@@ -119,6 +120,8 @@ class Referee:
                     raise
                 failure = error
                 break
+            if recorded and player.codec is None:
+                transcript = self._bot_prompts.transcript(first_rows(games.matches, recorded), seats)
             before = games.matches.earned
             games, decisions = self._step(games, own, others)
             noted.append((acting, jax.device_get(decisions)))

@@ -7,11 +7,17 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
-from envs_jax.protocol import Action, State
+from envs_jax.protocol import Action, Observation, State
+from jaxrl_games.games import gameplay
+from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.policies.players import Transcript
 from jaxrl_games.runtime.trees import Tree, unstack
+from jaxrl_games.text import templates
+from jaxrl_games.text.forms import Reply
+from jaxrl_games.text.retokenize import Codec, Words
 
 
 class Step(NamedTuple):
@@ -50,6 +56,27 @@ class Recording(NamedTuple):
             if turns:
                 turns[-1]["reward"], owed = turns[-1]["reward"] + owed, 0.0
         return turns
+
+
+class BotPrompts:
+    """A bot reads and writes no text. Its turns are recorded with the prompt that a model in its seat would read."""
+
+    def __init__(self, game: TextGame, codec: Codec | None) -> None:
+        """`codec` is that of the other seats, if they write."""
+        self._game = game
+        self._codec = codec or Words()
+        self._look = jax.jit(self._view)
+
+    def transcript(self, matches: Match, seats: np.ndarray) -> Transcript:
+        def of_row(row: int) -> dict[str, str]:
+            observation, said = jax.device_get(self._look(unstack(matches, row), seats[row]))
+            parts = self._game.prompt(observation, said, rivals_write=True)
+            return {"prompt": templates.to_text(parts, self._codec.decode)}
+
+        return of_row
+
+    def _view(self, match: Match, seat: Array) -> tuple[Observation, Reply]:
+        return self._game.rules.observe(match.state, seat), gameplay.reminded(self._game, match, seat).said
 
 
 def first_rows(batch: Tree, rows: int) -> Tree:

@@ -18,6 +18,8 @@ class Script:
     In place of a tree of tokens, it returns what each prompt would have been made from.
     """
 
+    free = False
+
     def __init__(self, game, *replies, choose=None):
         read = [parsing.to_reply(game.form, game.parse(json.dumps(reply)), lambda _: [5]) for reply in replies]
         self.game, self.choose, self.replies = game, choose, jax.tree.map(lambda *x: jnp.stack(x), *read)

@@ -1,7 +1,8 @@
-"""A model's free replies to chats that come as text, in batches of one shape."""
+"""A model's free replies to chats that come as text, in batches of a few shapes."""
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 import jax
@@ -11,34 +12,39 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_games.games.external.driver import Question
 from jaxrl_games.games.external.environment import ExternalGame
+from jaxrl_games.generation.data_parallel import rows_that_fit
 from jaxrl_games.generation.generator import Generation, Generator, Prompts
-from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.policies import long_chats
+from jaxrl_games.policies.failed_replies import Written
+from jaxrl_games.policies.reply_log import Replies
 from jaxrl_games.text.automaton import Automaton
 from jaxrl_games.text.tokenizer import Chat, Vocabulary
 from models.backbone import Adapter, Backbone
+from models.config import DecoderConfig
 
-GAP = "\n[...]\n"
+FIRST_ROOM = 512  # tokens for a prompt. Longer ones double it as often as they need, and each size compiles once.
 
 
 class Answered(NamedTuple):
     generation: Generation  # its tree and samples are on the host
-    replies: dict[int, str]  # by row, without their thinking
-    shortened: int  # prompts that did not fit
+    replies: Replies
 
 
 class ChatGenerator(Generator):
     def __init__(self, game: ExternalGame, vocabulary: Vocabulary, free_tokens: int, thinking_tokens: int) -> None:
+        self.prompt_tokens = game.prompt_tokens
         self.thinking = thinking_tokens > 0
         system = {"role": "system", "content": game.system_prompt}
         one, other = (vocabulary.chat_ids([system, {"role": "user", "content": x}], self.thinking) for x in "a1")
         shared = next(at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
         automaton = Automaton.free(vocabulary, free_tokens or game.free_tokens, thinking_tokens)
         # The last shared token stays with the prompt, since it may merge with what follows.
-        super().__init__(vocabulary, automaton, np.array(one[: shared - 1], np.int32), game.prompt_tokens)
+        super().__init__(vocabulary, automaton, np.array(one[: shared - 1], np.int32), game.prompt_tokens or FIRST_ROOM)
         added = (token.content for token in vocabulary.tokenizer.added_tokens_decoder.values())
         marks = [re.escape(mark) for mark in added if len(mark) > 1 and not mark.isspace()]
         self._mark = re.compile(f"(?={'|'.join(marks) or '(?!)'})(.)", re.DOTALL)
         self._generate = jax.jit(Generator.generate, static_argnums=0)
+        self._in_waves_of = cache(self._narrowed)
 
     def answer(
         self,
@@ -50,42 +56,63 @@ class ChatGenerator(Generator):
     ) -> Answered:
         """`keys` has one for each game. `earlier` may be what the last call with the same weights returned."""
         backbone, adapter = weights
-        tokens = np.zeros((len(keys), self.room), np.int32)
-        lengths, numbers, shortened = np.zeros((3, len(keys)), np.int32)
+        chats = {row: self.fitted(question, backbone.config) for row, question in questions.items()}
+        ids = {row: self.prompt_ids(chat) for row, chat in chats.items()}
+        room = self.room_for(max(map(len, ids.values())), backbone.config)
+        tokens = np.zeros((len(keys), room), np.int32)
+        lengths, numbers = np.zeros((2, len(keys)), np.int32)
         for row, question in questions.items():
-            ids, shortened[row] = self.prompt_ids(question.chat)
-            tokens[row, : len(ids)] = ids
-            lengths[row] = len(ids)
+            tokens[row, : len(ids[row])] = ids[row]
+            lengths[row] = len(ids[row])
             numbers[row] = question.number
         keys = jax.vmap(jax.random.fold_in)(keys, numbers)
         prompts = Prompts(jnp.asarray(tokens), jnp.asarray(lengths), None, keys[:, None])
         system = earlier.generation.system if earlier else self.empty_system(backbone)
-        made = self._generate(
-            self, backbone, adapter, prompts, temperature, jax.device_put(system, backbone.replicated)
-        )
+        system = jax.device_put(system, backbone.replicated)
+        made = self._generate(self._sampler(backbone, room, len(keys)), backbone, adapter, prompts, temperature, system)
         made = made._replace(tree=jax.device_get(made.tree), samples=jax.device_get(made.samples))
-        replies = {row: self.after_thinking(made.samples.tokens[row], made.samples.lengths[row]) for row in questions}
-        return Answered(made, replies, int(shortened.sum()))
+        written = {row: self._written(made.samples.tokens[row], made.samples.lengths[row]) for row in questions}
+        shortened = sum(chats[row] != question.chat for row, question in questions.items())
+        return Answered(made, Replies(written, shortened))
 
-    def prompt_ids(self, chat: Chat) -> tuple[list[int], bool]:
-        """The ids after `system_ids`, and whether the chat had to lose its oldest turns or its text's middle."""
+    def fitted(self, question: Question, config: DecoderConfig) -> Chat:
+        """The chat that this model is shown: whole, unless it exceeds `prompt_tokens` or the model's context."""
+
+        def length(chat: Chat) -> int:
+            return len(self.prompt_ids(chat))
+
+        return long_chats.fitted(question, length, self._most_room(config), may_cut_rules=self.prompt_tokens > 0)
+
+    def prompt_ids(self, chat: Chat) -> list[int]:
+        """The ids after `system_ids`."""
         system, *others = chat
         others = [each | {"content": self._mark.sub(r"\1 ", each["content"])} for each in others]  # no control tokens
-        text = others[-1]["content"]
-        kept = len(others[-1]["content"])
-        cut = False
-        while (
-            len(ids := self.vocabulary.chat_ids([system, *others], self.thinking)[len(self.system_ids) :]) > self.room
-        ):
-            if not kept:
-                raise UsageError(f"The option prompt_tokens, {self.room}, leaves no room for an observation.")
-            cut = True
-            if len(others) > 1:
-                others = others[2:]
-            else:
-                kept = int(0.95 * kept * self.room / len(ids))
-                others = [others[0] | {"content": text[: kept // 2] + GAP + text[len(text) - kept // 2 :]}]
-        return ids, cut
+        return self.vocabulary.chat_ids([system, *others], self.thinking)[len(self.system_ids) :]
+
+    def room_for(self, tokens: int, config: DecoderConfig) -> int:
+        """It goes by the prompts at hand and not by earlier ones, so that a resumed run computes the same."""
+        room = self.room
+        while room < tokens:
+            room *= 2
+        return min(room, self._most_room(config))
+
+    def _most_room(self, config: DecoderConfig) -> int:
+        return self.prompt_tokens or config.context - len(self.system_ids) - self.automaton.tables.longest
+
+    def _sampler(self, backbone: Backbone, room: int, rows: int) -> Generator:
+        """Memory was planned for `self.room`, so longer prompts may have to go in narrower waves."""
+        if room <= self.room:
+            return self
+        fitting = rows_that_fit(backbone, room + self.automaton.tables.longest)
+        return self._in_waves_of(min(fitting, self.wave_rows or rows))
+
+    def _narrowed(self, rows: int) -> Generator:
+        plain = Generator(self.vocabulary, self.automaton, self.system_ids, self.room)
+        return plain.bound_memory(self.micro_batch, rows)
+
+    def _written(self, tokens: Array, length: Array) -> Written:
+        cut_off = int(tokens[length - 1]) not in self.vocabulary.stop_ids
+        return Written.of(self.after_thinking(tokens, length), cut_off)
 
     def after_thinking(self, tokens: Array, length: Array) -> str:
         if not self.thinking:

@@ -1,13 +1,13 @@
 """From the options of play and the names of policies to the game and its players."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
 from jaxrl_games.games import registry
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.policies.endpoints import Client, Limits
+from jaxrl_games.policies.endpoints import Client, Limits, Sampling
 from jaxrl_games.policies.game_generator import Decoding, GameGenerator
 from jaxrl_games.policies.loader import ModelPolicy, load_model_policy, read_card
 from jaxrl_games.policies.players import BotPlayer, ModelPlayer, Player
@@ -42,6 +42,11 @@ class MatchupOptions:
         if self.thinking_tokens is not None:
             thinking_tokens = self.thinking_tokens
         return self.free_tokens or free_tokens, thinking_tokens
+
+    def client(self, policy: EndpointPolicy, temperature: float, schema: Mapping[str, object] | None) -> Client:
+        """`temperature` is the one that was asked for, or else the game's."""
+        sampling = Sampling(temperature, self.temperature is not None, schema, self.thinking_tokens)
+        return Client(policy, self.limits, sampling)
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,7 @@ class Matchup:
         if isinstance(policy, EndpointPolicy):
             distributed.check_alone("Playing an endpoint")
             schema = None if asked.decoding == "free" else game.schema
-            return EndpointPlayer(game, Client(policy, asked.limits, self.temperature, schema), own_memory)
+            return EndpointPlayer(game, asked.client(policy, self.temperature, schema), own_memory)
         trained = policy.card.setting if policy.card else None
         decoding = asked.decoding or (trained.decoding if trained else "form")
         free_tokens, thinking_tokens = asked.budgets(trained)

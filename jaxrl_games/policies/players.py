@@ -1,6 +1,7 @@
 """Bots and models behind one call: given a batch of games and seats, make their moves."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,8 @@ from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.generation.data_parallel import DATA, rows_that_fit
 from jaxrl_games.generation.generator import SystemCache
+from jaxrl_games.policies import failed_replies
+from jaxrl_games.policies.failed_replies import Cause, Tally
 from jaxrl_games.policies.game_generator import GameGenerator, Views
 from jaxrl_games.policies.loader import ModelPolicy
 from jaxrl_games.runtime.policy_names import BOT, BotPolicy
@@ -47,9 +50,14 @@ Transcript = Callable[[int], dict[str, str]]
 """What the player in a given row read and wrote."""
 
 
+def transcribed(prompt: str, reply: str, cause: Cause) -> dict[str, str]:
+    return {"prompt": prompt, "reply": reply} | ({"failed": cause.label} if cause else {})
+
+
 class Player(Protocol):
     game: TextGame
     rows: int  # how many decisions it is best given at once
+    tally: Tally  # of its replies so far; it stays empty if none can fail, as with a bot or within the form
 
     @property
     def codec(self) -> Codec | None:
@@ -78,6 +86,7 @@ class BotPlayer:
     def __init__(self, game: TextGame, policy: BotPolicy) -> None:
         self.game = game
         self.name = policy.bot
+        self.tally: Tally = Counter()
         rules = game.rules
         informed = rules.informed_bots.get(self.name) if isinstance(rules, OneSided) else None
         script = rules.bots[rules.default_bot] if informed else policy.script(rules)
@@ -96,6 +105,13 @@ class BotPlayer:
         return self._move(matches, seats, keys), lambda row: {}
 
 
+class _Record(NamedTuple):
+    views: Views
+    tokens: Array
+    lengths: Array
+    causes: Array
+
+
 class ModelPlayer:
     rows = 36
 
@@ -111,6 +127,7 @@ class ModelPlayer:
         self.codec = policy.vocabulary
         self.temperature = temperature
         self.own_memory = own_memory
+        self.tally: Tally = Counter()
         self.rows = ModelPlayer.rows * backbone.mesh.shape[DATA]
         self._move = jax.jit(self._moves)
         self.use(policy.adapter)
@@ -131,11 +148,14 @@ class ModelPlayer:
         moves, self._system, record = self._move(backbone, self.policy.adapter, inputs, self.temperature, self._system)
         if backbone.mesh.size > 1:  # the referee and the other players have devices of their own
             moves, record = jax.device_get((moves, record))
+        if self.generator.free:
+            causes, active = jax.device_get((record.causes, record.views.active))
+            self.tally.update(map(Cause, causes[active]))
 
         def transcript(row: int) -> dict[str, str]:
-            views, tokens, length = unstack(jax.device_get(record), row)
+            views, tokens, length, cause = unstack(jax.device_get(record), row)
             prompt = self.generator.builder.text(views.observations, views.said)
-            return {"prompt": prompt, "reply": self.generator.text(tokens, length)}
+            return transcribed(prompt, self.generator.text(tokens, length), Cause(cause))
 
         return moves, transcript
 
@@ -146,7 +166,7 @@ class ModelPlayer:
         inputs: tuple[Match, Array, Array, Array, Array],
         temperature: float,
         system: SystemCache,
-    ) -> tuple[Moves, SystemCache, tuple[Views, Array, Array]]:
+    ) -> tuple[Moves, SystemCache, _Record]:
         matches, seats, keys, asked, own_memory = inputs
         matches = jax.vmap(partial(gameplay.reminded, self.game, own=own_memory))(matches, seats)
         views = Views.of(self.game, matches, seats, asked)
@@ -155,4 +175,7 @@ class ModelPlayer:
         samples = generation.samples
         moves = jax.vmap(partial(Moves.of, self.game))(views.observations, self.generator.read(generation))
         moves = moves._replace(cut_off=samples.cut_off, logprob=samples.logprobs.sum(-1))
-        return backbone.with_sharding_constraint((moves, generation.system, (views, samples.tokens, samples.lengths)))
+        written = failed_replies.of_samples(samples, self.generator.vocabulary.stop_ids)
+        causes = failed_replies.judged(written, moves.replies.readable, moves.valid)
+        record = _Record(views, samples.tokens, samples.lengths, causes)
+        return backbone.with_sharding_constraint((moves, generation.system, record))

@@ -1,5 +1,6 @@
 """Players that exchange text on the host: an endpoint, and any player with a tokenizer or a form of its own."""
 
+from collections import Counter
 from functools import partial
 
 import jax
@@ -10,8 +11,10 @@ from envs_jax.protocol import Observation
 from jaxrl_games.games import gameplay
 from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.policies.endpoints import Client, Completion
-from jaxrl_games.policies.players import Asked, Moves, Player, Seats, Transcript
+from jaxrl_games.policies import failed_replies
+from jaxrl_games.policies.endpoints import Client, EndpointError
+from jaxrl_games.policies.failed_replies import Cause, Tally, Written
+from jaxrl_games.policies.players import Asked, Moves, Player, Seats, Transcript, transcribed
 from jaxrl_games.runtime.trees import stack, unstack
 from jaxrl_games.text import parsing, retokenize, templates
 from jaxrl_games.text.forms import Reply
@@ -26,9 +29,10 @@ class EndpointPlayer:
         self.client = client
         self.own_memory = own_memory
         self.codec = Words()
+        self.tally: Tally = Counter()
         self.rows = client.limits.concurrency  # more would only leave more games unfinished if the server died
         self._look = jax.jit(jax.vmap(self._view))
-        self._play = jax.jit(jax.vmap(partial(Moves.of, game)))
+        self._play = jax.jit(jax.vmap(self._move))
 
     def __call__(
         self, matches: Match, seats: Seats, keys: PRNGKeyArray, asked: Asked = True
@@ -37,11 +41,21 @@ class EndpointPlayer:
         observations, said, due = jax.device_get(self._look(matches, seats))
         rows = np.flatnonzero(due & asked).tolist()
         prompts = {row: self._prompt(unstack(observations, row), unstack(said, row)) for row in rows}
-        written = dict(zip(rows, self.client.complete(list(map(game.chat, prompts.values()))), strict=True))
-        texts, cut_off = zip(*(written.get(row, Completion("", False)) for row in range(len(due))), strict=True)
+        try:
+            answers = dict(zip(rows, self.client.complete(list(map(game.chat, prompts.values()))), strict=True))
+        except EndpointError as error:
+            self.tally[error.cause] += 1
+            raise
+        texts, written = zip(*(answers.get(row, Written("", Cause.NONE)) for row in range(len(due))), strict=True)
         replies = stack(parsing.to_reply(game.form, game.parse(text), self.codec.message_ids) for text in texts)
-        moves = self._play(observations, replies)._replace(cut_off=np.array(cut_off))
-        return moves, lambda row: {"prompt": prompts[row], "reply": texts[row]}
+        moves, judged = self._play(observations, replies, np.array(written, np.int32))
+        causes = list(map(Cause, judged.tolist()))
+        self.tally.update(causes[row] for row in rows)
+        return moves, lambda row: transcribed(prompts[row], texts[row], causes[row])
+
+    def _move(self, observation: Observation, reply: Reply, written: Array) -> tuple[Moves, Array]:
+        move = Moves.of(self.game, observation, reply)._replace(cut_off=written == Cause.CUT_OFF.value)
+        return move, failed_replies.judged(written, reply.readable, move.valid)
 
     def _prompt(self, observation: Observation, said: Reply) -> str:
         return templates.to_text(self.game.prompt(observation, said, rivals_write=True), self.codec.decode)
@@ -59,6 +73,7 @@ class RetokenizedPlayer:
         self.game = game
         self.codec = codec
         self.rows = player.rows
+        self.tally = player.tally
         table = ReplyFormat(game.form, codec)
         own = ReplyFormat(player.game.form, player.codec or codec)
         self._inwards = partial(retokenize.translated, source=table, target=own)

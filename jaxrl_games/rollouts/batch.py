@@ -8,8 +8,10 @@ from jaxtyping import Array, Bool, Float, Int
 from envs_jax.protocol import State
 from jaxrl_games.generation.micro_batches import Tree
 from jaxrl_games.generation.sampler import Samples
+from jaxrl_games.policies.failed_replies import Counts
 
 REWARD_TERMS = ("game", "length", "format")  # a game may add its own
+OWN_REPLIES, RIVAL_REPLIES = "", "rival_"  # whose counts they are, and how their metrics' names begin
 
 
 class Batch(NamedTuple):
@@ -24,3 +26,4 @@ class Batch(NamedTuple):
     turns: Int[Array, "W G S"]  # how many replies this seat had given before, in this batch
     states: State = None  # [W, prompts, ...], if a reward term on the host asks for them
     metrics: Mapping[str, Array | int] | None = None  # to be logged as they are
+    counts: Mapping[str, Counts] = {}  # of replies by cause of failure, for each player whose replies can fail

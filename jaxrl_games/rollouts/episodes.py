@@ -20,7 +20,7 @@ from jaxrl_games.generation.generator import Generation, SystemCache
 from jaxrl_games.policies.game_generator import Views
 from jaxrl_games.policies.players import Player
 from jaxrl_games.rollouts import opponent_mix
-from jaxrl_games.rollouts.batch import Batch
+from jaxrl_games.rollouts.batch import RIVAL_REPLIES, Batch
 from jaxrl_games.rollouts.opponent_mix import FIRST_BOT, RIVAL, SELF, Roles
 from jaxrl_games.rollouts.setup import RolloutSetup, Seated
 from jaxrl_games.runtime import seeds
@@ -130,9 +130,11 @@ def _wave_if_due(
             return made, _Answer(jax.vmap(setup.game.to_action)(replies), replies)
 
         made, own = ask(adapter, carry.own_system, SELF)
+        counts = {}
         if frozen is not None:
             others, rivals = ask(frozen, carry.rival_system, RIVAL)
             carry = carry._replace(rival_system=others.system)
+            counts = {RIVAL_REPLIES: setup.counted(before, others, rivals.reply)} if generator.free else {}
         answers = own if rivals is None else jax.vmap(select)(roles == RIVAL, rivals, own)
         after = jax.vmap(partial(_answered, setup))(tables, before.seat, answers, roles < FIRST_BOT)
 
@@ -144,7 +146,8 @@ def _wave_if_due(
             before, unstack(own.reply, (slice(None), None)), _shared(setup, _wave_keys(carry)[2]), None
         )
         carry = carry._replace(tables=after, waves=carry.waves + 1, own_system=made.system)
-        return carry, setup.wave(before, made, own.reply, earned, turns)
+        batch = setup.wave(before, made, own.reply, earned, turns)
+        return carry, batch._replace(counts={**batch.counts, **counts})
 
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(wave, carry, rivals)[1])
     going = jax.vmap(partial(_due, setup))(carry.tables).any()

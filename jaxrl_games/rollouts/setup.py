@@ -14,10 +14,12 @@ from jaxrl_games.games import gameplay, positions
 from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.generation.generator import Generation
+from jaxrl_games.policies import failed_replies
+from jaxrl_games.policies.failed_replies import Counts
 from jaxrl_games.policies.game_generator import GameGenerator, Views
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.rollouts import opponent_mix
-from jaxrl_games.rollouts.batch import REWARD_TERMS, Batch
+from jaxrl_games.rollouts.batch import OWN_REPLIES, REWARD_TERMS, Batch
 from jaxrl_games.rollouts.opponent_mix import OpponentMix, Roles
 from jaxrl_games.rollouts.rewards import Term
 from jaxrl_games.runtime import seeds
@@ -127,7 +129,15 @@ class RolloutSetup:
         seats = jnp.repeat(games.seat, len(lengths) // len(games.seat))
         grouped = jax.tree.map(lambda x: x.reshape(self.groups, self.group_size), (terms, valid, live, seats, turns))
         wanted = any(term.wants_states_on_host for term in self.user_terms)
-        return Batch(made.tree, made.samples, *grouped)._replace(states=games.match.state if wanted else None)
+        counts = {OWN_REPLIES: self.counted(games, made, replies)} if self.generator.free else {}
+        batch = Batch(made.tree, made.samples, *grouped)
+        return batch._replace(states=games.match.state if wanted else None, counts=counts)
+
+    def counted(self, games: Seated, made: Generation, replies: Reply) -> Counts:
+        """Freely sampled replies, by cause of failure. Within the form, none can fail."""
+        valid = self.generator.valid(Views.of(self.game, games.match, games.seat), replies)
+        written = failed_replies.of_samples(made.samples, self.generator.vocabulary.stop_ids)
+        return failed_replies.counted(failed_replies.judged(written, replies.readable, valid), made.samples.lengths > 0)
 
 
 # These two are data, so one compiled program serves any opponents and any step.

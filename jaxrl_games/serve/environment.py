@@ -10,6 +10,7 @@ from openenv.core.env_server import Action, Environment, Observation, State
 from openenv.core.env_server.types import EnvironmentMetadata, ResetRequest
 from pydantic import Field
 
+from jaxrl_games.policies import failed_replies
 from jaxrl_games.runtime import cli
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.serve.table import MOST_SEED, Table, Turn
@@ -25,6 +26,7 @@ class Seen(Observation):
 class Standing(State):
     game: str
     seat: int | None = None
+    opponents_failed_replies: dict[str, int] = Field(default={}, description="In this game so far, by cause")
 
 
 def action_class(table: Table) -> type[Action]:
@@ -84,6 +86,8 @@ class Seat(Environment):
 
     @property
     def state(self) -> Standing:
+        if self._turn:
+            self._state.opponents_failed_replies = failed_replies.summary(self._turn.others_replies)["causes"]
         return self._state
 
     def get_metadata(self) -> EnvironmentMetadata:

@@ -5,6 +5,7 @@ from functools import partial
 
 from openenv.core.env_server import Action, Observation
 
+from jaxrl_games.policies import failed_replies
 from jaxrl_games.runtime import cli
 from jaxrl_games.serve import controls
 from jaxrl_games.serve.environment import Seat
@@ -34,9 +35,11 @@ class Page(Seat):
 
     def seen(self, turn: Turn, valid: bool | None, reward: float | None) -> Observation:
         table, view = self.table, View(controls=[], reply="") if turn.done else self._drafted(turn, {})
+        others = failed_replies.summary(turn.others_replies)
         view.position = super().seen(turn, valid, reward).model_dump() | {
             "game": table.name,
             "opponents": table.opponents,
+            "failures": failed_replies.in_words(others) if others["failed"] else "",
             "seat": turn.seat,
             "earned": turn.earned,
             "picture": self._picture(turn),

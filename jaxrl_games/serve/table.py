@@ -1,6 +1,7 @@
 """Games in which a client has one seat. All clients share one `Table`, and each keeps its own `Turn`."""
 
 import threading
+from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,12 +17,13 @@ from jaxrl_games.data.reading import DataSet
 from jaxrl_games.games import gameplay, registry
 from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import check_seat
-from jaxrl_games.policies import rounds
+from jaxrl_games.policies import failed_replies, rounds
+from jaxrl_games.policies.failed_replies import Tally
 from jaxrl_games.policies.matchup import Matchup, MatchupOptions, trained_setting
 from jaxrl_games.policies.players import Moves
 from jaxrl_games.policies.rounds import Games
 from jaxrl_games.policies.text_players import RetokenizedPlayer
-from jaxrl_games.runtime import seeds
+from jaxrl_games.runtime import cli, seeds
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BOT, BotPolicy
 from jaxrl_games.runtime.trees import unstack
@@ -51,6 +53,7 @@ class Turn(NamedTuple):
     key: PRNGKeyArray
     words: Words  # the tokens of this game's messages
     sight: Sight
+    others_replies: Tally  # in this game so far
 
     @property
     def done(self) -> bool:
@@ -93,6 +96,7 @@ class Table:
         self._begin, self._look, self._step = jax.jit(self._beginning), jax.jit(self._looked), jax.jit(self._stepped)
         self._silence = forms.silence(self.game.form)
         self._idle: Moves | None = None
+        self._all_replies: Tally = Counter()  # of the other seats, in all games
 
     def start(self, seed: int) -> Turn:
         """The client's first turn. A game that ends before it is dealt again."""
@@ -104,7 +108,7 @@ class Table:
                 state, seat = unstack(jax.device_get((batch.state, batch.seat)), 0)
             seat = int(seat if self._seat == "all" else self._seat)
             match, key = self._begin(np.array([*divmod(seed, 2**32), deal], np.uint32), state)
-            if not (turn := self._until_due(self._turn(match, seat, key, Words()))).done:
+            if not (turn := self._until_due(self._turn(match, seat, key, Words(), Counter()))).done:
                 return turn
         raise UsageError(f"Against {self.opponents}, games end before seat {seat} has a turn. Change one of the two.")
 
@@ -127,20 +131,36 @@ class Table:
         games = Games(unstack(turn.match, None), jnp.array([turn.seat]), turn.key[None])
         due = turn.sight.acting & (np.arange(self._rules.num_players) != turn.seat)
         if self._idle is None:  # this also compiles the opponents, even if none of them is due
-            self._idle = self._others_moves(games, turn, due & False)
-        others = self._others_moves(games, turn, due) if due.any() else self._idle
+            self._idle = self._others_moves(games, turn, due & False)[0]
+        others, replies = self._others_moves(games, turn, due) if due.any() else (self._idle, Counter())
         after, valid = self._step(Games(turn.match, jnp.int32(turn.seat), turn.key), reply, unstack(others, 0))
-        return self._turn(after.matches, turn.seat, after.keys, turn.words), bool(valid)
+        return self._turn(after.matches, turn.seat, after.keys, turn.words, turn.others_replies + replies), bool(valid)
 
-    def _turn(self, match: Match, seat: int, key: PRNGKeyArray, words: Words) -> Turn:
+    def _turn(self, match: Match, seat: int, key: PRNGKeyArray, words: Words, others_replies: Tally) -> Turn:
         match = jax.device_get(match)  # host arrays have no weak types, which would compile everything twice
-        return Turn(match, seat, key, words, jax.device_get(self._look(match, seat)))
+        return Turn(match, seat, key, words, jax.device_get(self._look(match, seat)), others_replies)
 
-    def _others_moves(self, games: Games, turn: Turn, due: np.ndarray) -> Moves:
+    def _others_moves(self, games: Games, turn: Turn, due: np.ndarray) -> tuple[Moves, Tally]:
         opponent = RetokenizedPlayer(self._opponent, self.game, turn.words)
         rows = max(len(due) - 1, 1)
         with self._lock if self._opponent.codec else nullcontext():
-            return jax.device_get(rounds.others_moves(opponent, games, due[None], rows, self._idle, turn.seat + 1))
+            try:
+                moves = rounds.others_moves(opponent, games, due[None], rows, self._idle, turn.seat + 1)
+            finally:
+                replies = failed_replies.taken(opponent.tally)
+                self._log_failures(replies)
+        return jax.device_get(moves), replies
+
+    def _log_failures(self, replies: Tally) -> None:
+        """At the first, and whenever their number has doubled, so that a bad opponent does not flood the log."""
+        if not replies:
+            return
+        before = failed_replies.summary(self._all_replies)["failed"]
+        self._all_replies += replies
+        made = failed_replies.summary(self._all_replies)
+        if made["failed"].bit_length() > before.bit_length():
+            warning = f"warning: of {self.opponents}, {failed_replies.in_words(made)} so far."
+            cli.log("\n".join([warning, *failed_replies.cures([made])]))
 
     def _beginning(self, numbers: Array, recorded: State) -> tuple[Match, PRNGKeyArray]:
         key = seeds.stream(0, "serving")

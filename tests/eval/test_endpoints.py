@@ -1,6 +1,5 @@
 import json
 import re
-import time
 
 import pytest
 
@@ -9,61 +8,10 @@ from eval import tables
 from eval.evaluation import evaluate
 from eval.request import Request
 from jaxrl_games.games import registry
-from jaxrl_games.policies.endpoints import Client, EndpointError, Limits
-from jaxrl_games.runtime.policy_names import parse_policy
 from tests.commands import run
 from tests.endpoint import HANG_UP, completion, serving
 
 KEY = "sk-not-a-real-key-123"
-CHATS = [[{"role": "user", "content": str(number)}] for number in range(12)]
-
-
-def client(name, schema=None, **limits):
-    return Client(parse_policy(name), Limits(**limits), 0.5, schema)
-
-
-def echo(request):
-    return completion(request["messages"][-1]["content"])
-
-
-def test_a_slow_server_gets_a_bounded_number_of_requests_and_its_answers_keep_their_order(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    with serving(lambda request, number: time.sleep(0.3 - number % 3 / 10) or echo(request)) as (name, log):
-        answers = client(name, concurrency=3).complete(CHATS)
-    assert [each.text for each in answers] == list(map(str, range(12))) and log.most_at_once == 3
-    assert log.keys == {f"Bearer {KEY}"} and log.requests[0]["model"] == "org/model@main"
-
-
-def test_rate_limits_server_errors_lost_connections_and_time_outs_are_retried():
-    troubles = [lambda: (429, {}), lambda: (503, {}), lambda: HANG_UP, lambda: time.sleep(3) or HANG_UP]
-    with serving(lambda request, at: troubles[at // 2]() if at % 2 == 0 else echo(request)) as (name, log):
-        answers = client(name, concurrency=1, timeout=1.0, retries=1).complete(CHATS[:4])
-    assert [each.text for each in answers] == ["0", "1", "2", "3"] and len(log.requests) == 8
-
-
-@pytest.mark.parametrize(
-    ("answer", "requests", "named"),
-    [((429, {"error": {"message": "slow down"}}), 3, "slow down"),
-     ((401, {"error": {"message": f"bad key {KEY}"}}), 1, "OPENAI_API_KEY"),
-     ((200, b"<html>"), 1, "failed"), ((200, {"ok": True}), 1, "not a chat completion")],
-)  # fmt: skip
-def test_a_server_that_never_answers_is_given_up_without_showing_the_key(monkeypatch, answer, requests, named):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    with serving(lambda *_: answer) as (name, log), pytest.raises(EndpointError, match=named) as caught:
-        client(name, retries=2).complete(CHATS)
-    assert len(log.requests) == requests and KEY not in str(caught.value)
-
-
-def test_the_schema_and_the_limits_name_follow_what_the_server_takes():
-    def fussy(request, _):
-        if "max_tokens" in request:
-            return 400, {"error": {"message": "Use 'max_completion_tokens' instead."}}
-        return (422, {"detail": "unsupported field"}) if "response_format" in request else echo(request)
-
-    for answer, sent in [(lambda request, _: echo(request), [True] * 3), (fussy, [True, True, False, False, False])]:
-        with serving(answer) as (name, log):
-            assert len(client(name, {"type": "object"}).complete(CHATS[:3])) == 3
-        assert ["response_format" in request for request in log.requests] == sent
 
 
 @pytest.mark.parametrize(
@@ -101,7 +49,7 @@ def test_when_the_server_dies_the_finished_games_are_reported_and_saved(tmp_path
     saved = tmp_path / "games.jsonl"
     with serving(answer) as (name, _):
         flags = ["--episodes", 12, "--concurrency", 4, "--retries", 1, "--save-episodes", saved, "--json"]
-        result = run("eval", "--game", "haggle", "--policy", name, *flags, env={"OPENAI_API_KEY": KEY})
+        result = run("eval", "--game", "haggle", "--policy", f"{name}#key=OWN", *flags, env={"OWN": KEY})
     assert result.returncode == 2 and "Traceback" not in result.stderr, result.stderr
     report, episodes = json.loads(result.stdout), list(map(json.loads, saved.read_text().splitlines()))
     assert (report["episodes"], report["planned_episodes"], len(episodes)) == (5, 12, 5)

@@ -7,14 +7,16 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from websockets.sync.server import serve
 
 from jaxrl_games import UsageError
 from jaxrl_games.games import registry
-from jaxrl_games.games.external.driver import Driver
+from jaxrl_games.games.external.driver import Driver, Question
+from jaxrl_games.policies.chat_generator import ChatGenerator
 from jaxrl_games.runtime import plugins
 from tests.peers.conftest import SMOLLM2
 from tests.platforms.processes import metrics
@@ -147,25 +149,55 @@ def test_a_full_a_refusing_and_a_dead_server_are_each_explained(wire):
         narrow.play([0, 1], vowels)
 
 
-def test_an_openenv_servers_redirect_is_refused_and_not_followed():
-    asked = []
-
+def test_an_openenv_servers_redirect_is_refused_and_the_other_server_hears_nothing():
     class Moved(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 
         def do_GET(self):
-            asked.append(self.path)
             self.send_response(307)
-            self.send_header("Location", "/elsewhere")
+            self.send_header("Location", f"ws://127.0.0.1:{other.getsockname()[1]}/ws")
             self.send_header("Content-Length", "0")
             self.end_headers()
 
-    with HTTPServer(("127.0.0.1", 0), Moved) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        outside = registry.find(plugins.named(f"openenv:http://127.0.0.1:{server.server_port}")).configure({}, None)
+    with HTTPServer(("127.0.0.1", 0), Moved) as server, socket.create_server(("127.0.0.1", 0)) as other:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             with pytest.raises(UsageError, match="no redirect is followed"):
-                Driver(outside).opening()
+                driver(f"openenv:http://127.0.0.1:{server.server_port}", timeout=2).opening()
         finally:
             server.shutdown()
-    assert asked == ["/ws"]
+        assert not select.select([other], [], [], 0)[0]
+
+
+def test_a_game_in_which_the_server_raises_hangs_or_garbles_is_lost_alone():
+    troubles = {1: json.dumps({"type": "error", "data": {"code": "EXECUTION_ERROR", "message": "boom"}}), 2: "<html>"}
+    seen = json.dumps({"type": "observation", "data": {"observation": {}, "reward": 1, "done": False}})
+
+    def play(connection):
+        seed = json.loads(connection.recv())["data"]["seed"]
+        connection.send(seen)
+        for turn, _ in enumerate(connection):
+            if not (turn and seed == 3):
+                connection.send(troubles.get(seed, seen) if turn else seen)
+
+    with serve(play, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        name = f"openenv:http://127.0.0.1:{server.socket.getsockname()[1]}"
+        with closing(driver(name, most_replies=2, timeout=1)) as outside:
+            played = outside.play(range(6), lambda questions: dict.fromkeys(questions, "Go."))
+    assert [len(each.turns) for each in played] == [2, 0, 0, 0, 2, 2]
+    assert "boom" in played[1].lost and "TimeoutError" in played[3].lost
+
+
+def test_textarena_says_which_replies_were_illegal():
+    replies = ["[1]", "fifty", "[2]"]
+    guessing = driver("textarena:GuessTheNumber-v0", most_replies=3)
+    (episode,) = guessing.play([0], lambda questions: {0: replies[questions[0].number]})
+    assert [turn.valid for turn in episode.turns] == [True, False, True]
+
+
+def test_a_model_reads_the_whole_of_sudokus_rules(base):
+    sudoku = driver("textarena:Sudoku-v0")
+    chat, writer = sudoku.opening(), ChatGenerator(sudoku.game, base.vocabulary, 0, 0)
+    assert len(writer.prompt_ids(chat)) > 512
+    assert writer.fitted(Question(chat, 0, 0, chat[1]["content"]), base.backbone.config) == chat

@@ -10,10 +10,11 @@ import pytest
 import jaxrl_games
 from jaxrl_games.data import building, sources
 from jaxrl_games.policies.endpoints import Client
+from jaxrl_games.policies.failed_replies import Cause, Written
 from jaxrl_games.policies.matchup import MatchupOptions
 from jaxrl_games.serve.table import Table
 from tests import endpoint, hanabi, runs
-from tests.peers.serving import Person, say, serving
+from tests.peers.serving import Person, ask, say, serving
 
 HOSTILE = "<script>document.title=1</script><img src=x onerror=alert(1)>\x1b[2J &amp;"
 HOLD = {"action_type": "HOLD", "action_target": None}
@@ -61,6 +62,20 @@ def test_a_failing_opponent_leaves_the_game_as_it_was_and_its_words_stay_text_in
             say(client, HOLD)
         assert say(client, HOLD) == expected and "script" not in str(refusal.value)
     assert "\\x1b[2J" in (terminal := "".join(capfd.readouterr())) and "\x1b" not in terminal
+
+
+def test_an_opponents_failed_replies_are_in_the_state_the_page_and_the_log(boardroom, capfd):
+    with boardroom.client() as client, boardroom.socket("/page/ws") as page:
+        client.reset(seed=0)
+        ask(page, "reset", {"seed": 0})
+        with mock.patch.object(Client, "_ask", return_value=Written("", Cause.CUT_OFF)):
+            say(client, HOLD)
+            shown = ask(page, "step", {"draft": {}, "send": True})["data"]["observation"]["position"]
+        assert client.state()["opponents_failed_replies"] == {"cut_off": 6}
+        client.reset(seed=0)
+        assert client.state()["opponents_failed_replies"] == {}
+    assert shown["failures"] == "6 of 6 replies failed (6 cut off at the token limit)"
+    assert "6 cut off at the token limit" in capfd.readouterr().err
 
 
 def test_markup_stays_text_in_the_page(boardroom, browser, monkeypatch):

@@ -1,7 +1,9 @@
 """The server's limits and refusals, and the command."""
 
 import json
+import logging
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -9,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from http.client import HTTPConnection
 from pathlib import Path
-from threading import Barrier
+from threading import Barrier, Event
 
 import jsonschema
 import pytest
@@ -131,6 +133,24 @@ def test_no_reply_takes_long_to_read(served, text):
         began = time.process_time()
         assert say(client, text).observation["valid"] is False
         assert time.process_time() - began < 2
+
+
+@pytest.mark.parametrize("path", ["/ws", "/page/ws"])
+@pytest.mark.parametrize("politely", [True, False])
+def test_a_client_that_leaves_in_mid_request_leaves_no_trace(served, monkeypatch, caplog, capfd, path, politely):
+    asked, left, start = Event(), Event(), served.table.start
+    monkeypatch.setattr(served.table, "start", lambda seed: (asked.set(), left.wait(30), start(seed))[-1])
+    monkeypatch.setattr(logging.getLogger("uvicorn"), "propagate", True)
+    with served.socket(path) as raw:
+        raw.send(json.dumps({"type": "reset", "data": {}}))
+        assert asked.wait(30)
+        raw.close() if politely else raw.socket.shutdown(socket.SHUT_RDWR)
+    time.sleep(0.1)  # for the server to notice
+    left.set()
+    with served.client() as client:
+        assert played(client, 3)[-1].done
+    time.sleep(0.1)
+    assert not [each for each in caplog.records if each.name.startswith("uvicorn")] and not capfd.readouterr().err
 
 
 def test_other_sites_are_refused(served):

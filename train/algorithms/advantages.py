@@ -51,7 +51,8 @@ def by_seat(batch: Batch, rewards: Float[Array, "W G S"], players: int, method: 
     of those sets that are flat.
 
     If no other game got so far, the seat's last decisions in them stand in. A baseline from other games is unbiased
-    whatever it is, but leaving such a decision out would starve the rare lines of play.
+    whatever it is, but leaving such a decision out would starve the rare lines of play. A game without any reply, such
+    as one that broke, has no reward to lend.
     """
     waves, groups, size = rewards.shape
     if waves == 1:
@@ -62,7 +63,8 @@ def by_seat(batch: Batch, rewards: Float[Array, "W G S"], players: int, method: 
     live = blank.at[at].add(batch.live) > 0
     last = jnp.take_along_axis(arranged, jnp.maximum(live.sum(1, keepdims=True) - 1, 0), 1)
     arranged = jnp.where(live, arranged, last).reshape(-1, size)
-    compared = (live | (live.sum(-1, keepdims=True) == 1)).reshape(-1, size)
+    stands_in = (live.sum(-1, keepdims=True) == 1) & batch.live.any(0)
+    compared = (live | stands_in).reshape(-1, size)
     return advantages(arranged, compared, method).reshape(blank.shape)[at] * batch.live, _flat_share(arranged, compared)
 
 

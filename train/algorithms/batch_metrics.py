@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
+from jaxrl_games.policies import failed_replies
 from jaxrl_games.rollouts.batch import Batch
 from jaxrl_games.runtime import cli
+from models.sharding import fetch
 from train.algorithms.state import RolloutState
 from train.recipe import Stage
 
@@ -27,12 +30,29 @@ def describe(stage: Stage, cumulative_terms: Sequence[str], batch: Batch) -> dic
     return metrics | {name: jnp.asarray(value) for name, value in (batch.metrics or {}).items()}
 
 
+def failures(batches: Sequence[Batch], prefix: str = "") -> dict[str, int]:
+    """The failed replies in these batches together. It runs on the host, since only causes that occurred are logged."""
+    counts = fetch([batch.counts for batch in batches])
+    found: dict[str, int] = {}
+    for whose in counts[0]:
+        tally = failed_replies.as_tally(np.stack([each[whose] for each in counts]))
+        found |= failed_replies.figures(tally, prefix + whose)
+    return found
+
+
+def as_metrics(figures: dict[str, int]) -> dict[str, Array]:
+    return {name: jnp.asarray(value) for name, value in figures.items()}
+
+
 def status(stage: Stage, games: Sequence[RolloutState], metrics: dict[str, float]) -> str:
-    if any(game.flat_in_a_row == FLAT_STEPS for game in games):
-        cli.log(
-            f"warning: for {FLAT_STEPS} steps nearly every group's rewards were equal, so nothing is being "
-            "learnt from them. The policy has settled, or the reward cannot tell replies apart."
-        )
+    """`games` has the progress of each of the stage's parts."""
+    for number, game in enumerate(games):
+        if game.flat_in_a_row == FLAT_STEPS:
+            where = f" in part {number} of the mix" if len(games) > 1 else ""
+            cli.log(
+                f"warning: for {FLAT_STEPS} steps nearly every group's rewards were equal{where}, so nothing is being "
+                "learnt from them. The policy has settled, or the reward cannot tell replies apart."
+            )
     kl = f"KL {metrics['kl']:.3f}  " if stage.beta else ""
     return f"reward {metrics['reward']:.2f}  {kl}{metrics['decisions'] / metrics['seconds']:.1f} decisions/s"
 

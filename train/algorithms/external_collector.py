@@ -11,9 +11,12 @@ from jaxrl_games.games.external.driver import Driver, Episode, Question
 from jaxrl_games.games.external.environment import ExternalGame
 from jaxrl_games.generation.micro_batches import Tree
 from jaxrl_games.generation.sampler import Samples
+from jaxrl_games.policies import failed_replies
 from jaxrl_games.policies.chat_generator import Answered, ChatGenerator
+from jaxrl_games.policies.failed_replies import Cause
+from jaxrl_games.policies.reply_log import ReplyLog
 from jaxrl_games.rollouts import rewards
-from jaxrl_games.rollouts.batch import Batch
+from jaxrl_games.rollouts.batch import OWN_REPLIES, Batch
 from jaxrl_games.runtime import cli, seeds
 from models.backbone import Adapter, Backbone
 from train.algorithms.jax_collectors import Streams
@@ -40,6 +43,7 @@ class ExternalCollector:
         self.driver = Driver(game)
         self.user_terms = rewards.among(stage.rewards)
         self._episodes: list[Episode] = []
+        self._warned_of_cuts = False
 
     def begin(self, start: Adapter) -> RolloutState:
         state = RolloutState(jnp.int32(0), jax.random.key_data(self.streams("training")), None, None, jnp.int32(0))
@@ -71,32 +75,62 @@ class ExternalCollector:
         waves = self.driver.game.most_replies
         keys = seeds.keys(for_replies, rows)
         last: Answered | None = None
-        kept: list[np.ndarray | Samples] = []
-        shortened = 0
+        samples: Samples | None = None
+        prompts: dict[tuple[int, int], Array] = {}  # their ids, by wave and row
+        log = ReplyLog()
 
         def answer(questions: Mapping[int, Question]) -> dict[int, str]:
-            nonlocal last, kept, shortened
+            nonlocal last, samples
             last = self.generator.answer((self.backbone, adapter), questions, keys, stage.temperature, last)
-            made = [last.generation.tree.prompts, last.generation.tree.prompt_lengths, last.generation.samples]
-            kept = kept or jax.tree.map(lambda x: np.zeros((waves, *x.shape), x.dtype), made)
+            tree, made = last.generation.tree, last.generation.samples
+            samples = samples or jax.tree.map(lambda x: np.zeros((waves, *x.shape), x.dtype), made)
             numbers = [question.number for question in questions.values()]
-            for whole, part in zip(jax.tree.leaves(kept), jax.tree.leaves(made), strict=True):
+            for whole, part in zip(jax.tree.leaves(samples), jax.tree.leaves(made), strict=True):
                 whole[numbers, list(questions)] = part[list(questions)]
-            shortened += last.shortened
-            return last.replies
+            for row, question in questions.items():
+                prompts[question.number, row] = tree.prompts[row, : tree.prompt_lengths[row]]
+            return log.noted(questions, last.replies)
 
         game_seeds = np.repeat(seeds.numbers(for_games, stage.groups), stage.group_size)
         episodes = self.driver.play(game_seeds.tolist(), answer)
+        assert samples is not None  # or all the games would have been lost
+        log.add_verdicts(episodes)
+        batch = self._batch(episodes, *self._padded(prompts, waves, rows), samples)
+        valid = np.zeros((waves, rows), bool)
+        for (row, wave), cause in log.causes.items():
+            valid[wave, row] = cause == Cause.NONE
+        batch = batch._replace(
+            valid=valid.reshape(batch.live.shape) & batch.live,
+            counts={OWN_REPLIES: jnp.asarray(failed_replies.as_counts(log.tally))},
+            metrics=self._mishaps(episodes, log.shortened),
+        )
+        return batch, episodes
+
+    def _mishaps(self, episodes: list[Episode], shortened: int) -> dict[str, int]:
+        """Their counts. It warns of those that need the user's attention."""
         if lost := [episode.lost for episode in episodes if episode.lost]:
-            cli.log(f"warning: {len(lost)} of {rows} games were lost, and are left out: {lost[-1]}.")
+            cli.log(f"warning: {len(lost)} of {len(episodes)} games were lost, and are left out: {lost[-1]}.")
         cut_off = sum(episode.cut_off for episode in episodes)
-        if 2 * cut_off > rows:
+        if 2 * cut_off > len(episodes):
+            replies = self.driver.game.most_replies
             cli.log(
-                f"warning: most games were cut off unfinished, after {waves} replies. Raise the option most_replies."
+                f"warning: most games were cut off unfinished, after {replies} replies. Raise the option most_replies."
             )
-        batch = self._batch(episodes, *kept)  # type: ignore[arg-type]
-        metrics = {"games_lost": len(lost), "games_cut_off": cut_off, "prompts_shortened": shortened}
-        return batch._replace(metrics=metrics), episodes
+        if shortened and not self._warned_of_cuts:
+            self._warned_of_cuts = True
+            limit = "the option prompt_tokens" if self.driver.game.prompt_tokens else "the model's context"
+            cli.log(f"warning: {shortened} prompts were cut to fit {limit}. Each step's count is prompts_shortened.")
+        return {"games_lost": len(lost), "games_cut_off": cut_off, "prompts_shortened": shortened}
+
+    def _padded(self, prompts: Mapping[tuple[int, int], Array], waves: int, rows: int) -> tuple[Array, Array]:
+        """The prompts in one array, which has room for the longest, and their lengths."""
+        room = self.generator.room_for(max(map(len, prompts.values())), self.backbone.config)
+        tokens = np.zeros((waves, rows, room), np.int32)
+        lengths = np.zeros((waves, rows), np.int32)
+        for place, ids in prompts.items():
+            tokens[place][: len(ids)] = ids
+            lengths[place] = len(ids)
+        return jnp.asarray(tokens), jnp.asarray(lengths)
 
     def _batch(self, episodes: list[Episode], prompts: Array, lengths: Array, samples: Samples) -> Batch:
         live = np.arange(len(prompts))[:, None] < [len(episode.turns) for episode in episodes]

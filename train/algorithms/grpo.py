@@ -22,6 +22,7 @@ class GRPOTrainer:
         # 1. Collect: sample a group of replies to each prompt, and let the game play them out.
         collected = self.collector.collect(adapter, state.progress)
         adapter, state, metrics = self.update(self.backbone, adapter, self.reference, state.opt_state, collected)
+        metrics |= batch_metrics.as_metrics(batch_metrics.failures([collected.batch]))
         return Step(adapter, state, metrics, collected.batch)
 
     def compare(self, backbone: Backbone, reference: Reference, collected: Collected) -> tuple[GradFn, Array]:
@@ -61,9 +62,9 @@ class GRPOTrainer:
 
     def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
         draw = partial(self.collector.validation_batch, adapter, self.reference.adapter)
-        batches = map(draw, range(self.stage.validation_batches))
+        batches = list(map(draw, range(self.stage.validation_batches)))
         reward = float(np.mean([float(self.describe(batch)["reward"]) for batch in batches]))
-        return {"validation/reward": reward}, reward
+        return {"validation/reward": reward, **batch_metrics.failures(batches, "validation/")}, reward
 
     def samples(self, batch: Batch) -> Iterator[Sample]:
         return self.collector.samples(batch)

@@ -14,10 +14,11 @@ from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import Split
 from jaxrl_games.generation.generator import Generation
 from jaxrl_games.generation.kv_cache import KVCache
+from jaxrl_games.policies import failed_replies
 from jaxrl_games.policies.players import Player
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.rollouts import episodes, forks, rewards
-from jaxrl_games.rollouts.batch import Batch
+from jaxrl_games.rollouts.batch import RIVAL_REPLIES, Batch
 from jaxrl_games.rollouts.opponent_mix import RIVAL
 from jaxrl_games.rollouts.setup import RolloutSetup, Seated
 from jaxrl_games.runtime import seeds
@@ -27,6 +28,7 @@ from models.backbone import Adapter, Backbone
 from models.sharding import fetch
 from train.algorithms import opponent_pool
 from train.algorithms.protocols import Collected, Sample
+from train.algorithms.rival_watch import RivalWatch
 from train.algorithms.state import RolloutState
 from train.recipe import Stage
 
@@ -49,6 +51,7 @@ class JaxCollector(ABC):
         self.players = self.setup.game.rules.num_players
         self.cumulative_terms = self.setup.cumulative_terms
         self.program = self._play if self.needs_host else jax.jit(self._play)
+        self._rival_watch = RivalWatch()
         self._begin = jax.jit(self._beginning)
         self._at_positions = jax.jit(RolloutSetup.at_positions, static_argnames="looks_back")
 
@@ -99,7 +102,14 @@ class JaxCollector(ABC):
     def _collected(self, adapter: Adapter, state: RolloutState, split: Split, index: Array | int) -> Collected:
         given = self.feed.batch(split, int(index), self.stage.groups) if self.feed else None
         batch, games, cache = self.program(self.on_device, self.backbone, adapter, state, given)
-        return Collected(self._with_user_terms(batch), state._replace(games=games), cache)
+        return Collected(self._with_user_terms(self._with_rivals_counts(batch)), state._replace(games=games), cache)
+
+    def _with_rivals_counts(self, batch: Batch) -> Batch:
+        if not self.rival:
+            return batch
+        tally = failed_replies.taken(self.rival.tally)
+        self._rival_watch.check(tally)
+        return batch._replace(counts={**batch.counts, RIVAL_REPLIES: jnp.asarray(failed_replies.as_counts(tally))})
 
     def _start(self, start: Adapter, for_games: PRNGKeyArray, for_steps: PRNGKeyArray, delay: int) -> RolloutState:
         state = self._begin(start, self.setup, jax.random.key_data(for_games), jax.random.key_data(for_steps), delay)

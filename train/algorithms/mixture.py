@@ -44,12 +44,17 @@ class MixtureTrainer:
         collected = [part.collector.collect(adapter, games) for part, games in pairs]
         references = [part.reference for part in self.parts]
         adapter, state, metrics = self.update(self.parts[0].backbone, adapter, references, state.opt_state, collected)
+        metrics |= _by_part([batch_metrics.as_metrics(batch_metrics.failures([each.batch])) for each in collected])
         return Step(adapter, state, metrics, [each.batch for each in collected])
 
     def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
-        rewards = [part.validate(adapter)[1] for part in self.parts]
+        figures, rewards = zip(*(part.validate(adapter) for part in self.parts), strict=True)
         mean = self._mean(rewards)
-        named = {f"validation/part{number}/reward": reward for number, reward in enumerate(rewards)}
+        named = {
+            name.replace("validation/", f"validation/part{number}/"): value
+            for number, own in enumerate(figures)
+            for name, value in own.items()
+        }
         return named | {"validation/reward": mean}, mean
 
     def samples(self, batch: list[Batch]) -> Iterator[Sample]:

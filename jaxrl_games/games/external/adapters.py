@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import import_module
@@ -10,9 +10,10 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.outbound import hosts
 
 SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
+BREAKDOWNS = ("EXECUTION_ERROR", "SESSION_ERROR")  # OpenEnv's codes for a failure of the server's own
 
 
 class TextArena:
@@ -32,15 +33,23 @@ class TextArena:
             self._game = self._make()  # its wrappers would remember the last game
             self._game.reset(num_players=self.players, seed=seed)
             self.seat, text = self._game.get_observation()
+        # Its games report an illegal move through this method, and leave no sign of one that outlasts the step.
+        state = self._game.state
+        state.set_invalid_move = partial(self._rejecting, state.set_invalid_move)
         return text
 
     def step(self, reply: str) -> tuple[str, list[float], bool]:
+        self.last_reply_valid = True
         with self._own_luck():
             if self._game.step(action=reply)[0]:
                 rewards = self._game.close()[0] or {}
                 return "", [rewards.get(seat, 0) for seat in range(self.players)], True
             self.seat, text = self._game.get_observation()
         return text, [0] * self.players, False
+
+    def _rejecting(self, report: Callable[..., object], *args: object, **options: object) -> object:
+        self.last_reply_valid = False
+        return report(*args, **options)
 
     def _seats(self, count: int) -> bool:
         with self._own_luck(), suppress(AssertionError):
@@ -73,7 +82,8 @@ class OpenEnv:
         self._observation = observation
         self._timeout = timeout
         address = f"{SCHEMES[parts.scheme]}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/ws')}/ws"
-        settings = {"proxy": None if parts.hostname in LOOPBACK else True, "open_timeout": timeout, "close_timeout": 1}
+        proxy = None if hosts.is_loopback(parts.hostname) else True
+        settings = {"proxy": proxy, "open_timeout": timeout, "close_timeout": 1}
         client = _imported("websockets.sync.client", "openenv")
         self._connect = partial(client.connect, address, create_connection=_staying(client, url), **settings)
         self._open = ExitStack()
@@ -99,17 +109,21 @@ class OpenEnv:
             with suppress(ConnectionClosed):  # a server that is full says so and hangs up
                 self._socket.send(json.dumps({"type": kind, "data": data}))
             answer = json.loads(self._socket.recv(self._timeout))
-        except (OSError, WebSocketException) as error:
+        except (OSError, WebSocketException, json.JSONDecodeError) as error:
             self.close()
             raise ConnectionError(f"{self._url} did not answer ({type(error).__name__})") from None
         result = answer["data"]
         if answer["type"] == "error":
             said = " ".join(f"{result.get('code')}: {result.get('message')}".split())[:300]
+            if result.get("code") in BREAKDOWNS:
+                self.close()
+                raise ConnectionError(f"{self._url} failed in a {kind} with {said.rstrip('.')}")
             cure = "Set the option concurrent to its capacity." if "CAPACITY" in said else "Check the option action."
             raise UsageError(f"{self._url} refused a {kind} with {said}\n{cure}")
         seen = {key: value for key, value in result["observation"].items() if key != "metadata"}
         if self._observation and self._observation not in seen:
             raise UsageError(f"The observations of {self._url} have {', '.join(seen)}, and no {self._observation}.")
+        self.last_reply_valid = seen.get("valid") is not False  # as our own server says it
         shown = seen[self._observation] if self._observation else seen
         text = shown if isinstance(shown, str) else json.dumps(shown, ensure_ascii=False)
         return text, result.get("reward") or 0, bool(result.get("done"))
@@ -126,7 +140,7 @@ def _staying(client: Any, url: str) -> type:
             except InvalidStatus as error:
                 if error.response.status_code // 100 != 3:
                     raise
-                raise UsageError(f"{url} redirects, and no redirect is followed. Name the server itself.") from None
+                raise hosts.Redirected(url) from None
 
     return Connection
 

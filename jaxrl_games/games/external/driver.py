@@ -17,6 +17,7 @@ class Question(NamedTuple):
     chat: Chat
     seat: int
     number: int  # of replies in this game so far
+    opening: str  # the first observation of this seat, which is where games give their rules
 
 
 class Turn(NamedTuple):
@@ -24,17 +25,31 @@ class Turn(NamedTuple):
     prompt: str
     reply: str
     rewards: np.ndarray  # by seat
+    valid: bool  # true unless the game says that it did not accept the reply
 
 
 @dataclass
 class Episode:
     turns: list[Turn] = field(default_factory=list)
     cut_off: bool = False  # by `most_replies`
-    lost: str = ""  # why, if its connection failed; it then has no turns
+    lost: str = ""  # why, if it broke or had to be left; it then has no turns
 
 
 Answer = Callable[[Mapping[int, Question]], Mapping[int, str]]
 """Questions by the number of their game -> the replies."""
+
+
+class Played(NamedTuple):
+    episodes: list[Episode]
+    failure: UsageError | None  # why a player could not answer; the games that had not ended are then lost
+
+
+def too_many_lost(episodes: Sequence[Episode]) -> UsageError | None:
+    """An error if over half of the games broke, since the rest are then no fair sample."""
+    lost = [episode.lost for episode in episodes if episode.lost]
+    if 2 * len(lost) <= len(episodes):
+        return None
+    return UsageError(f"{len(lost)} of {len(episodes)} games were lost: {lost[-1]}.\nRun the same command again.")
 
 
 class Driver:
@@ -45,16 +60,23 @@ class Driver:
 
     def play(self, seeds: Sequence[int], answer: Answer) -> list[Episode]:
         """A game for each seed. If over half are lost, that is an error."""
+        episodes, failure = self.attempt(seeds, answer)
+        if failure := failure or too_many_lost(episodes):
+            raise failure
+        return episodes
+
+    def attempt(self, seeds: Sequence[int], answer: Answer) -> Played:
+        """As `play`, for a caller who can use the games that ended, however few they are."""
         episodes = [Episode() for _ in seeds]
         waiting = list(enumerate(seeds))
         going: dict[int, tuple[Environment, str]] = {}  # each with the text that its next mover reads
 
         @contextmanager
-        def attempt(row: int, environment: Environment) -> Iterator[None]:
+        def guarded(row: int, environment: Environment) -> Iterator[None]:
             with plugins.blamed(self.game.name):
                 try:
                     yield
-                except ConnectionError as error:
+                except (ConnectionError, TimeoutError) as error:
                     episodes[row] = Episode(lost=str(error) or type(error).__name__)
             if row not in going:
                 self._idle.append(environment)
@@ -63,18 +85,22 @@ class Driver:
             while waiting and len(going) < (self.game.concurrent or len(seeds)):
                 row, seed = waiting.pop(0)
                 environment = self._taken()
-                with attempt(row, environment):
+                with guarded(row, environment):
                     going[row] = environment, self._text(environment.reset(seed))
             questions = {row: self._question(*each, episodes[row]) for row, each in going.items()}
-            for row, reply in (answer(questions) if questions else {}).items():
+            try:
+                replies = answer(questions) if questions else {}
+            except UsageError as error:
+                self._idle += [environment for environment, _ in going.values()]
+                for row in [*going, *dict(waiting)]:
+                    episodes[row] = Episode(lost="a player did not answer")
+                return Played(episodes, error)
+            for row, reply in replies.items():
                 environment, text = going.pop(row)
-                with attempt(row, environment):
+                with guarded(row, environment):
                     if (after := self._step(environment, episodes[row], questions[row].seat, text, reply)) is not None:
                         going[row] = environment, after
-        lost = [episode.lost for episode in episodes if episode.lost]
-        if 2 * len(lost) > len(seeds):
-            raise UsageError(f"{len(lost)} of {len(seeds)} games were lost: {lost[-1]}.\nRun the same command again.")
-        return episodes
+        return Played(episodes, None)
 
     def opening(self) -> Chat:
         """The first chat of a game."""
@@ -105,7 +131,8 @@ class Driver:
         chat = [{"role": "system", "content": game.system_prompt}]
         for turn in earlier[max(len(earlier) - game.shown_turns, 0) :]:
             chat += [{"role": "user", "content": turn.prompt}, {"role": "assistant", "content": turn.reply}]
-        return Question([*chat, {"role": "user", "content": text}], seat, len(episode.turns))
+        opening = earlier[0].prompt if earlier else text
+        return Question([*chat, {"role": "user", "content": text}], seat, len(episode.turns), opening)
 
     def _step(self, environment: Environment, episode: Episode, seat: int, prompt: str, reply: str) -> str | None:
         """What the next mover reads, or None if the game is over."""
@@ -117,7 +144,7 @@ class Driver:
         rewards = np.atleast_1d(np.asarray(reward, np.float32))
         if rewards.shape != (game.players,) or not np.isfinite(rewards).all():
             raise UsageError(f"{game.name} must pay each of {game.players} seats a number, not {reward!r:.80}.")
-        episode.turns.append(Turn(seat, prompt, reply, rewards))
+        episode.turns.append(Turn(seat, prompt, reply, rewards, bool(getattr(environment, "last_reply_valid", True))))
         episode.cut_off = not done and len(episode.turns) == game.most_replies
         return None if done or episode.cut_off else self._text(text)
 

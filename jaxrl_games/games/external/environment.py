@@ -8,13 +8,16 @@ from typing import Any, Protocol
 from jaxrl_games.runtime import plugins
 from jaxrl_games.runtime.errors import UsageError
 
-LIMITS = {"most_replies": (64, 1), "prompt_tokens": (512, 16), "shown_turns": (0, 0), "concurrent": (0, 0)}
+LIMITS = {"most_replies": (64, 1), "prompt_tokens": (0, 16), "shown_turns": (0, 0), "concurrent": (0, 0)}
 """The options that are ours, each with its default and its least value. The others go to the environment."""
 
 
 class Environment(Protocol):
-    """One game at a time. It may also have `system_prompt` and `close()`; and, for several players, `players` and
-    `seat`, which is whose turn it is. A `ConnectionError` loses the game at hand, and nothing more."""
+    """One game at a time. A `ConnectionError` or a `TimeoutError` loses the game at hand, and nothing more.
+
+    It may also have `system_prompt`, `close()` and `last_reply_valid`; and, for several players, `players` and
+    `seat`, which is whose turn it is.
+    """
 
     def reset(self, seed: int) -> str:
         """Begin the game that goes with the seed, and return what the first to move reads."""
@@ -30,7 +33,7 @@ class ExternalGame:
     players: int
     system_prompt: str
     most_replies: int  # replies in a game, by all seats together
-    prompt_tokens: int
+    prompt_tokens: int  # or 0 for as many as the model can read
     shown_turns: int  # a seat's earlier turns that its prompt shows
     concurrent: int  # games at once, or 0 for a whole batch
     free_tokens: int = 32  # room for a reply
@@ -47,7 +50,7 @@ class ExternalSpec:
         limits = {}
         for key, (default, least) in LIMITS.items():
             limits[key] = value = options.get(key, default)
-            if type(value) is not int or value < least:
+            if type(value) is not int or (value < least and value != default):
                 raise UsageError(f"The option {key} must be a whole number from {least}, not {value!r}.")
         build = partial(self.factory, **{key: value for key, value in options.items() if key not in LIMITS})
         with plugins.blamed(self.name):

@@ -56,10 +56,10 @@ async function edit(id, value, redraw = true) {
 }
 
 function show({ position, controls, reply }) {
-  const { game, seat, opponents, picture, earned, outcome, done } = position;
+  const { game, seat, opponents, failures, picture, earned, outcome, done } = position;
   draft = {};
   document.title = $("game").textContent = game;
-  $("table").textContent = `You have seat ${seat}. The others: ${opponents}`;
+  $("table").textContent = `You have seat ${seat}. The others: ${opponents}${failures && `; ${failures}`}`;
   // As an image, an SVG can run no script and fetch nothing.
   Object.assign($("picture"), { src: `data:image/svg+xml,${encodeURIComponent(picture)}`, hidden: !picture });
   Object.assign($("prompt"), { textContent: position.prompt, hidden: done && !!picture });

@@ -12,7 +12,7 @@ import pytest
 
 from jaxrl_games import UsageError
 from jaxrl_games.games import registry
-from jaxrl_games.games.external.driver import Driver
+from jaxrl_games.games.external.driver import Driver, Question
 from jaxrl_games.policies.chat_generator import ChatGenerator
 from jaxrl_games.runtime import plugins
 from tests import training
@@ -34,6 +34,11 @@ class Relay:
         paid = [len(reply) if seat == self.seat else -1 for seat in (0, 1)]
         self.left, self.seat = self.left - 1, 1 - self.seat
         return f"{self.left} left", paid, not self.left
+
+class Growing:
+    last_reply_valid = False
+    def reset(self, seed): return "1" * 300
+    def step(self, reply): return "1" * 700, len(reply), False
 
 class Flaky:
     def __init__(self, result="", every=2): self.result, self.every = result, every
@@ -105,8 +110,9 @@ def test_prompts_follow_the_template_hold_no_control_token_and_keep_both_ends(ma
     writer, system = ChatGenerator(outside, vocabulary, 4, 0), {"role": "system", "content": outside.system_prompt}
 
     def ids(text):
-        found, shortened = writer.prompt_ids([system, {"role": "user", "content": text}])
-        return [*writer.system_ids, *found], shortened
+        chat = [system, {"role": "user", "content": text}]
+        shown = writer.fitted(Question(chat, 0, 0, text), base.backbone.config)
+        return [*writer.system_ids, *writer.prompt_ids(shown)], shown != chat
 
     for text in ("Go.", "\n\nGo.", "", "é 7"):
         assert ids(text) == (vocabulary.chat_ids([system, {"role": "user", "content": text}]), False)
@@ -151,3 +157,32 @@ def test_the_example_trains_resumes_evaluates_and_exports(desk, model_folder):
 def test_what_such_a_game_cannot_do_is_refused(desk, keys, naming):
     with pytest.raises(UsageError, match=naming):
         api.train(out="run", **{"game": GUESS, "model": "./no model"} | keys)
+
+
+def test_by_default_a_prompt_is_whole_for_as_long_as_the_model_can_read_it(made, base):
+    outside, config = made(GUESS), base.backbone.config
+    writer, system = ChatGenerator(outside, base.vocabulary, 4, 0), {"role": "system", "content": outside.system_prompt}
+    rules = "1" * 1500  # a token each
+
+    def shown(text):
+        return writer.fitted(Question([system, {"role": "user", "content": text}], 0, 0, rules), config)
+
+    assert shown(rules)[1]["content"] == rules
+    later = shown(rules + "2" * 1000 + "3")
+    assert later[1]["content"].startswith(rules) and later[1]["content"].endswith("3")
+    most = config.context - len(writer.system_ids) - 4
+    assert len(writer.prompt_ids(later)) <= most
+    assert [writer.room_for(tokens, config) for tokens in (9, 512, 513, 1025)] == [512, 512, 1024, most]
+
+
+@pytest.mark.slow
+def test_training_reads_prompts_whole_as_they_grow_and_counts_the_replies_that_fail(made, base):
+    options = {"most_replies": 2}
+    stage = replace(STAGE, game=plugins.named("games.py:Growing"), game_options=options, groups=1, beta=0.01)
+    prepared = prepare.prepare(stage, base, seed=0)
+    _, _, logged, batch = training.first_step(prepared)
+    for wave, text in enumerate(["1" * 300, "1" * 700]):
+        prompt = batch.trees.prompts[wave, 0, : batch.trees.prompt_lengths[wave, 0]]
+        assert f"user\n{text}<|im_end|>" in base.vocabulary.decode(prompt)
+    assert logged["prompts_shortened"] == 0 and abs(logged["kl"]) < 1e-5  # the update reads what the sampler read
+    assert (logged["replies"], logged["failed_replies"], logged["valid_replies"]) == (4, 4, 0)

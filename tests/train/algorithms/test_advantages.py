@@ -2,9 +2,11 @@ import jax
 import numpy as np
 import pytest
 
-from train.algorithms.advantages import advantages, flat_groups
+from jaxrl_games.rollouts.batch import Batch
+from train.algorithms.advantages import advantages, by_seat, flat_groups
 
 METHODS = ["stakes", "group", "unscaled"]
+compare_by_seat = jax.jit(by_seat, static_argnums=(2, 3))
 
 
 @pytest.fixture(params=[False, True], ids=["eager", "jit"])
@@ -58,3 +60,24 @@ def test_a_groups_level_does_not_matter(compare, method):
     rng = np.random.default_rng(0)
     rewards = rng.normal(size=(6, 5))
     np.testing.assert_allclose(compare(rewards + rng.normal(0, 9, (6, 1)), method), compare(rewards, method), atol=1e-4)
+
+
+def by_game(rewards, lengths, method):
+    """The advantages of one group of games for one player, each of whose turns has its game's reward."""
+    waves = np.arange(3)[:, None, None]
+    live = waves < np.array(lengths)
+    batch = Batch(None, None, {}, live, live, np.zeros(live.shape, int), waves * live)
+    return np.asarray(compare_by_seat(batch, live * np.float32(rewards), 1, method)[0])[:, 0]
+
+
+def test_a_broken_game_is_no_baseline_for_a_turn_that_one_game_alone_reached():
+    np.testing.assert_allclose(by_game([5, 3, 0], [2, 1, 0], "unscaled"), [[1, -1, 0], [1, 0, 0], [0, 0, 0]])
+    assert not by_game([5, 0, 0], [3, 0, 0], "unscaled").any()
+
+
+def test_a_broken_game_changes_no_advantage():
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        rewards, lengths = rng.normal(4, 1, 2), rng.integers(1, 4, 2)
+        beside_it = by_game([*rewards, 0], [*lengths, 0], "stakes")
+        np.testing.assert_allclose(beside_it[:, :2], by_game(rewards, lengths, "stakes"), atol=1e-5)
