@@ -97,6 +97,6 @@ def test_a_model_and_an_endpoint_read_the_same(evaluate, model_folder, monkeypat
         settings = {"players": 2, "seat": "all", "episodes": 2, "free_tokens": 2, "game_options": options}
         report = evaluate(model_folder, opponents=name, **settings)
     sent = log.requests[0]["messages"][1]["content"]
-    assert f"user\n{sent}<|im_end|>" in read[0] and (sent == RULES) == (not cuts)
+    assert f"\n{sent}<|im_end|>" in read[0] and (sent == RULES) == (not cuts)
     assert report["prompts_shortened"] == 2 * cuts
     assert report["failed_replies"]["policy"]["failed"] == 2

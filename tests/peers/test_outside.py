@@ -196,6 +196,12 @@ def test_textarena_says_which_replies_were_illegal():
     assert [turn.valid for turn in episode.turns] == [True, False, True]
 
 
+def test_a_long_textarena_game_is_played_to_its_end():
+    """The seats take single objects from a pile of 101, and seat 0 gets the last."""
+    (episode,) = driver("textarena:Nim-v0", piles=[101]).play([0], lambda _: {0: "[0 1]"})
+    assert len(episode.turns) == 101 and episode.turns[-1].rewards.tolist() == [1, -1]
+
+
 def test_a_model_reads_the_whole_of_sudokus_rules(base):
     sudoku = driver("textarena:Sudoku-v0")
     chat, writer = sudoku.opening(), ChatGenerator(sudoku.game, base.vocabulary, 0, 0)

@@ -18,6 +18,7 @@ from jaxrl_games.policies.reply_log import ReplyLog
 from jaxrl_games.rollouts import rewards
 from jaxrl_games.rollouts.batch import OWN_REPLIES, Batch
 from jaxrl_games.runtime import cli, seeds
+from jaxrl_games.runtime.trees import unstack
 from models.backbone import Adapter, Backbone
 from train.algorithms.jax_collectors import Streams
 from train.algorithms.protocols import Collected, Sample
@@ -25,6 +26,9 @@ from train.algorithms.state import RolloutState
 from train.recipe import Stage
 
 TERMS: tuple[str, ...] = ("game", "length")
+FEWEST_WAVES = 64  # in a batch, unless `most_replies` is lower. Longer games double it, and each size compiles once.
+Place = tuple[int, int]
+"""Of a reply in a batch: its wave and its row."""
 
 
 class ExternalCollector:
@@ -72,30 +76,26 @@ class ExternalCollector:
         stage = self.stage
         for_games, for_replies = jax.random.split(key)
         rows = stage.groups * stage.group_size
-        waves = self.driver.game.most_replies
         keys = seeds.keys(for_replies, rows)
         last: Answered | None = None
-        samples: Samples | None = None
-        prompts: dict[tuple[int, int], Array] = {}  # their ids, by wave and row
+        samples: dict[Place, Samples] = {}
+        prompts: dict[Place, Array] = {}
         log = ReplyLog()
 
         def answer(questions: Mapping[int, Question]) -> dict[int, str]:
-            nonlocal last, samples
+            nonlocal last
             last = self.generator.answer((self.backbone, adapter), questions, keys, stage.temperature, last)
-            tree, made = last.generation.tree, last.generation.samples
-            samples = samples or jax.tree.map(lambda x: np.zeros((waves, *x.shape), x.dtype), made)
-            numbers = [question.number for question in questions.values()]
-            for whole, part in zip(jax.tree.leaves(samples), jax.tree.leaves(made), strict=True):
-                whole[numbers, list(questions)] = part[list(questions)]
+            tree = last.generation.tree
             for row, question in questions.items():
+                samples[question.number, row] = unstack(last.generation.samples, row)
                 prompts[question.number, row] = tree.prompts[row, : tree.prompt_lengths[row]]
             return log.noted(questions, last.replies)
 
         game_seeds = np.repeat(seeds.numbers(for_games, stage.groups), stage.group_size)
         episodes = self.driver.play(game_seeds.tolist(), answer)
-        assert samples is not None  # or all the games would have been lost
+        waves = self._waves(1 + max(wave for wave, _ in samples))
         log.add_verdicts(episodes)
-        batch = self._batch(episodes, *self._padded(prompts, waves, rows), samples)
+        batch = self._batch(episodes, *self._padded(prompts, waves, rows), _arranged(samples, waves, rows))
         valid = np.zeros((waves, rows), bool)
         for (row, wave), cause in log.causes.items():
             valid[wave, row] = cause == Cause.NONE
@@ -105,6 +105,12 @@ class ExternalCollector:
             metrics=self._mishaps(episodes, log.shortened),
         )
         return batch, episodes
+
+    def _waves(self, longest_game: int) -> int:
+        waves = FEWEST_WAVES
+        while waves < longest_game:
+            waves *= 2
+        return min(waves, self.driver.game.most_replies)
 
     def _mishaps(self, episodes: list[Episode], shortened: int) -> dict[str, int]:
         """Their counts. It warns of those that need the user's attention."""
@@ -122,7 +128,7 @@ class ExternalCollector:
             cli.log(f"warning: {shortened} prompts were cut to fit {limit}. Each step's count is prompts_shortened.")
         return {"games_lost": len(lost), "games_cut_off": cut_off, "prompts_shortened": shortened}
 
-    def _padded(self, prompts: Mapping[tuple[int, int], Array], waves: int, rows: int) -> tuple[Array, Array]:
+    def _padded(self, prompts: Mapping[Place, Array], waves: int, rows: int) -> tuple[Array, Array]:
         """The prompts in one array, which has room for the longest, and their lengths."""
         room = self.generator.room_for(max(map(len, prompts.values())), self.backbone.config)
         tokens = np.zeros((waves, rows, room), np.int32)
@@ -156,3 +162,14 @@ class ExternalCollector:
         trees = Tree(system, prompts, lengths * live, samples.tokens[:, :, None], samples.lengths[:, :, None])
         shape = len(live), self.stage.groups, self.stage.group_size
         return Batch(trees, samples, *jax.tree.map(lambda x: x.reshape(shape), (terms, live, live, seats, turns)))
+
+
+def _arranged(samples: Mapping[Place, Samples], waves: int, rows: int) -> Samples:
+    """Single replies as one batch, with zeros in the places that have none."""
+
+    def arranged(*values: np.ndarray) -> np.ndarray:
+        whole = np.zeros((waves, rows, *values[0].shape), values[0].dtype)
+        whole[tuple(zip(*samples, strict=True))] = values
+        return whole
+
+    return jax.tree.map(arranged, *samples.values())

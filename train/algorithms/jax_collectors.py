@@ -101,15 +101,17 @@ class JaxCollector(ABC):
 
     def _collected(self, adapter: Adapter, state: RolloutState, split: Split, index: Array | int) -> Collected:
         given = self.feed.batch(split, int(index), self.stage.groups) if self.feed else None
+        if self.rival:
+            self.rival.tally.clear()  # of a batch that was given up
         batch, games, cache = self.program(self.on_device, self.backbone, adapter, state, given)
         return Collected(self._with_user_terms(self._with_rivals_counts(batch)), state._replace(games=games), cache)
 
     def _with_rivals_counts(self, batch: Batch) -> Batch:
         if not self.rival:
             return batch
-        tally = failed_replies.taken(self.rival.tally)
-        self._rival_watch.check(tally)
-        return batch._replace(counts={**batch.counts, RIVAL_REPLIES: jnp.asarray(failed_replies.as_counts(tally))})
+        self._rival_watch.check(self.rival.tally)
+        counts = jnp.asarray(failed_replies.as_counts(self.rival.tally))
+        return batch._replace(counts={**batch.counts, RIVAL_REPLIES: counts})
 
     def _start(self, start: Adapter, for_games: PRNGKeyArray, for_steps: PRNGKeyArray, delay: int) -> RolloutState:
         state = self._begin(start, self.setup, jax.random.key_data(for_games), jax.random.key_data(for_steps), delay)

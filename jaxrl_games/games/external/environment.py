@@ -10,6 +10,8 @@ from jaxrl_games.runtime.errors import UsageError
 
 LIMITS = {"most_replies": (64, 1), "prompt_tokens": (0, 16), "shown_turns": (0, 0), "concurrent": (0, 0)}
 """The options that are ours, each with its default and its least value. The others go to the environment."""
+TEXTARENA_LIMITS = {"most_replies": (1024, 1)}
+"""Its games end by themselves and pay only then, so one that is cut off would pass for a draw."""
 
 
 class Environment(Protocol):
@@ -48,7 +50,7 @@ class ExternalSpec:
 
     def configure(self, options: Mapping[str, Any], system_prompt: str | None) -> ExternalGame:
         limits = {}
-        for key, (default, least) in LIMITS.items():
+        for key, (default, least) in self._limits.items():
             limits[key] = value = options.get(key, default)
             if type(value) is not int or (value < least and value != default):
                 raise UsageError(f"The option {key} must be a whole number from {least}, not {value!r}.")
@@ -63,5 +65,10 @@ class ExternalSpec:
 
     def options(self) -> Iterator[str]:
         """Each one's name and default, for a command's help."""
-        yield from (f"{key} = {default}" for key, (default, _) in LIMITS.items())
+        yield from (f"{key} = {default}" for key, (default, _) in self._limits.items())
         yield "and those that the game itself takes"
+
+    @property
+    def _limits(self) -> dict[str, tuple[int, int]]:
+        is_textarena = isinstance(plugins.parse(self.name), plugins.TextArenaId)
+        return LIMITS | (TEXTARENA_LIMITS if is_textarena else {})

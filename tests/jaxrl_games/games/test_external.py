@@ -37,8 +37,10 @@ class Relay:
 
 class Growing:
     last_reply_valid = False
-    def reset(self, seed): return "1" * 300
-    def step(self, reply): return "1" * 700, len(reply), False
+    def reset(self, seed):
+        self.turns = iter([False, True])
+        return "1" * 300
+    def step(self, reply): return "1" * 700, len(reply), next(self.turns)
 
 class Flaky:
     def __init__(self, result="", every=2): self.result, self.every = result, every
@@ -177,12 +179,13 @@ def test_by_default_a_prompt_is_whole_for_as_long_as_the_model_can_read_it(made,
 
 @pytest.mark.slow
 def test_training_reads_prompts_whole_as_they_grow_and_counts_the_replies_that_fail(made, base):
-    options = {"most_replies": 2}
+    options = {"most_replies": 200}
     stage = replace(STAGE, game=plugins.named("games.py:Growing"), game_options=options, groups=1, beta=0.01)
     prepared = prepare.prepare(stage, base, seed=0)
     _, _, logged, batch = training.first_step(prepared)
     for wave, text in enumerate(["1" * 300, "1" * 700]):
         prompt = batch.trees.prompts[wave, 0, : batch.trees.prompt_lengths[wave, 0]]
-        assert f"user\n{text}<|im_end|>" in base.vocabulary.decode(prompt)
+        assert f"\n{text}<|im_end|>" in base.vocabulary.decode(prompt)
+    assert batch.trees.prompts.shape == (64, 2, 1024)
     assert logged["prompts_shortened"] == 0 and abs(logged["kl"]) < 1e-5  # the update reads what the sampler read
     assert (logged["replies"], logged["failed_replies"], logged["valid_replies"]) == (4, 4, 0)

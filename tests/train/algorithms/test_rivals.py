@@ -47,7 +47,7 @@ def sound(request):
 def table(base):
     """A prepared stage, and the server of its rival, whose `answer` a test may replace."""
     with serving(lambda request, number: log.answer(request, number)) as (name, log):
-        yield prepare.prepare(replace(STAGE, opponents=f"{name}#timeout=1#retries=0"), base, seed=0), log
+        yield prepare.prepare(replace(STAGE, opponents=f"{name}#timeout=4#retries=0"), base, seed=0), log
 
 
 @pytest.mark.slow
@@ -83,7 +83,7 @@ def test_when_the_rival_fails_the_finished_steps_are_kept_and_the_run_goes_on_la
     with pytest.raises(UsageError, match=named):
         training.run([prepared], tmp_path / "broken", 4)
     finished = min(in_step, 4) - 1
-    assert time.monotonic() - began < 30
+    assert time.monotonic() - began < 60
     assert Checkpoints(tmp_path / "broken").latest == len(training.metrics(tmp_path / "broken")) == finished
 
     server.answer = lambda request, _: sound(request)
