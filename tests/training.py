@@ -51,6 +51,6 @@ def metrics(out):
     defined = set(re.findall("`([^`]+)`", (Path(__file__).parents[1] / "docs" / "metrics.md").read_text()))
     rows = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
     for name in {name for row in rows for name in row}:
-        plain = re.sub(r"part\d+/", "partN/", re.sub(r"^part\d+/", "", name))
-        assert re.sub(r"(rewards|games|positions)/.+", r"\1/NAME", plain) in defined, name
+        plain = re.sub(r"part\d+/", "partN/", re.sub(r"^part\d+/|part\d+/(?=\w*replies)", "", name))
+        assert re.sub(r"(rewards|games|positions|failed_replies)/.+", r"\1/NAME", plain) in defined, name
     return [{key: value for key, value in row.items() if key != "seconds"} for row in rows]

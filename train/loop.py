@@ -3,7 +3,9 @@
 import math
 import tempfile
 import time
-from contextlib import ExitStack, closing, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from jaxrl_games.runtime.errors import UsageError
 from models import hub
 from models.backbone import Adapter
 from models.sharding import Shape
+from train.algorithms.state import Progress, TrainState
 from train.export import exporter, uploads
 from train.probes.recorder import Recorder
 from train.recipe import Recipe
@@ -119,7 +122,8 @@ class Loop:
         with progress_bar.progress(title, stage.steps, done - before) as advance:
             for step in range(done + 1, last + 1):
                 profiled = self.options.profile and step == min(done + 2, last)
-                with loggers.traced(self.out, step) if profiled else nullcontext():
+                kept = partial(self._kept_on_error, step - 1, number, adapter, state)
+                with kept(), loggers.traced(self.out, step) if profiled else nullcontext():
                     started = time.perf_counter()
                     adapter, state, on_device, batch = trainer.step(adapter, state)
                     metrics = {name: value.item() for name, value in jax.device_get(on_device).items()}
@@ -127,7 +131,8 @@ class Loop:
 
                 diverged = int(state.opt_state.skipped_in_a_row) >= MOST_SKIPS
                 due = (step - before) % stage.save_every == 0 or step - before == stage.steps
-                figures, score = _validated(prepared, adapter, step) if due and not diverged else ({}, None)
+                with kept():
+                    figures, score = _validated(prepared, adapter, step) if due and not diverged else ({}, None)
                 self._record(number, step, metrics | figures)
                 if diverged:
                     raise Diverged(
@@ -150,6 +155,17 @@ class Loop:
                 if stop:
                     raise cli.Stopped(f"Saved step {step}. Run the same command to go on.", stop)
                 advance(1, trainer.status(state, metrics))
+
+    @contextmanager
+    def _kept_on_error(self, done: int, stage: int, adapter: Adapter, state: TrainState[Progress]) -> Iterator[None]:
+        """A rival, a server or a user's code that fails does not cost the steps that were `done` before it."""
+        try:
+            yield
+        except UsageError:
+            if done > (self.checkpoints.latest or 0):
+                self.checkpoints.save(done, None, stage, adapter=adapter, training=state.stored())
+                cli.log(f"Saved step {done}. Once the cause is mended, run the same command to go on.")
+            raise
 
     def _start_of(self, prepared: PreparedStage) -> Adapter:
         if not prepared.number:

@@ -1,5 +1,6 @@
 """From a batch and its advantages to the gradient of `losses.grpo_loss`."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from jaxrl_games.generation import logprobs, prefix_tree
+from jaxrl_games.generation.data_parallel import DATA, UPDATE_SHARE
 from jaxrl_games.generation.generator import Generator
 from jaxrl_games.generation.kv_cache import KVCache
 from jaxrl_games.generation.logprobs import Scores
+from jaxrl_games.generation.micro_batches import ceiling
 from jaxrl_games.generation.sampler import Samples
 from jaxrl_games.rollouts.batch import Batch
 from models.backbone import Adapter, Backbone
@@ -33,6 +36,7 @@ class Reference(NamedTuple):
 class Objective:
     def __init__(self, stage: Stage, generator: Generator) -> None:
         self.stage = stage
+        self.room = generator.room
         self.writable = generator.automaton.tables.writable
         read = partial(prefix_tree.system_cache, system=generator.system_ids, micro_batch=stage.micro_batch_tokens)
         self.read_system = jax.jit(read)
@@ -63,7 +67,8 @@ class Objective:
         def grad_fn(adapter: Adapter, first: bool) -> tuple[Adapter, dict[str, Array]]:
             cache = collected.cache if first else None
             inputs = batch.trees, (samples, targets)
-            gradient, metrics = gradients.gradient(stage, loss, losses.GRPO_METRICS, backbone, adapter, inputs, cache)
+            sizes = self._sizes(backbone, batch)
+            gradient, metrics = gradients.gradient(sizes, loss, losses.GRPO_METRICS, backbone, adapter, inputs, cache)
             if not stage.beta:
                 metrics["kl"] = jnp.float32(jnp.nan)  # there was no reference pass to measure it
             return gradient, metrics
@@ -72,7 +77,17 @@ class Objective:
 
     def logprobs(self, backbone: Backbone, reference: Reference, batch: Batch) -> Float[Array, "W R L"]:
         score = Partial(lambda decoder, states, samples: self._scores(decoder, states, samples, None).logprob)
-        return gradients.forward(self.stage, score, backbone, *reference, (batch.trees, batch.samples))
+        return gradients.forward(
+            self._sizes(backbone, batch), score, backbone, *reference, (batch.trees, batch.samples)
+        )
+
+    def _sizes(self, backbone: Backbone, batch: Batch) -> Stage:
+        """The prompts of a game that is not in JAX may outgrow their planned room. Waves then get fewer rows."""
+        growth = ceiling(batch.trees.prompts.shape[-1], self.room)
+        if growth <= 1:
+            return self.stage
+        whole = UPDATE_SHARE * ceiling(batch.samples.lengths.shape[-1], backbone.mesh.shape[DATA])
+        return replace(self.stage, wave_rows=max(min(self.stage.wave_rows or whole, whole) // growth, 1))
 
     def _loss(
         self, totals: Totals, decoder: Decoder, states: Array, rows: tuple[Samples, Targets]

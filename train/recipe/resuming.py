@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from jaxrl_games.runtime.policy_names import without_endpoint_options
 from train.recipe.schema import CPU_MODEL, OF_THE_HARDWARE, Recipe, keys
 
 
@@ -32,6 +33,18 @@ def differences(old: Recipe, new: Recipe) -> Iterator[str]:
         for key in [*keys(type(before)), "mix" if index >= 0 else "probes"]:
             was = getattr(before, key)
             now = getattr(after, key)
-            if was != now and key not in (*OF_THE_HARDWARE, "fewest_groups"):
+            if _compared(key, was) != _compared(key, now) and key not in (*OF_THE_HARDWARE, "fewest_groups"):
                 too_long = key in ("system_prompt", "mix", "probes")
                 yield f"{where}{key}" if too_long else f"{where}{key} ({was!r} there, {now!r} here)"
+
+
+def _compared(key: str, value: object) -> object:
+    """An endpoint's options, such as the variable with its key, may change when a run goes on."""
+    if key == "opponents" and isinstance(value, str):
+        return without_endpoint_options(value)
+    if key == "lineup" and isinstance(value, dict):
+        return {seat: _compared("opponents", names) for seat, names in value.items()}
+    if key in ("mix", "probes") and isinstance(value, tuple):
+        tables = (each if isinstance(each, dict) else vars(each) for each in value)
+        return [{name: _compared(name, item) for name, item in table.items()} for table in tables]
+    return value
