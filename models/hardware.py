@@ -58,8 +58,12 @@ def fix_mesh(axes: dict[str, int]) -> None:
 def present() -> Hardware:
     device = jax.local_devices()[0]
     memory = (device.memory_stats() or {}).get("bytes_limit")
-    memory = memory or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // jax.local_device_count()
+    memory = memory or host_memory() // jax.local_device_count()
     return Hardware(device.device_kind, device.platform, jax.device_count(), memory, dict(_asked), has_bfloat16(device))
+
+
+def host_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def has_bfloat16(device: jax.Device) -> bool:

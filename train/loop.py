@@ -2,7 +2,9 @@
 
 import math
 import time
-from contextlib import closing, nullcontext
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from jaxrl_games.policies.checkpoints import Checkpoints, Items
 from jaxrl_games.runtime import cli, distributed, progress_bar, remote_dir
 from jaxrl_games.runtime.errors import UsageError
 from models.backbone import Adapter
+from train.algorithms.state import Progress, TrainState
 from train.export.uploads import Uploader
 from train.probes.recorder import Recorder
 from train.run import directory, loggers, preemption
@@ -32,6 +35,7 @@ class RunOptions(NamedTuple):
 
     stop_after: int | None = None
     hub_id: str | None = None
+    uploads_adapter: bool = False  # even of a quantised run
     save_minutes: float = preemption.SAVE_MINUTES
     report_to: tuple[str, ...] = ()
     profile: bool = False
@@ -47,7 +51,9 @@ class Loop:
         self.since = inputs.since if inputs else 0
         self.checkpoints = Checkpoints(out, writable=True)
         self.watch = Watch(options.save_minutes)
-        self.uploader = Uploader(out, options.hub_id) if options.hub_id and distributed.is_first() else None
+        self.uploader = None
+        if options.hub_id and distributed.is_first():
+            self.uploader = Uploader(out, options.hub_id, options.uploads_adapter)
 
     def run(self, stages: list[PreparedStage], last: int, recorder: Recorder | None = None) -> int:
         """Train from the latest checkpoint up to step `last`, and return the step reached."""
@@ -98,7 +104,8 @@ class Loop:
         with progress_bar.progress(title, stage.steps, done - before) as advance:
             for step in range(done + 1, last + 1):
                 profiled = self.options.profile and step == min(done + 2, last)
-                with loggers.traced(self.out, step) if profiled else nullcontext():
+                kept = partial(self._kept_on_error, step - 1, number, adapter, state)
+                with kept(), loggers.traced(self.out, step) if profiled else nullcontext():
                     started = time.perf_counter()
                     adapter, state, on_device, batch = trainer.step(adapter, state)
                     metrics = {name: value.item() for name, value in jax.device_get(on_device).items()}
@@ -106,7 +113,8 @@ class Loop:
 
                 diverged = int(state.opt_state.skipped_in_a_row) >= MOST_SKIPS
                 due = (step - before) % stage.save_every == 0 or step - before == stage.steps
-                figures, score = _validated(prepared, adapter, step) if due and not diverged else ({}, None)
+                with kept():
+                    figures, score = _validated(prepared, adapter, step) if due and not diverged else ({}, None)
                 self._record(number, step, metrics | figures)
                 if diverged:
                     raise Diverged(
@@ -120,10 +128,7 @@ class Loop:
 
                 overdue, stop = self.watch.poll()
                 if due or overdue or step == last:
-                    if self.inputs:
-                        self.inputs.keep()
-                    self.checkpoints.save(step, score, number, self.since, adapter=adapter, training=state.stored())
-                    self.watch.saved()
+                    self._save(step, score, number, adapter, state)
                     if self.uploader and due and self.uploader.pending:
                         trainer.close()  # the export opens a game too
                         self.uploader.update()
@@ -131,6 +136,23 @@ class Loop:
                 if stop:
                     raise cli.Stopped(f"Saved step {step}. Run the same command to go on.", stop)
                 advance(1, trainer.status(state, metrics))
+
+    def _save(self, step: int, score: float | None, stage: int, adapter: Adapter, state: TrainState[Progress]) -> None:
+        if self.inputs:
+            self.inputs.keep()
+        self.checkpoints.save(step, score, stage, self.since, adapter=adapter, training=state.stored())
+        self.watch.saved()
+
+    @contextmanager
+    def _kept_on_error(self, done: int, stage: int, adapter: Adapter, state: TrainState[Progress]) -> Iterator[None]:
+        """A rival, a server or a user's code that fails does not cost the steps that were `done` before it."""
+        try:
+            yield
+        except UsageError:
+            if done > (self.checkpoints.latest or 0):
+                self._save(done, None, stage, adapter, state)
+                cli.log(f"Saved step {done}. Once the cause is mended, run the same command to go on.")
+            raise
 
     def _restore(self, step: int, **like: Adapter) -> Items:
         try:

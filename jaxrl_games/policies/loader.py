@@ -117,17 +117,23 @@ def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> 
     if isinstance(parse_policy(name), EndpointPolicy):
         raise UsageError("An endpoint has no weights to load. It can be evaluated, or be named in opponents.")
     origin = Origin.of(name)
-    checkpoints = Checkpoints(origin.folder) if origin.kind == "run" else None
-    step = checkpoints.find(split(name)[1]) if checkpoints else None
+    which = split(name)[1] if origin.kind == "run" else None
+    if which:
+        Checkpoints(origin.folder).find(which)  # refuse a missing one before the base is loaded
     base = load_base(origin, replace(origin.numerics, **changes), played if origin.kind == "model" else ())
     adapter = base.adapter
-    if checkpoints and step is not None:
-        adapter = checkpoints.restore(step, adapter=adapter)["adapter"]
+    card = origin.card
+    step = None
+    if which:
+        # A run that is under way may have moved on meanwhile, even to its next stage.
+        step, items = Checkpoints(origin.folder).read(which, adapter=adapter)
+        adapter = items["adapter"]
+        card = PolicyCard.read(origin.folder).until(step)
     elif origin.kind == "adapter":
         adapter = peft.read(origin.folder, base.backbone)
-    if origin.card and redaction.WITHHELD in origin.card.setting.system_prompt:
+    if card and redaction.WITHHELD in card.setting.system_prompt:
         cli.log(f"warning: the system prompt of {name} lacks a local path or a secret. --system-prompt replaces it.")
-    return replace(base, name=name, adapter=adapter, card=origin.card, step=step)
+    return replace(base, name=name, adapter=adapter, card=card, step=step)
 
 
 def load_base(origin: Origin, numerics: Numerics, played: Iterable[str] = ()) -> ModelPolicy:

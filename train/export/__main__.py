@@ -6,7 +6,6 @@ from types import FrameType
 
 from eval.counts import MOST_GAMES
 from jaxrl_games.runtime import cli, platforms, plugins
-from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.outbound import redaction
 from train.export import staging
 
@@ -24,7 +23,6 @@ def _parser() -> cli.Parser:
     add("--episodes", type=games, default=8, metavar="N", help="games for the card's results (default: 8)")
     add("--game", type=plugins.named, help="the run's game, if that is not built in, since it runs only when named")
     add("--hub-model-id", metavar="OWNER/NAME", help="upload there too; a new repository is private")
-    add("--hub-public", action="store_true", help="let the repository be public")
     parser.add_platform()
     return parser
 
@@ -38,15 +36,13 @@ def _stop(number: int, frame: FrameType | None) -> None:
 @cli.command
 def main() -> None:
     args = _parser().parse_args()
-    if args.hub_public and not args.hub_model_id:
-        raise UsageError("--hub-public is for an upload. Add --hub-model-id OWNER/NAME.")
     staging.check(args.out)
     platforms.start(args.platform)
     from train.export import exporter
     from train.export.repository import Repository
 
     signal.signal(signal.SIGTERM, _stop)
-    hub = Repository(args.hub_model_id, args.hub_public) if args.hub_model_id else None
+    hub = Repository(args.hub_model_id) if args.hub_model_id else None
     done = exporter.export(args.run, args.out, args.merged, args.dtype, args.episodes, hub, args.adapter)
     kind = "a standalone model" if done.merged else "a PEFT adapter"
     print(cli.printable(f"Exported step {done.step} of {args.run} to {args.out}, as {kind}.\n{done.drift}"))

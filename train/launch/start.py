@@ -9,7 +9,8 @@ from jaxrl_games.policies.checkpoints import Checkpoints
 from jaxrl_games.policies.loader import ModelPolicy
 from jaxrl_games.runtime import cli, distributed, remote_dir
 from models.sharding import Shape
-from train.export import exporter
+from train.export import uploads
+from train.export.repository import Repository
 from train.loop import Loop, RunOptions
 from train.probes import recorder as recording
 from train.recipe import Recipe
@@ -22,20 +23,22 @@ from train.stages.prepare import PreparedStage, prepare
 def train(recipe: Recipe, out: Path, device: str, options: RunOptions) -> bool:
     """Start or resume the run in `out`, having checked every stage. Returns whether it is complete."""
     resuming = (out / policy_card.POLICY).exists()
+    if options.hub_id:
+        Repository(options.hub_id).check()  # before the model is loaded
     seed = init_policy.training_seed(recipe, out)
     with tempfile.TemporaryDirectory(prefix="jaxrl-data-") as scratch, ExitStack() as held:
         data = datasets.gather(recipe, seed, out, Path(scratch))
         inputs = Inputs(recipe, out, data)
         inputs.check(_done(out), options.accept_changes)
         policy = init_policy.resume(out, recipe) if resuming else init_policy.begin(recipe)
+        if options.hub_id:
+            options = options._replace(uploads_adapter=uploads.check(options.hub_id, policy))
         fed = [list(map(data.get, datasets.names(stage, number))) for number, stage in enumerate(recipe.stages)]
         stages = [
             prepare(stage, policy, seed, fed[number], number, recipe.last_steps[number] - stage.steps)
             for number, stage in enumerate(recipe.stages)
         ]
         recorder = recording.Recorder(recipe, policy, [own for own, *_ in fed], out) if recipe.probes else None
-        if options.hub_id:  # last, since it makes the repository
-            exporter.check_repository(options.hub_id, merge=not (policy.backbone.lora and policy.source.folder))
 
         with distributed.together(), directory.writing(out):
             held.enter_context(directory.claim(out, recipe, device))

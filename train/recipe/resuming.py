@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from jaxrl_games.runtime.policy_names import without_endpoint_options
 from train.recipe.schema import CPU_MODEL, OF_THE_CLOSING, OF_THE_HARDWARE, Recipe, Stage, keys
 
 
@@ -45,8 +46,10 @@ def places(recipe: Recipe) -> list[str]:
 
 
 def _placeless(recipe: Recipe) -> Recipe:
+    """Without where its files are, or how its endpoints are called. Both may change when a run goes on."""
+
     def players(listed: object) -> str:
-        names = str(listed).split(",")
+        names = without_endpoint_options(str(listed)).split(",")
         return ",".join(Path(name).name if os.path.isabs(name.strip()) else name for name in names)
 
     def seated(part: Stage, *_: int) -> dict[str, object]:

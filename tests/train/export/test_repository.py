@@ -24,15 +24,15 @@ def test_the_check_creates_nothing_and_knows_who_may(hub, monkeypatch):
     assert not hub.created
 
 
-def test_a_repository_is_public_only_if_that_was_asked_for(hub, tmp_path):
+def test_a_new_repository_is_private_and_a_public_one_can_be_written_to(hub, tmp_path):
     (tmp_path / "config.json").write_text("{}")
-    Repository("me/own").upload(tmp_path, "First", tmp_path)
-    Repository("me/shared", public=True).upload(tmp_path, "First", tmp_path)
+    hub.files["me/shared"] = {}
+    hub.public.add("me/shared")
+    for name in ("me/own", "me/shared"):
+        Repository(name).check(True)
+        Repository(name).upload(tmp_path, "First", tmp_path)
+        assert "config.json" in hub.files[name]
     assert hub.public == {"me/shared"}
-    Repository("me/own").check()
-    Repository("me/shared", public=True).check()
-    with pytest.raises(UsageError, match=r"is public.*\nAdd --hub-public"):
-        Repository("me/shared").check()
 
 
 @pytest.mark.parametrize(
