@@ -37,7 +37,7 @@ def _parser() -> cli.Parser:
     add("--no-baselines", dest="baselines", action="store_false", help="leave out the bots' games")
     add("--json", action="store_true", help="print one JSON object")
     parser.add_devices()
-    add = parser.add_argument_group("for an endpoint, whose key is read from OPENAI_API_KEY").add_argument
+    add = parser.add_argument_group("for an endpoint; end its name with #key=VARIABLE if it needs a key").add_argument
     add("--concurrency", type=cli.ranged(int, 1, 256), metavar="N", help="requests at once (default: 8)")
     add("--timeout", type=cli.ranged(float, 0.01, 86400), metavar="SECONDS", help="for one request (default: 120)")
     add("--retries", type=cli.ranged(int, 0), metavar="N", help="after a time-out, 429 or 5xx (default: 5)")

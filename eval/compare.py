@@ -31,7 +31,7 @@ Runs = Mapping[str, Mapping[str, np.ndarray]]
 
 
 def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict[str, object]]:
-    """Rows with the keys of COLUMNS."""
+    """Rows with the keys of COLUMNS, and with `failed_replies`, which is None but in the rows of single runs."""
     from eval import bounds, evaluation, external
     from jaxrl_games.games import registry
     from jaxrl_games.policies import matchup
@@ -61,12 +61,15 @@ def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict
         if played != rules[0]:
             raise UsageError(f"{a[0]} would play {rules[0]}, and {each.policy} {played}.\nGive --game-options for all.")
     scores = {}
+    counts = {}
     for each in requests:
         gc.collect()  # the last policy's weights
         if "failure" in (report := evaluation.evaluate(each)):
             raise UsageError(report["failure"])
         scores[each.policy] = report["scores"]
-    return list(summary({run: scores[run] for run in a}, {run: scores[run] for run in b}, report["dealt"], known))
+        counts[each.policy] = report["failed_replies"]
+    rows = summary({run: scores[run] for run in a}, {run: scores[run] for run in b}, report["dealt"], known)
+    return [row | {"failed_replies": counts.get(str(row["policy"]))} for row in rows]
 
 
 def summary(a: Runs, b: Runs, deals: np.ndarray, known: Mapping[str, Bounds]) -> Iterator[dict[str, object]]:
@@ -114,7 +117,12 @@ def to_text(rows: Sequence[Any]) -> str:
         name = f"  {row['policy']}" if row["policy"] else row["row"]
         cells.setdefault(name, {})[row["metric"]] = tables.cell(row, False) + spread
     lines = [[name, *(shown.get(metric, "") for metric in metrics)] for name, shown in cells.items()]
-    return "\n".join([*tables.aligned([["95% intervals", *metrics], *lines]), "", NOTE])
+    counts = {
+        row["policy"] if role == "policy" else f"the opponents of {row['policy']}": counted
+        for row in rows
+        for role, counted in (row.get("failed_replies") or {}).items()
+    }
+    return "\n".join([*tables.aligned([["95% intervals", *metrics], *lines]), "", NOTE, *tables.failures(counts)])
 
 
 def write_csv(path: Path, rows: Sequence[dict[str, object]]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from envs_jax.protocol import OneSided, Solvable
-from eval import bounds, external, forecasts, positions, stored
+from eval import bounds, external, forecasts, positions, stored, tables
 from eval.exploitability import GameTree
 from eval.matches import PLAYER, Referee, Results
 from eval.recordings import save_episodes
@@ -21,11 +21,12 @@ from jaxrl_games.data.reading import DataSet
 from jaxrl_games.games import registry
 from jaxrl_games.games.external.environment import ExternalSpec
 from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.policies import failed_replies
 from jaxrl_games.policies.endpoints import EndpointError
 from jaxrl_games.policies.matchup import Matchup, game_name
 from jaxrl_games.policies.players import BotPlayer, ModelPlayer, Player, baseline_names
 from jaxrl_games.policies.text_players import EndpointPlayer
-from jaxrl_games.runtime import progress_bar
+from jaxrl_games.runtime import cli, progress_bar
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
 
@@ -46,8 +47,14 @@ def schedule(game: TextGame, seat: int | str, episodes: int) -> tuple[np.ndarray
 
 def evaluate(request: Request) -> Report:
     spec = registry.find(game_name(request, [request.policy]))
-    if isinstance(spec, ExternalSpec):
-        return external.evaluate(spec, request.counted()) | {"intervals": stored.METHOD}
+    report = external.evaluate(spec, request.counted()) if isinstance(spec, ExternalSpec) else _in_jax(request)
+    report["intervals"] = stored.METHOD
+    for warning in tables.silences(tables.by_role(report)):
+        cli.log(f"warning: {warning}")
+    return report
+
+
+def _in_jax(request: Request) -> Report:
     matchup = Matchup.of(request, [request.policy])
     game, name, options = matchup.game, matchup.name, matchup.options
     seat = request.seat if request.seat is not None else "all" if game.rules.duplicate else 0
@@ -59,17 +66,17 @@ def evaluate(request: Request) -> Report:
     one_sided = isinstance(game.rules, OneSided)
     names = [request.policy] + [request.policy if rivals == SELF else rivals] * (rivals != SELF or one_sided)
     (player, _), *others = matchup.players(names, meets_itself=rivals == SELF)
+    opponent = others[0][1] if others else None
     rivals = SCRIPTED if one_sided and isinstance(parse_policy(names[-1]), BotPolicy) else rivals
 
     report: Report = {"game": name, "game_options": options, "policy": request.policy, "opponents": rivals}
     report |= {"players": game.rules.num_players, "seat": seat, "episodes": 0, "seed": request.seed}
-    report["intervals"] = stored.METHOD
     if isinstance(player, ModelPlayer):
         report |= {"temperature": matchup.temperature, "decoding": "free" if player.generator.free else "form"}
         report["step"] = player.policy.step
         report |= {"memory": request.memory} if game.remembers else {}
     if request.episodes:
-        report |= _games(Referee(game, others[0][1] if others else None), player, name, request, seat)
+        report |= _games(Referee(game, opponent), player, name, request, seat)
     if request.positions and "failure" not in report:
         scorer, baselines = _scorer(name, json.dumps(options), request.data, request.positions, request.seed)
         with progress_bar.progress("Positions", scorer.count) as advance:
@@ -82,8 +89,13 @@ def evaluate(request: Request) -> Report:
                     raise
                 report["failure"] = str(error)
     if isinstance(player, EndpointPlayer):
-        report |= {"temperature": matchup.temperature, "decoding": "schema" if player.client.schema else "free"}
+        report["temperature"] = player.client.temperature
+        report["decoding"] = "schema" if player.client.sends_schema else "free"
         report |= {"memory": request.memory} if game.remembers else {}
+    tallies = {"policy": player.tally}
+    if opponent and opponent.tally is not player.tally:
+        tallies["opponents"] = opponent.tally
+    report["failed_replies"] = failed_replies.summaries(tallies)
     return report
 
 

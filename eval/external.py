@@ -65,7 +65,7 @@ def evaluate(spec: ExternalSpec, request: Request) -> Report:
     report |= {"opponents": rivals if game.players > 1 else "nobody", "players": game.players}
     report |= {"episodes": int(kept.sum()), "deals": int(kept.sum()), "lost_episodes": int((~kept).sum())}
     report |= {"planned_episodes": count, "failure": str(failure)} if failure else {}
-    report["failed_replies"] = {role: failed_replies.summary(each.log.tally) for role, each in players.items()}
+    report["failed_replies"] = failed_replies.summaries({role: each.log.tally for role, each in players.items()})
     report["prompts_shortened"] = sum(each.log.shortened for each in players.values())
     report["temperature"] = player.client.temperature if isinstance(player, EndpointChatPlayer) else temperature
     report |= {"decoding": "free", "baselines": {}, "rates": ["games_cut_off"]}

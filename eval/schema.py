@@ -5,6 +5,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from eval.statistics import Estimate
+from jaxrl_games.policies.failed_replies import Summary
 
 Metrics = dict[str, Estimate]
 
@@ -43,7 +44,7 @@ class Report(Part, total=False):
     episodes: int
     seed: int
     intervals: str  # their method
-    temperature: float
+    temperature: float | None  # None if an endpoint takes none
     decoding: str
     step: int | None
     memory: str
@@ -51,6 +52,8 @@ class Report(Part, total=False):
     planned_episodes: int
     lost_episodes: int
     failure: str
+    failed_replies: dict[str, Summary]  # of the `policy` and the `opponents`
+    prompts_shortened: int
     scores: dict[str, np.ndarray]
     dealt: np.ndarray
     rates: list[str]  # the metrics that are shares of the games

@@ -1,9 +1,12 @@
 """An evaluation as plain text."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from eval.schema import Part, Report
 from eval.statistics import Estimate
+from jaxrl_games.policies import failed_replies
+from jaxrl_games.policies.failed_replies import Summary
 
 OF_REPLIES = {
     "unreadable_replies": "Unreadable replies",
@@ -33,14 +36,35 @@ def tournament(report: dict[str, Any]) -> str:
         row = [report["ratings"][name], *(report["cross_play"][name][other] for other in ranked)]
         cells.append([name, *(cell(value, rate=False) for value in row)])
     title = f"{report['game']}: {report['episodes']} games a pair over all {report['players']} seats"
-    note = "A rating is the policy's mean reward over its row, less the mean of the whole table."
-    return "\n".join([f"{title}, seed {report['seed']}, with 95% intervals", "", *aligned(cells), "", note])
+    notes = ["A rating is the policy's mean reward over its row, less the mean of the whole table."]
+    notes += failures(report["failed_replies"])
+    return "\n".join([f"{title}, seed {report['seed']}, with 95% intervals", "", *aligned(cells), "", *notes])
 
 
 def about_policy(report: Report) -> list[str]:
     whose = "the model's own" if report.get("memory") == "own" else "the engine's"
     lines = [f"The last belief in each prompt was {whose}."] * ("memory" in report)
-    return lines + [f"The checkpoint is that of step {report.get('step')}."] * bool(report.get("step"))
+    if step := report.get("step"):
+        lines.append(f"The checkpoint is that of step {step}.")
+    if cut := report.get("prompts_shortened"):
+        lines.append(f"{cut} prompts were cut to fit. The game's option prompt_tokens sets their limit.")
+    return lines + failures(by_role(report))
+
+
+def by_role(report: Report) -> dict[str, Summary]:
+    return {f"the {role}": counted for role, counted in report.get("failed_replies", {}).items()}
+
+
+def failures(counts: Mapping[str, Summary]) -> list[str]:
+    """A line for each player with a failed reply, and what would help."""
+    lines = [f"Of {who}, {failed_replies.in_words(each)}." for who, each in counts.items() if each["failed"]]
+    return lines + failed_replies.cures(counts.values())
+
+
+def silences(counts: Mapping[str, Summary]) -> list[str]:
+    """A warning for each player none of whose replies named a move."""
+    silent = [who for who, counted in counts.items() if failed_replies.never_replied(counted)]
+    return [f"No reply of {who} made a move, so these are the results of the game's default moves." for who in silent]
 
 
 def heading(report: Report) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from eval import stored, tables
 from eval.counts import MOST_GAMES
 from eval.statistics import UNKNOWN, Bounds, estimate
+from jaxrl_games.policies import failed_replies
 from jaxrl_games.runtime import cli, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
 
@@ -43,7 +44,15 @@ def tournament(names: Sequence[str], request: "Request") -> dict[str, object]:
             rewards[row, column] = results.scores["reward"]
     report = {"game": matchup.name, "game_options": matchup.options, "players": seats_in_all}
     report |= {"episodes": len(seats), "seed": request.seed, "temperature": matchup.temperature}
-    return report | {"intervals": stored.METHOD} | standings(names, rewards, deals, known)
+    # A policy has two players where the sides of a game differ.
+    tallies = {
+        name: own.tally if own.tally is other.tally else own.tally + other.tally
+        for name, (own, other) in zip(names, players, strict=True)
+    }
+    counts = failed_replies.summaries(tallies)
+    for warning in tables.silences(counts):
+        cli.log(f"warning: {warning}")
+    return report | {"intervals": stored.METHOD, "failed_replies": counts} | standings(names, rewards, deals, known)
 
 
 def standings(names: Sequence[str], rewards: np.ndarray, deals: np.ndarray, known: Bounds) -> dict[str, object]:

@@ -35,7 +35,7 @@ class Game(TextGame):
         super().__init__(rules, self.form, self.system_prompt)
 
     @cached_property
-    def relays(self) -> bool:
+    def relays(self) -> bool:  # type: ignore[override]
         """Any text in a reply may be shown to another seat, which must then get it in its own model's tokens."""
         return bool(forms.texts(self.form))
 

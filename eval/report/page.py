@@ -14,6 +14,7 @@ from eval.report import charts
 from eval.schema import Details, Part, Report
 from eval.statistics import Estimate, is_above
 from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.outbound import redaction
 from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
 
 HERE = Path(__file__).parent
@@ -56,10 +57,11 @@ def render(title: str, facts: dict[str, str], warnings: Sequence[str], sections:
 
 def of_evaluation(report: Report, details: Details) -> str:
     name = report["policy"] if isinstance(parse_policy(report["policy"]), BotPolicy) else "the model"
-    facts = {"Policy": report["policy"], "Opponents": report["opponents"]}
-    facts["Options"] = ", ".join(f"{key} = {value}" for key, value in report["game_options"].items())
-    warnings = [*constant_bots(report, details, name), *filter(None, [report.get("failure")])]
-    return render(f"Evaluation on {report['game']}", facts, warnings, [section("Results", name, report, details)])
+    public = _public(report)
+    facts = {"Policy": public["policy"], "Opponents": public["opponents"]}
+    facts["Options"] = ", ".join(f"{key} = {value}" for key, value in public["game_options"].items())
+    warnings = [*cautions(report, details, name), *filter(None, [public.get("failure")])]
+    return render(f"Evaluation on {public['game']}", facts, warnings, [section("Results", name, report, details)])
 
 
 def write_new(path: Path, page: str) -> None:
@@ -69,6 +71,11 @@ def write_new(path: Path, page: str) -> None:
             file.write(page)
     except OSError as error:
         raise UsageError(f"Cannot write the report {path}: {error.strerror}.") from None
+
+
+def cautions(report: Report, details: Details, name: str) -> list[str]:
+    """Why the result may not be what it seems."""
+    return [*tables.silences(tables.by_role(report)), *constant_bots(report, details, name)]
 
 
 def constant_bots(report: Report, details: Details, name: str) -> Iterator[str]:
@@ -89,7 +96,7 @@ def constant_bots(report: Report, details: Details, name: str) -> Iterator[str]:
 def section(title: str, name: str, report: Report, details: Details) -> Section:
     """One evaluation, whose policy is called `name`."""
     details = stored.fit_to_show(details, report)
-    report = stored.fit_to_show(report, report)
+    report = _public(stored.fit_to_show(report, report))
     shown, made = report | {"policy": name}, Section(title)
     if report["episodes"]:
         made = _games(title, shown, details)
@@ -97,6 +104,19 @@ def section(title: str, name: str, report: Report, details: Details) -> Section:
         scored = f"{part['count']} single positions from {part['source']}", tables.cells(shown, part)
         made = made._replace(tables=[*made.tables, scored])
     return made._replace(remarks=[*made.remarks, *tables.about_policy(report), *stored.remarks(report)])
+
+
+def _public(report: Report) -> Report:
+    """A page is made to be sent to others, so it names no local path, address or private option."""
+    settings = Report(game=report["game"], game_options=report["game_options"], opponents=report["opponents"])
+    public = report | redaction.public(settings)
+    public["policy"] = redaction.public(Report(opponents=report["policy"]))["opponents"]  # as any player's name
+    if failure := report.get("failure"):
+        failure = failure.replace(report["policy"], public["policy"]).replace(report["opponents"], public["opponents"])
+        public["failure"] = redaction.public_text(failure, settings)
+    if "positions" in report:
+        public["positions"] = report["positions"] | {"source": redaction.public(report["positions"]["source"])}
+    return public
 
 
 def _strict_json(value: object, **_: object) -> str:

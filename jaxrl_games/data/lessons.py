@@ -20,9 +20,8 @@ from jaxrl_games.data.padding import Size
 from jaxrl_games.data.reading import DataSet, Split, drawn
 from jaxrl_games.games import gameplay, positions
 from jaxrl_games.generation.micro_batches import Tree
-from jaxrl_games.records.protocol import Example
 from jaxrl_games.policies.game_generator import GameGenerator
-from jaxrl_games.records.protocol import Position
+from jaxrl_games.records.protocol import Example, Position
 from jaxrl_games.runtime import cli, seeds
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.trees import unstack

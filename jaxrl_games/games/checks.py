@@ -98,7 +98,7 @@ def faults(rules: Game) -> Iterator[str]:
     def around_reshuffling(state: State, key: PRNGKeyArray) -> tuple[list[Observation], list[Observation]]:
         return views(state), views(rules.reshuffled(state, key))
 
-    states, rewards, done, acting = played(rules)
+    states, rewards, done, acting = played(rules)  # type: ignore[arg-type]
     live = unstack(states, ~done)
     keys = jax.random.split(jax.random.key(1), (~done).sum())
     promises = {

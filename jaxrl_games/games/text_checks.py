@@ -53,7 +53,7 @@ def faults(game: TextGame) -> Iterator[str]:
     def kept_at(state: State, seat: Array) -> dict[str, Array]:
         return _promises(game, game.rules.observe(state, seat), gameplay.joined(game, state, seat).said)
 
-    every_state, _, _, acting = played(game.rules)
+    every_state, _, _, acting = played(game.rules)  # type: ignore[arg-type]
     steps, games, seats = np.nonzero(acting[..., : game.seats])
     states = jax.tree.map(lambda x: x[steps, games], every_state)
     kept = jax.device_get(jax.jit(jax.vmap(kept_at))(states, seats))
@@ -81,7 +81,7 @@ def _promises(game: TextGame, observation: Observation, said: forms.Reply) -> di
 
     # A later choice may rightly have no option until the earlier ones are made.
     masks = game.legal(game.allowed(observation), forms.silence(game.form).picks)
-    first = next(iter(forms.choices(game.form)), None)
+    first = next(iter(forms.choices(game.form)), "")
     if first in masks:
         promises[f"legal must allow some option of {first!r} whenever a seat must act"] = jnp.any(masks[first])
     return promises

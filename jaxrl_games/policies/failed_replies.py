@@ -1,16 +1,9 @@
-"""Counting the replies that made no move, by cause. Whoever writes replies, on the device or off it, counts them so."""
+"""Counting the replies that made no move, by cause, whoever wrote them. Nothing here imports JAX."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from typing import NamedTuple, TypedDict
-
-import jax.numpy as jnp
-import numpy as np
-from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Int
-
-from jaxrl_games.generation.sampler import Samples
 
 
 class Cause(IntEnum):
@@ -53,8 +46,6 @@ CURES = {
 
 Tally = Counter[Cause]
 """Replies by cause, with the good ones under `Cause.NONE`."""
-Counts = Int[Array, "... causes"]
-"""A tally as an array, for a compiled program."""
 
 
 class Written(NamedTuple):
@@ -78,33 +69,6 @@ class Summary(TypedDict):
     causes: dict[str, int]  # those that occurred
 
 
-def of_samples(samples: Samples, stop_ids: Iterable[int]) -> Int[Array, "R"]:
-    """What is wrong with each freely sampled reply before any game has read it."""
-    last = jnp.take_along_axis(samples.tokens, jnp.maximum(samples.lengths - 1, 0)[:, None], -1)
-    stopped = (last == np.array(list(stop_ids))).any(-1)
-    return jnp.select([~stopped, samples.lengths == 1], [Cause.CUT_OFF.value, Cause.EMPTY.value], Cause.NONE.value)
-
-
-def judged(written: ArrayLike, readable: ArrayLike, valid: ArrayLike) -> Array:
-    """The causes once a game has read the replies. One that was cut off after its move has not failed."""
-    conditions = [valid, readable, jnp.asarray(written) != Cause.NONE.value]
-    return jnp.select(conditions, [Cause.NONE.value, Cause.ILLEGAL.value, written], Cause.UNREADABLE.value)
-
-
-def counted(causes: Int[Array, "R"], asked: Bool[Array, "R"]) -> Counts:
-    return ((causes[:, None] == np.arange(len(Cause))) & asked[:, None]).sum(0)
-
-
-def as_tally(counts: Counts | np.ndarray) -> Tally:
-    """Summed over any leading axes."""
-    totals = np.asarray(counts).reshape(-1, len(Cause)).sum(0)
-    return Counter({cause: int(totals[cause]) for cause in Cause if totals[cause]})
-
-
-def as_counts(tally: Tally) -> np.ndarray:
-    return np.array([tally[cause] for cause in Cause], np.int32)
-
-
 def taken(tally: Tally) -> Tally:
     """What a player's tally holds. The player goes on counting from 0."""
     held = tally.copy()
@@ -115,6 +79,11 @@ def taken(tally: Tally) -> Tally:
 def summary(tally: Tally) -> Summary:
     causes = {cause.label: tally[cause] for cause in WORDS if tally[cause]}
     return Summary(replies=tally.total(), failed=sum(causes.values()), causes=causes)
+
+
+def summaries(tallies: Mapping[str, Tally]) -> dict[str, Summary]:
+    """Of those players whose replies can fail."""
+    return {who: summary(tally) for who, tally in tallies.items() if tally.total()}
 
 
 def figures(tally: Tally, prefix: str = "") -> dict[str, int]:
@@ -137,6 +106,6 @@ def in_words(made: Summary) -> str:
     return f"{made['failed']} of {made['replies']} replies failed" + (f" ({causes})" if causes else "")
 
 
-def cures(summaries: Iterable[Summary]) -> list[str]:
-    occurred = {label for made in summaries for label in made["causes"]}
+def cures(counts: Iterable[Summary]) -> list[str]:
+    occurred = {label for made in counts for label in made["causes"]}
     return [cure for cause, cure in CURES.items() if cause.label in occurred]

@@ -18,7 +18,7 @@ from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.generation.data_parallel import DATA, rows_that_fit
 from jaxrl_games.generation.generator import SystemCache
-from jaxrl_games.policies import failed_replies
+from jaxrl_games.policies import reply_causes
 from jaxrl_games.policies.failed_replies import Cause, Tally
 from jaxrl_games.policies.game_generator import GameGenerator, Views
 from jaxrl_games.policies.loader import ModelPolicy
@@ -175,7 +175,7 @@ class ModelPlayer:
         samples = generation.samples
         moves = jax.vmap(partial(Moves.of, self.game))(views.observations, self.generator.read(generation))
         moves = moves._replace(cut_off=samples.cut_off, logprob=samples.logprobs.sum(-1))
-        written = failed_replies.of_samples(samples, self.generator.vocabulary.stop_ids)
-        causes = failed_replies.judged(written, moves.replies.readable, moves.valid)
+        written = reply_causes.of_samples(samples, self.generator.vocabulary.stop_ids)
+        causes = reply_causes.judged(written, moves.replies.readable, moves.valid)
         record = _Record(views, samples.tokens, samples.lengths, causes)
         return backbone.with_sharding_constraint((moves, generation.system, record))

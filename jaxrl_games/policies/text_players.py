@@ -11,7 +11,7 @@ from envs_jax.protocol import Observation
 from jaxrl_games.games import gameplay
 from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.policies import failed_replies
+from jaxrl_games.policies import reply_causes
 from jaxrl_games.policies.endpoints import Client, EndpointError
 from jaxrl_games.policies.failed_replies import Cause, Tally, Written
 from jaxrl_games.policies.players import Asked, Moves, Player, Seats, Transcript, transcribed
@@ -55,7 +55,7 @@ class EndpointPlayer:
 
     def _move(self, observation: Observation, reply: Reply, written: Array) -> tuple[Moves, Array]:
         move = Moves.of(self.game, observation, reply)._replace(cut_off=written == Cause.CUT_OFF.value)
-        return move, failed_replies.judged(written, reply.readable, move.valid)
+        return move, reply_causes.judged(written, reply.readable, move.valid)
 
     def _prompt(self, observation: Observation, said: Reply) -> str:
         return templates.to_text(self.game.prompt(observation, said, rivals_write=True), self.codec.decode)

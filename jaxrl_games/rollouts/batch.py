@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 from envs_jax.protocol import State
 from jaxrl_games.generation.micro_batches import Tree
 from jaxrl_games.generation.sampler import Samples
-from jaxrl_games.policies.failed_replies import Counts
+from jaxrl_games.policies.reply_causes import Counts
 
 REWARD_TERMS = ("game", "length", "format")  # a game may add its own
 OWN_REPLIES, RIVAL_REPLIES = "", "rival_"  # whose counts they are, and how their metrics' names begin

@@ -14,9 +14,9 @@ from jaxrl_games.games import gameplay, positions
 from jaxrl_games.games.gameplay import Match
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.generation.generator import Generation
-from jaxrl_games.policies import failed_replies
-from jaxrl_games.policies.failed_replies import Counts
+from jaxrl_games.policies import reply_causes
 from jaxrl_games.policies.game_generator import GameGenerator, Views
+from jaxrl_games.policies.reply_causes import Counts
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.rollouts import opponent_mix
 from jaxrl_games.rollouts.batch import OWN_REPLIES, REWARD_TERMS, Batch
@@ -136,8 +136,8 @@ class RolloutSetup:
     def counted(self, games: Seated, made: Generation, replies: Reply) -> Counts:
         """Freely sampled replies, by cause of failure. Within the form, none can fail."""
         valid = self.generator.valid(Views.of(self.game, games.match, games.seat), replies)
-        written = failed_replies.of_samples(made.samples, self.generator.vocabulary.stop_ids)
-        return failed_replies.counted(failed_replies.judged(written, replies.readable, valid), made.samples.lengths > 0)
+        written = reply_causes.of_samples(made.samples, self.generator.vocabulary.stop_ids)
+        return reply_causes.counted(reply_causes.judged(written, replies.readable, valid), made.samples.lengths > 0)
 
 
 # These two are data, so one compiled program serves any opponents and any step.

@@ -17,7 +17,8 @@ WRITING = os.O_WRONLY | os.O_RDWR
 
 def imports(code: Path) -> dict[str, Path]:
     """The file, and what it imports at any depth that is not installed. Each is under its name as a module's file."""
-    roots = [root for each in [*sys.path, code.parent] if not _is_installed(root := Path(each).resolve())]
+    folders = [*map(Path, sys.path), code.parent]
+    roots = [root for each in folders if not _is_installed(root := each.resolve())]
     found = {code.name: code}
     waiting = [(code.name, code)]
     while waiting:

@@ -30,7 +30,8 @@ def _replace_damaged_entries() -> None:
     """A kill or a full disk can cut an entry short. JAX never overwrites one, and has no public way to drop it."""
     from jax._src import compilation_cache
 
-    compilation_cache.get_executable_and_time = _dropping_damage(compilation_cache.get_executable_and_time)
+    read = _dropping_damage(compilation_cache.get_executable_and_time)
+    compilation_cache.get_executable_and_time = read  # type: ignore[assignment]
 
 
 def _dropping_damage(

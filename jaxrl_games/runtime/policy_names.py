@@ -1,12 +1,12 @@
 """What a policy's name stands for: a bot, an endpoint or a model. Nothing here imports JAX."""
 
+import os
 import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from jaxrl_games.runtime.errors import UsageError
-from jaxrl_games.runtime.outbound import credentials
 
 if TYPE_CHECKING:
     from envs_jax.protocol import Bot, Game
@@ -23,6 +23,7 @@ ENDPOINT_OPTIONS = {
 }
 """The numbers that may follow an endpoint's address as `#NAME=N`, each with its least and greatest value."""
 VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
+SHORTEST_KEY = 16  # a stand-in such as "lm-studio" may also be part of a model's name
 
 
 @dataclass(frozen=True)
@@ -90,13 +91,20 @@ def _endpoint(name: str) -> EndpointPolicy:
     options = dict(option.partition("=")[::2] for option in (found["options"] or "").split("#")[1:])
     variable = options.pop("key", None)
     names_a_variable = variable is None or VARIABLE.fullmatch(variable)
-    if "@" in address.netloc or address.query or not names_a_variable or credentials.holds_a_key(name, variable):
+    if "@" in address.netloc or address.query or not names_a_variable or _holds_a_key(name, variable):
         raise UsageError(
             "An endpoint's name is logged, so it may hold no key, password or query.\n"
             "Put the key in a variable whose name is in capitals, and end the endpoint's name with #key=VARIABLE."
         )
     numbers = tuple((option, _endpoint_option(option, value)) for option, value in options.items())
     return EndpointPolicy(name, found["model"], found["url"], variable, numbers)
+
+
+def _holds_a_key(text: str, variable: str | None) -> bool:
+    """Whether `text` has the value of that variable in it, or of any other that is named as keys are."""
+    names = (name for name in os.environ if name == variable or name.endswith(("_API_KEY", "_TOKEN")))
+    keys = (os.environ[name].strip() for name in names)
+    return any(len(key) >= SHORTEST_KEY and key in text for key in keys)
 
 
 def _endpoint_option(option: str, value: str) -> int:

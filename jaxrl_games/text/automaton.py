@@ -149,7 +149,7 @@ class Automaton:
 
         earlier = np.where(np.arange(picks.shape[1]) < column, picks, ABSENT)
         distinct, which = np.unique(earlier, axis=0, return_inverse=True)
-        return jax.vmap(mask_after)(distinct)[which, picks[:, column]].astype(bool)
+        return jax.vmap(mask_after)(jnp.asarray(distinct))[which, picks[:, column]].astype(bool)
 
     def _looked_up(self, masks: Mapping[str, Array], taken: np.ndarray) -> Bool[Array, "P"]:
         """A path takes few of the form's choices, so it looks up just those, in the masks laid end to end."""

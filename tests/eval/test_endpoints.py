@@ -4,12 +4,15 @@ import re
 import pytest
 
 import jaxrl_games
-from eval import tables
+from eval import compare, tables
 from eval.evaluation import evaluate
 from eval.request import Request
+from eval.tournament import tournament
 from jaxrl_games.games import registry
 from tests.commands import run
 from tests.endpoint import HANG_UP, completion, serving
+from tests.pages import Page
+from train import api
 
 KEY = "sk-not-a-real-key-123"
 
@@ -97,3 +100,30 @@ def test_an_endpoint_plays_every_game(name):
         )
     assert log.requests[0]["messages"][0]["content"] == jaxrl_games.make(name, **options).system_prompt
     assert report["episodes"] == 1 and report["metrics"]["unreadable_replies"]["mean"] == 0
+
+
+def mute(*_):
+    return completion("", "length")
+
+
+def test_a_rival_that_never_replies_is_counted_and_warned_of_in_an_evaluation(tmp_path, capsys):
+    """Seat 0 always bets, so seat 1 has one reply to make in each game."""
+    settings = {"game": "kuhn", "seat": 0, "episodes": 6, "baselines": False, "report": tmp_path / "page.html"}
+    with serving(mute) as (name, _):
+        report = api.evaluate("bot:bet", opponents=name, **settings)
+    assert report["failed_replies"] == {"opponents": {"replies": 6, "failed": 6, "causes": {"cut_off": 6}}}
+    assert "Of the opponents, 6 of 6 replies failed (6 cut off at the token limit)." in tables.to_text(report)
+    assert "No reply of the opponents made a move" in capsys.readouterr().err
+    assert "No reply of the opponents made a move" in Page(tmp_path / "page.html").warnings[0]
+
+
+def test_a_tournament_and_a_comparison_count_each_policys_failed_replies():
+    with serving(mute) as (name, log):
+        standings = tournament([name, "bot:bet"], Request(name, "kuhn", episodes=4))
+        asked = len(log.requests)
+        rows = api.compare([name], ["bot:bet"], game="kuhn", opponents="bot:bet", seat=1, episodes=5)
+    assert standings["failed_replies"] == {name: {"replies": asked, "failed": asked, "causes": {"cut_off": asked}}}
+    assert f"Of {name}, {asked} of {asked} replies failed" in tables.tournament(standings)
+    counts = {row["policy"]: row["failed_replies"] for row in rows}
+    assert counts[name]["policy"]["failed"] == 5 and counts["bot:bet"] == {}
+    assert f"Of {name}, 5 of 5 replies failed" in compare.to_text(rows)

@@ -131,3 +131,18 @@ def test_a_text_environment_shows_its_replies(tmp_path):
         first["prompt"] == each["messages"][-1]["content"] for each in log.requests
     )
     assert HOSTILE[:39] + "…" in made.words and [tag for tag, _ in made.tags].count("script") == 2
+
+
+def test_a_page_names_no_private_option_local_path_or_address(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "class Once:\n"
+        "    def __init__(self, api_key=''): pass\n"
+        "    def reset(self, seed): return 'Go.'\n"
+        "    def step(self, reply): return '', 1.0, True\n"
+    )
+    settings = {"game": f"{tmp_path}/mine.py:Once", "game_options": {"api_key": "opensesame42"}, "episodes": 2}
+    with endpoint.serving(lambda *_: endpoint.completion("Gone.")) as (policy, _):
+        api.evaluate(policy, report=tmp_path / "page.html", **settings)
+    text = (tmp_path / "page.html").read_text()
+    assert "mine.py:Once" in text and "api_key" in text
+    assert not any(private in text for private in ("opensesame42", str(tmp_path), "127.0.0.1"))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxrl_games.policies import failed_replies
+from jaxrl_games.policies import failed_replies, reply_causes
 from jaxrl_games.rollouts.batch import Batch
 from jaxrl_games.runtime import cli
 from models.sharding import fetch
@@ -35,7 +35,7 @@ def failures(batches: Sequence[Batch], prefix: str = "") -> dict[str, int]:
     counts = fetch([batch.counts for batch in batches])
     found: dict[str, int] = {}
     for whose in counts[0]:
-        tally = failed_replies.as_tally(np.stack([each[whose] for each in counts]))
+        tally = reply_causes.as_tally(np.stack([each[whose] for each in counts]))
         found |= failed_replies.figures(tally, prefix + whose)
     return found
 

@@ -11,7 +11,7 @@ from jaxrl_games.games.external.driver import Driver, Episode, Question
 from jaxrl_games.games.external.environment import ExternalGame
 from jaxrl_games.generation.micro_batches import Tree
 from jaxrl_games.generation.sampler import Samples
-from jaxrl_games.policies import failed_replies
+from jaxrl_games.policies import reply_causes
 from jaxrl_games.policies.chat_generator import Answered, ChatGenerator
 from jaxrl_games.policies.failed_replies import Cause
 from jaxrl_games.policies.reply_log import ReplyLog
@@ -100,8 +100,8 @@ class ExternalCollector:
         for (row, wave), cause in log.causes.items():
             valid[wave, row] = cause == Cause.NONE
         batch = batch._replace(
-            valid=valid.reshape(batch.live.shape) & batch.live,
-            counts={OWN_REPLIES: jnp.asarray(failed_replies.as_counts(log.tally))},
+            valid=jnp.asarray(valid.reshape(batch.live.shape) & batch.live),
+            counts={OWN_REPLIES: jnp.asarray(reply_causes.as_counts(log.tally))},
             metrics=self._mishaps(episodes, log.shortened),
         )
         return batch, episodes

@@ -14,7 +14,7 @@ from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import Split
 from jaxrl_games.generation.generator import Generation
 from jaxrl_games.generation.kv_cache import KVCache
-from jaxrl_games.policies import failed_replies
+from jaxrl_games.policies import reply_causes
 from jaxrl_games.policies.players import Player
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.rollouts import episodes, forks, rewards
@@ -110,7 +110,7 @@ class JaxCollector(ABC):
         if not self.rival:
             return batch
         self._rival_watch.check(self.rival.tally)
-        counts = jnp.asarray(failed_replies.as_counts(self.rival.tally))
+        counts = jnp.asarray(reply_causes.as_counts(self.rival.tally))
         return batch._replace(counts={**batch.counts, RIVAL_REPLIES: counts})
 
     def _start(self, start: Adapter, for_games: PRNGKeyArray, for_steps: PRNGKeyArray, delay: int) -> RolloutState:

@@ -3,13 +3,18 @@
 from collections import Counter
 
 from jaxrl_games.policies import failed_replies
-from jaxrl_games.policies.failed_replies import Tally
+from jaxrl_games.policies.failed_replies import Summary, Tally
 from jaxrl_games.runtime import cli
 from jaxrl_games.runtime.errors import UsageError
 
 # So many replies, in batches without one that names a move, stop the run. Fewer may be bad luck.
 FROM_THE_START = 4
 AFTER_A_GOOD_ONE = 16
+
+
+def makes_no_moves(silence: Summary) -> UsageError:
+    cures = failed_replies.cures([silence]) or ["See what it writes with `python -m eval --save-episodes`."]
+    return UsageError(f"The rival makes no moves: {failed_replies.in_words(silence)}.\n{cures[0]}")
 
 
 class RivalWatch:
@@ -27,9 +32,7 @@ class RivalWatch:
             self._silence.clear()
             self._patience = AFTER_A_GOOD_ONE
         if self._silence.total() >= self._patience:
-            silence = failed_replies.summary(self._silence)
-            cures = failed_replies.cures([silence]) or ["See what it writes with `python -m eval --save-episodes`."]
-            raise UsageError(f"The rival makes no moves: {failed_replies.in_words(silence)}.\n{cures[0]}")
+            raise makes_no_moves(failed_replies.summary(self._silence))
         if made["failed"] and not self._warned:
             self._warned = True
             cli.log(

@@ -1,5 +1,6 @@
 """Does training carry over? A recipe's probes are played before its first stage and after each, on the same games."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from eval.positions import PositionScorer
 from jaxrl_games.data import feeds
 from jaxrl_games.data.reading import DataSet
 from jaxrl_games.games import registry
+from jaxrl_games.policies import failed_replies
 from jaxrl_games.policies.game_generator import GameGenerator
 from jaxrl_games.policies.loader import ModelPolicy
 from jaxrl_games.policies.matchup import Matchup, MatchupOptions
@@ -19,6 +21,7 @@ from jaxrl_games.policies.players import BotPlayer, ModelPlayer, Player
 from jaxrl_games.runtime import formats, progress_bar
 from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
 from models.backbone import Adapter
+from train.algorithms import rival_watch
 from train.probes import own_metric, transfer_table
 from train.recipe import Probe, Recipe
 from train.run.directory import TRANSFER
@@ -54,10 +57,15 @@ class _Prober:
             results = self.referee.play(self.player, seats, self.seed, deals, advance)
         if results.failure:
             raise results.failure
+        rival = self.referee.opponent
+        counted = failed_replies.summary(failed_replies.taken(rival.tally) if rival else Counter())
+        if failed_replies.never_replied(counted):
+            raise rival_watch.makes_no_moves(counted)
         judged = self.scorer.score(self.player) if self.scorer else {}
         idle = self.scorer.baselines() if self.scorer else {}
         return {
             "deals": deals.tolist(),
+            "rival_replies": counted,
             "games": _listed(results.scores),
             "positions": _listed(judged),
             "baselines": {name: _listed(scores) for name, scores in idle.items()},

@@ -43,6 +43,7 @@ def summary(recipe: Recipe, out: Path) -> list[dict[str, object]]:
             row["zero_shot"] = kin.isdisjoint(map(plugins.label, trained))
             now = kept[f"probe{index}/{done}"]
             row |= _compared(now, kept[f"probe{index}/0"] if done else None, known)
+            row["rival_replies"] = now.get("rival_replies")
             if done:
                 gains = [_own_gain(kept, number, recipe.stages[number]) for number in range(previous, done)]
                 step = _compared(now, kept[f"probe{index}/{previous}"], known)["changes"]["reward"]
@@ -148,6 +149,12 @@ def _lines(recipe: Recipe, table: dict[str, Any]) -> Iterator[str]:
     yield from tables.aligned(cells)
     for each in table["baselines"]:
         yield f"{each['term']} of {each['name']}, on {each['positions']} positions: {tables.cell(each['score'], False)}"
+    counts = {
+        f"the rival after {line[0]}": row["rival_replies"]
+        for row, line in zip(rows, cells[1:], strict=True)
+        if row.get("rival_replies")
+    }
+    yield from tables.failures(counts)
     yield from stored.remarks(table)
     yield ""
 

@@ -90,7 +90,7 @@ def render(run: Path) -> str:
             which = _setting(report) if len(judged) > 1 else ""
             made = page.section(f"{name}: closing evaluation{which}", "the model", report, detail)
             sections.append(made._replace(shut=number != reached[-1] or index > 0))
-            warnings += [f"{name}{which}: {warning}" for warning in page.constant_bots(report, detail, "the model")]
+            warnings += [f"{name}{which}: {warning}" for warning in page.cautions(report, detail, "the model")]
     if probed := _listed(run / directory.TRANSFER_TABLE):
         from train.probes import transfer_table
 

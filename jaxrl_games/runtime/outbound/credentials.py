@@ -81,14 +81,6 @@ def for_endpoint(url: str, variable: str | None) -> Credentials:
     return Credentials(variable, key, for_openai)
 
 
-def holds_a_key(text: str, variable: str | None) -> bool:
-    """Whether `text` has the value of that variable in it, or of any other that is named as keys are."""
-    names = (name for name in os.environ if name == variable or name.endswith(("_API_KEY", "_TOKEN")))
-    keys = (os.environ[name].strip() for name in names)
-    # A stand-in such as "lm-studio" may also be part of a model's name. Real keys are longer.
-    return any(len(key) >= 2 * SHORTEST_SECRET and key in text for key in keys)
-
-
 def _check_destination(url: str, variable: str) -> None:
     for service in SERVICES:
         if service.variables.fullmatch(variable) and not service.is_at(url):

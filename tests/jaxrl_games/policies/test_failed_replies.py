@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxrl_games.generation.sampler import Samples
-from jaxrl_games.policies import failed_replies
+from jaxrl_games.policies import failed_replies, reply_causes
 from jaxrl_games.policies.failed_replies import Cause
 
 STOP = 2
@@ -27,11 +27,11 @@ def test_each_sampled_reply_has_one_cause_and_a_move_made_before_the_cut_stands(
 
     @jax.jit
     def counts(samples):
-        written = failed_replies.of_samples(samples, [0, STOP])
-        return failed_replies.counted(failed_replies.judged(written, np.array(readable), np.array(legal)), lengths > 0)
+        written = reply_causes.of_samples(samples, [0, STOP])
+        return reply_causes.counted(reply_causes.judged(written, np.array(readable), np.array(legal)), lengths > 0)
 
     causes = {"empty": 1, "cut_off": 1, "unreadable": 1, "illegal": 1}
-    made = failed_replies.summary(failed_replies.as_tally(counts(samples)))
+    made = failed_replies.summary(reply_causes.as_tally(counts(samples)))
     assert made == {"replies": 6, "failed": 4, "causes": causes}
 
 

@@ -8,11 +8,12 @@ import pytest
 
 from jaxrl_games import UsageError
 from tests import training
+from tests.endpoint import completion, serving
 from tests.training import metrics
 from train import loop
 from train import recipe as recipes
 from train.launch import start
-from train.probes import transfer_table
+from train.probes import recorder, transfer_table
 from train.recipe import Probe, Recipe, Stage
 from train.report import final_eval
 from train.run import datasets
@@ -159,3 +160,15 @@ def test_a_part_cannot_have_an_optimiser_of_its_own(tmp_path):
     (path := tmp_path / "recipe.toml").write_text("[[stages]]\n[[stages.mix]]\nlearning_rate = 0.1\n")
     with pytest.raises(UsageError, match="learning_rate"):
         recipes.load(str(path), {})
+
+
+@pytest.mark.slow
+def test_a_probes_rival_has_its_failed_replies_kept_and_one_that_makes_no_move_stops_the_run(base, tmp_path):
+    with serving(lambda *_: log.answers.pop() if log.answers else completion("", "length")) as (name, log):
+        recipe = Recipe(stages=(KUHN,), probes=(Probe("kuhn", opponents=f"{name}#concurrency=1", episodes=8),))
+        (prober,) = recorder.Recorder(recipe, base, [None], tmp_path).probers
+        log.answers = [completion({"action": "check"}), completion({"action": "fold"})]
+        counted = prober(base.adapter)["rival_replies"]
+        assert counted["replies"] == len(log.requests) and counted["causes"]["cut_off"] == len(log.requests) - 2
+        with pytest.raises(UsageError, match="The rival makes no moves"):
+            prober(base.adapter)
