@@ -100,3 +100,14 @@ def test_a_model_and_an_endpoint_read_the_same(evaluate, model_folder, monkeypat
     assert f"\n{sent}<|im_end|>" in read[0] and (sent == RULES) == (not cuts)
     assert report["prompts_shortened"] == 2 * cuts
     assert report["failed_replies"]["policy"]["failed"] == 2
+
+
+def test_a_long_game_that_pays_only_at_its_end_is_played_to_it(desk):
+    (desk / "long.py").write_text(
+        "class Long:\n"
+        "    def reset(self, seed): self.left = 100; return 'Go.'\n"
+        "    def step(self, reply): self.left -= 1; return 'Go.', float(not self.left), not self.left\n"
+    )
+    with serving(lambda *_: completion("On.")) as (name, _):
+        metrics = api.evaluate(name, game="long.py:Long", episodes=1)["metrics"]
+    assert (metrics["reward"]["mean"], metrics["games_cut_off"]["mean"]) == (1, 0)

@@ -9,10 +9,10 @@ from jaxrl_games.runtime import plugins
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.outbound import redaction
 
-LIMITS = {"most_replies": (64, 1), "prompt_tokens": (0, 16), "shown_turns": (0, 0), "concurrent": (0, 0)}
+LIMITS = {"most_replies": (1024, 1), "prompt_tokens": (0, 16), "shown_turns": (0, 0), "concurrent": (0, 0)}
 """The options that are ours, each with its default and its least value. The others go to the environment."""
-TEXTARENA_LIMITS = {"most_replies": (1024, 1)}
-"""Its games end by themselves and pay only then, so one that is cut off would pass for a draw."""
+OPENENV_LIMITS = {"most_replies": (64, 1)}
+"""Some of its environments never end. Other games may pay only at their end, so they get room to reach it."""
 
 
 class Environment(Protocol):
@@ -72,5 +72,5 @@ class ExternalSpec:
 
     @property
     def _limits(self) -> dict[str, tuple[int, int]]:
-        is_textarena = isinstance(plugins.parse(self.name), plugins.TextArenaId)
-        return LIMITS | (TEXTARENA_LIMITS if is_textarena else {})
+        is_server = isinstance(plugins.parse(self.name), plugins.OpenEnvServer)
+        return LIMITS | (OPENENV_LIMITS if is_server else {})

@@ -179,8 +179,7 @@ def test_by_default_a_prompt_is_whole_for_as_long_as_the_model_can_read_it(made,
 
 @pytest.mark.slow
 def test_training_reads_prompts_whole_as_they_grow_and_counts_the_replies_that_fail(made, base):
-    options = {"most_replies": 200}
-    stage = replace(STAGE, game=plugins.named("games.py:Growing"), game_options=options, groups=1, beta=0.01)
+    stage = replace(STAGE, game=plugins.named("games.py:Growing"), game_options={}, groups=1, beta=0.01)
     prepared = prepare.prepare(stage, base, seed=0)
     _, _, logged, batch = training.first_step(prepared)
     for wave, text in enumerate(["1" * 300, "1" * 700]):

@@ -1,12 +1,13 @@
 """A run's best checkpoint reaches the Hub, or the command fails."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 
 from jaxrl_games.runtime import cli
 from jaxrl_games.runtime.errors import UsageError
-from tests import training
+from tests import hub_stand_in, training
 from train.export import uploads
 
 
@@ -49,3 +50,21 @@ def test_a_run_that_ends_in_an_error_still_uploads_what_it_saved(quick, tmp_path
     with pytest.raises(UsageError, match="The reward broke"):
         training.run([quick], tmp_path, 4, failing, hub_id="me/model")
     assert exports.tried == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("memory", "adapter", "held"), [(2**40, False, "adapter_config.json"), (1, True, "config.json")]
+)
+def test_a_quantised_run_uploads_its_adapter_only_if_the_merged_model_would_not_fit(
+    base, tmp_path, monkeypatch, memory, adapter, held
+):
+    backbone = replace(base.backbone, numerics=replace(base.backbone.numerics, quantize="nf4"))
+    quantised = replace(base, backbone=backbone)
+    monkeypatch.setattr(uploads.hardware, "host_memory", lambda: memory)
+    with hub_stand_in.in_this_process(tmp_path, monkeypatch) as hub:
+        assert uploads.check("me/new", quantised) is adapter
+        assert uploads.check("me/new", base) is False
+        hub.files["me/old"] = {held: b"{}"}
+        with pytest.raises(UsageError, match="another kind"):
+            uploads.check("me/old", quantised)
+        assert not hub.created

@@ -141,7 +141,7 @@ def test_what_cannot_work_with_the_data_is_refused_before_a_model_is_loaded(data
 
 
 @pytest.mark.slow
-def test_a_flag_takes_out_a_reward_and_a_pretrained_model_is_not_silently_denied_the_rules():
+def test_a_flag_takes_out_a_reward_and_a_pretrained_model_is_told_the_rules():
     flags = [
         "--game",
         "poker",
@@ -153,9 +153,7 @@ def test_a_flag_takes_out_a_reward_and_a_pretrained_model_is_not_silently_denied
         "--rewards",
         "bluff_score=0",
     ]
-    warned, cured = succeed("train", *flags), succeed("train", *flags, "--system-prompt", "default")
-    assert "--system-prompt default" in warned.stderr and not cured.stderr
-    stage = tomllib.loads(cured.stdout)["stages"][1]
+    stage = tomllib.loads(succeed("train", *flags).stdout)["stages"][1]
     assert (stage["system_prompt"], list(stage["rewards"])) == ("", ["game"])
 
 
