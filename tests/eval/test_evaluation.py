@@ -67,7 +67,7 @@ def test_a_mistake_is_named(changes, named):
 
 
 def test_a_wrong_flag_gets_a_short_error():
-    refuse("eval", "--policy", "bot:hold", "--episodes", -1, naming=["--episodes", "at least 0"])
+    refuse("eval", "--policy", "bot:hold", "--episodes", -1, naming=["--episodes", "from 0"])
     refuse("eval.bench", "train", "--peers", "--peer-python", "absent", naming=["absent", "trl"])
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from jaxrl_games import UsageError
 from jaxrl_games.data.reading import SUMMARY, Summary
-from jaxrl_games.policies import checkpoints, nano, policy_card
+from jaxrl_games.policies import nano, policy_card, scores
 from jaxrl_games.policies.checkpoints import Checkpoints
 from jaxrl_games.text.tokenizer import load_tokenizer
 from models import ModelError, peft, sources
@@ -114,7 +114,7 @@ def test_a_later_releases_file_asks_for_an_upgrade_and_a_damaged_one_does_not(tm
 def test_a_later_releases_checkpoint_asks_for_an_upgrade(tmp_path, monkeypatch):
     adapter = {"a": jnp.zeros(2)}
     with monkeypatch.context() as later:
-        later.setattr(checkpoints, "FORMAT", 2)
+        later.setattr(scores, "FORMAT", 2)
         Checkpoints(tmp_path, writable=True).save(1, 0.0, adapter=adapter)
     with pytest.raises(UsageError, match=r"has format 2.*Upgrade"):
-        Checkpoints(tmp_path).restore(1, adapter=adapter)
+        Checkpoints(tmp_path).read("1", adapter=adapter)

@@ -50,7 +50,7 @@ def test_device_prompts_equal_the_tokenizers_on_reachable_states(game, template)
 
 def test_a_chat_template_that_rewrites_the_prompt_is_refused_with_the_place():
     template = tiny.CHATML.replace("m.content", "m.content | replace('hold', 'HOLD')")
-    with pytest.raises(jaxrl_games.UsageError, match=r"give the tokens .*'You'.* tokenizer give .*HOLD"):
+    with pytest.raises(jaxrl_games.UsageError, match=r"give the tokens .*'You'.* tokenizer give .*' H'"):
         PromptBuilder(jaxrl_games.make("kuhn"), Vocabulary(tiny.tokenizer(template), 900), rivals_write=False)
 
 
