@@ -40,7 +40,7 @@ def steps(rewards, paid, validated=None, stage=0):
 def closing(stage, step):
     reward = {"reward": {"mean": 0.5, "low": 0.25, "high": 0.75}}
     about = {"stage": stage, "step": step, "game": "kuhn", "opponents": "bot:nash", "players": 2, "seat": 0, "seed": 0}
-    about["game_options"] = {}
+    about |= {"policy": "run", "game_options": {}}
     about |= {"episodes": 9, "deals": 9, "lowest_reward": -2, "highest_reward": 2}
     return about | {"metrics": reward, "baselines": {"bot:bet": reward}}
 
