@@ -62,7 +62,7 @@ def main() -> None:
         path = None
     from eval import evaluation, tables
     from eval.report import page
-    from jaxrl_games.policies.endpoints import EndpointError, Limits
+    from jaxrl_games.policies.endpoints import Limits
 
     names = {field.name for field in dataclasses.fields(Limits)}
     limits = Limits(**{name: flags.pop(name) for name in names if name in flags})
@@ -73,8 +73,7 @@ def main() -> None:
     finally:  # neither output may cost the other, as when the reader of a pipe has had enough
         if path:
             page.write_new(path, page.of_evaluation(report, details))
-    if "failure" in report:
-        raise EndpointError(report["failure"])
+    evaluation.conclude(report)
 
 
 if __name__ == "__main__":

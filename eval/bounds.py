@@ -1,12 +1,10 @@
 """What a game says of its results before it is played, as the intervals need it."""
 
 from collections.abc import Mapping
-from numbers import Real
 
 from envs_jax.protocol import Bounded, Swinging
 from eval.statistics import SHARE, UNKNOWN, Bounds
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.runtime.errors import UsageError
 
 TOTAL = "total"  # the sum of a position's terms
 
@@ -19,7 +17,7 @@ def of_game(game: TextGame) -> dict[str, Bounds]:
     if len(terms) > 1:
         known[TOTAL] = Bounds(0, len(terms))
     if isinstance(rules, Bounded):
-        known |= {name: _checked(name, ends) for name, ends in rules.result_bounds.items()}
+        known |= {name: Bounds(float(low), float(high)) for name, (low, high) in rules.result_bounds.items()}
     if isinstance(rules, Swinging):
         known |= {name: known.get(name, UNKNOWN)._replace(swing=swing) for name, swing in rules.result_swings.items()}
     return known
@@ -35,10 +33,3 @@ def of_sum(weights: Mapping[str, float], known: Mapping[str, Bounds]) -> Bounds:
             high += max(weight * each.low, weight * each.high)
             swing += abs(weight) * each.swing
     return Bounds(low, high, swing)
-
-
-def _checked(name: str, ends: object) -> Bounds:
-    match ends:
-        case (Real() as low, Real() as high) if float(low) < float(high):
-            return Bounds(float(low), float(high))
-    raise UsageError(f"result_bounds gives {name} as {ends!r}. Give its lowest and highest value, such as (-1, 1).")

@@ -13,7 +13,7 @@ import numpy as np
 
 from eval import tables
 from eval.counts import MOST_GAMES
-from eval.statistics import Bounds, Estimate, bounds_of, estimate, mean, paired, present, unpaired
+from eval.statistics import SHARE, Bounds, Estimate, bounds_of, estimate, mean, paired, present, unpaired
 from jaxrl_games.runtime import cli, files, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from eval.request import Request
 
 COLUMNS = ("metric", "row", "policy", "mean", "low", "high", "deviation", "games_needed", "runs_needed")
+MISHAPS = ("failed_replies", "prompts_shortened", "lost_episodes")  # as in an evaluation's report
 OVER_GAMES = "b - a, over games"
 OVER_RUNS = "b - a, over runs"
 NOTE = """\
@@ -31,7 +32,7 @@ Runs = Mapping[str, Mapping[str, np.ndarray]]
 
 
 def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict[str, object]]:
-    """Rows with the keys of COLUMNS, and with `failed_replies`, which is None but in the rows of single runs."""
+    """Rows with the keys of COLUMNS and of MISHAPS. The latter are None but in the rows of single runs."""
     from eval import bounds, evaluation, external
     from jaxrl_games.games import registry
     from jaxrl_games.policies import matchup
@@ -53,6 +54,7 @@ def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict
     else:
         games, options = zip(*(external.configured(spec, each) for each in requests), strict=True)
         rules = list(options)
+        known = {"games_cut_off": SHARE}
         if games[0].players > 1 and request.opponents in (None, "self"):
             raise UsageError(
                 f"{name} has no bots, and in self-play each run would meet another opponent. Give --opponents."
@@ -61,15 +63,15 @@ def compare(a: Sequence[str], b: Sequence[str], request: "Request") -> list[dict
         if played != rules[0]:
             raise UsageError(f"{a[0]} would play {rules[0]}, and {each.policy} {played}.\nGive --game-options for all.")
     scores = {}
-    counts = {}
+    mishaps = {"": dict.fromkeys(MISHAPS)}
     for each in requests:
         gc.collect()  # the last policy's weights
-        if "failure" in (report := evaluation.evaluate(each)):
-            raise UsageError(report["failure"])
+        report = evaluation.evaluate(each)
+        evaluation.conclude(report)
         scores[each.policy] = report["scores"]
-        counts[each.policy] = report["failed_replies"]
+        mishaps[each.policy] = {key: report.get(key, 0) for key in MISHAPS}
     rows = summary({run: scores[run] for run in a}, {run: scores[run] for run in b}, report["dealt"], known)
-    return [row | {"failed_replies": counts.get(str(row["policy"]))} for row in rows]
+    return [row | mishaps[str(row["policy"])] for row in rows]
 
 
 def summary(a: Runs, b: Runs, deals: np.ndarray, known: Mapping[str, Bounds]) -> Iterator[dict[str, object]]:
@@ -117,12 +119,9 @@ def to_text(rows: Sequence[Any]) -> str:
         name = f"  {row['policy']}" if row["policy"] else row["row"]
         cells.setdefault(name, {})[row["metric"]] = tables.cell(row, False) + spread
     lines = [[name, *(shown.get(metric, "") for metric in metrics)] for name, shown in cells.items()]
-    counts = {
-        row["policy"] if role == "policy" else f"the opponents of {row['policy']}": counted
-        for row in rows
-        for role, counted in (row.get("failed_replies") or {}).items()
-    }
-    return "\n".join([*tables.aligned([["95% intervals", *metrics], *lines]), "", NOTE, *tables.failures(counts)])
+    runs = {row["policy"]: row for row in rows if row["policy"]}
+    remarks = [f"{run}: {line}" for run, row in runs.items() for line in tables.mishaps(row)]
+    return "\n".join([*tables.aligned([["95% intervals", *metrics], *lines]), "", NOTE, *remarks])
 
 
 def write_csv(path: Path, rows: Sequence[dict[str, object]]) -> None:

@@ -49,9 +49,23 @@ def evaluate(request: Request) -> Report:
     spec = registry.find(game_name(request, [request.policy]))
     report = external.evaluate(spec, request.counted()) if isinstance(spec, ExternalSpec) else _in_jax(request)
     report["intervals"] = stored.METHOD
+    return report
+
+
+class Unfinished(UsageError):
+    """Play broke off. The games that had ended are in `report`, where short ones are over-represented."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report["failure"])
+        self.report = report
+
+
+def conclude(report: Report) -> None:
+    """For when the results have been shown or kept. Play that broke off is no success."""
     for warning in tables.silences(tables.by_role(report)):
         cli.log(f"warning: {warning}")
-    return report
+    if "failure" in report:
+        raise Unfinished(report)
 
 
 def _in_jax(request: Request) -> Report:
@@ -217,5 +231,5 @@ def _episodes(name: str, request: Request, game: TextGame, results: Results) -> 
     for number, recording in enumerate(results.recordings):
         about = {"game": name, "policy": request.policy, "seed": request.seed, "episode": number}
         about |= {"deal": int(results.deals[number]), "seat": int(results.seats[number])}
-        scores = {key: values[number].item() for key, values in results.scores.items()}
+        scores = {key: each[number].item() if present(each[number]) else None for key, each in results.scores.items()}
         yield {**about, "system_prompt": game.system_prompt, **scores, "turns": recording.turns(game)}

@@ -12,7 +12,7 @@ from eval.report import details
 from eval.request import Request
 from eval.schema import Report
 from eval.statistics import estimate
-from jaxrl_games.games.external.driver import Driver, Episode, Played, Question, too_many_lost
+from jaxrl_games.games.external.driver import ABANDONED, Driver, Episode, Played, Question, too_many_lost
 from jaxrl_games.games.external.environment import ExternalGame, ExternalSpec
 from jaxrl_games.games.protocol import check_seat
 from jaxrl_games.policies import failed_replies
@@ -57,21 +57,22 @@ def evaluate(spec: ExternalSpec, request: Request) -> Report:
         each.log.add_verdicts(episodes)
     earned = (sum(turn.rewards[at] for turn in episode.turns) for episode, at in zip(episodes, seats, strict=True))
     kept = np.array([not episode.lost for episode in episodes])
+    broken = sum(episode.lost not in ("", ABANDONED) for episode in episodes)
     rewards = np.where(kept, np.fromiter(earned, float), np.nan)
     if request.save_episodes:
         save_episodes(request.save_episodes, _episodes(request, game, episodes, seats, rewards, players))
     report: Report = {"game": name, "game_options": options, "policy": request.policy}
     report |= {"seat": seat, "seed": request.seed}
     report |= {"opponents": rivals if game.players > 1 else "nobody", "players": game.players}
-    report |= {"episodes": int(kept.sum()), "deals": int(kept.sum()), "lost_episodes": int((~kept).sum())}
+    report |= {"episodes": int(kept.sum()), "deals": int(kept.sum()), "lost_episodes": broken}
     report |= {"planned_episodes": count, "failure": str(failure)} if failure else {}
     report["failed_replies"] = failed_replies.summaries({role: each.log.tally for role, each in players.items()})
     report["prompts_shortened"] = sum(each.log.shortened for each in players.values())
     report["temperature"] = player.client.temperature if isinstance(player, EndpointChatPlayer) else temperature
     report |= {"decoding": "free", "baselines": {}, "rates": ["games_cut_off"]}
     report |= {"lowest_reward": float(rewards[kept].min()), "highest_reward": float(rewards[kept].max())}
-    cut_off = np.array([episode.cut_off for episode in episodes])[kept]
-    report["metrics"] = {"reward": estimate(rewards), "games_cut_off": estimate(cut_off)}
+    cut_off = np.array([episode.cut_off for episode in episodes])
+    report["metrics"] = {"reward": estimate(rewards), "games_cut_off": estimate(cut_off[kept])}
     if seat == "all" and game.players > 1:
         report["seats"] = [
             {"seat": at, "metrics": {"reward": estimate(rewards[seats == at], games=count)}, "baselines": {}}
@@ -81,7 +82,8 @@ def evaluate(spec: ExternalSpec, request: Request) -> Report:
         ended = list(compress(episodes, kept)), seats[kept], rewards[kept]
         report["details"] = details.of_episodes(*ended, game.system_prompt)
     if request.keep_scores:
-        report |= {"scores": {"reward": rewards}, "dealt": np.arange(len(rewards))}
+        report["scores"] = {"reward": rewards, "games_cut_off": np.where(kept, cut_off, np.nan)}
+        report["dealt"] = np.arange(len(rewards))
     return report
 
 

@@ -46,6 +46,13 @@ def about_policy(report: Report) -> list[str]:
     lines = [f"The last belief in each prompt was {whose}."] * ("memory" in report)
     if step := report.get("step"):
         lines.append(f"The checkpoint is that of step {step}.")
+    return lines + mishaps(report)
+
+
+def mishaps(report: Report) -> list[str]:
+    lines = []
+    if lost := report.get("lost_episodes"):
+        lines.append(f"{lost} more games broke, and are left out.")
     if cut := report.get("prompts_shortened"):
         lines.append(f"{cut} prompts were cut to fit. The game's option prompt_tokens sets their limit.")
     return lines + failures(by_role(report))
@@ -62,9 +69,9 @@ def failures(counts: Mapping[str, Summary]) -> list[str]:
 
 
 def silences(counts: Mapping[str, Summary]) -> list[str]:
-    """A warning for each player none of whose replies named a move."""
+    """A warning for each player all of whose replies failed, and not by naming an illegal move."""
     silent = [who for who, counted in counts.items() if failed_replies.never_replied(counted)]
-    return [f"No reply of {who} made a move, so these are the results of the game's default moves." for who in silent]
+    return [f"Every reply of {who} failed, so these results say little about anyone's skill." for who in silent]
 
 
 def heading(report: Report) -> str:
@@ -80,8 +87,6 @@ def remarks(report: Report) -> list[str]:
     lines += [f"Highest {name} {value:.3f}." for name, value in report.get("highest", {}).items()]
     if report["episodes"] < report.get("planned_episodes", 0):
         lines.append(f"Only these of {report['planned_episodes']} games ended, so short ones may be over-represented.")
-    if report.get("lost_episodes"):
-        lines.append(f"{report['lost_episodes']} more games were lost with their connection, and are left out.")
     if report["deals"] < report["episodes"]:
         lines.append(f"Each of {report['deals']} deals was played from every seat.")
     for what, summary in report.get("forecasts", {}).items():

@@ -17,13 +17,18 @@ running() { ! flock --nonblock --shared 8 8>>lock; }
 do_install() {
   lock
   rm -rf installed broken code
-  trap 'touch broken' ERR # so that a failed installation can be told from a failed connection
-  mkdir code
-  tar -xzf ../jaxrl-code.tgz -C code
-  # The image's own Python is too old for the tested JAX.
-  [[ -x bin/uv ]] || curl -fsSL --retry 3 https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL=$PWD/bin sh
-  [[ -x venv/bin/python ]] || bin/uv venv --quiet --python "$PYTHON_VERSION" venv
-  (cd code && ../bin/uv pip install --quiet --python ../venv/bin/python -c constraints.txt -e '.[tpu]')
+  # The mark tells a failed installation from a failed connection. So nothing here may write to that connection.
+  exec 3>&2
+  trap 'touch broken; tail -n 30 install.log >&3' ERR
+  {
+    mkdir code
+    tar -xzf ../jaxrl-code.tgz -C code
+    # The image's own Python is too old for the tested JAX.
+    [[ -x bin/uv ]] || curl -fsSL --retry 3 https://astral.sh/uv/install.sh | UV_UNMANAGED_INSTALL=$PWD/bin sh
+    [[ -x venv/bin/python ]] || bin/uv venv --quiet --python "$PYTHON_VERSION" venv
+    (cd code && ../bin/uv pip install --quiet --python ../venv/bin/python -c constraints.txt -e '.[tpu]')
+  } >install.log 2>&1
+  trap - ERR
   touch installed
   echo "$(hostname): installed"
 }

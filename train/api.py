@@ -62,6 +62,7 @@ def evaluate(
     if report:
         details = results.pop("details", {})
         page.write_new(Path(report), page.of_evaluation(results, details))
+    evaluation.conclude(results)
     return dict(results)
 
 

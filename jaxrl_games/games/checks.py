@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from numbers import Integral
+from numbers import Integral, Real
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from envs_jax.protocol import Game, InTurns, Observation, State
+from envs_jax.protocol import Bounded, Game, InTurns, Observation, State, playable_seats
 from jaxrl_games.games.gameplay import bot_actions
 from jaxrl_games.runtime.trees import unstack
 
 GAMES = 64
+ROUNDING = 1e-4  # of a sum of rewards in float32
 SIZES = ("num_players", "max_decisions", "max_steps")
 MEMBERS = (*SIZES, "bots", "init", "step", "observe", "acting", "legal", "done")
 
@@ -67,6 +68,22 @@ def shape_faults(rules: Game) -> Iterator[str]:
         return
     if done.shape or done.dtype != bool or acting.dtype != bool:
         yield "done must be one boolean, and acting one for each seat"
+    if isinstance(rules, Bounded):
+        yield from _bounds_faults(rules.result_bounds, ["reward", *outcome])
+
+
+def _bounds_faults(bounds: object, results: list[str]) -> Iterator[str]:
+    if not isinstance(bounds, Mapping):
+        yield 'result_bounds must be a dict, such as {"reward": (-1, 1)}, as an attribute or a @property'
+        return
+    for name, ends in bounds.items():
+        if name not in results:
+            yield f"result_bounds names {name!r}, but the results are {', '.join(results)}"
+        match ends:
+            case (Real() as low, Real() as high) if float(low) < float(high):
+                pass
+            case _:
+                yield f"result_bounds must give the lowest and highest {name}, such as (-1, 1), not {ends!r}"
 
 
 @lru_cache(1)  # the checks of the rules and of the text go by the same games
@@ -111,6 +128,12 @@ def faults(rules: Game) -> Iterator[str]:
         "states and rewards must be finite": all(np.isfinite(x).all() for x in jax.tree.leaves((states, rewards))),
         "reshuffled must change nothing that a seat can see": same(*jax.jit(jax.vmap(around_reshuffling))(live, keys)),
     }
+    if isinstance(rules, Bounded):
+        results = {"reward": rewards.sum(0), **jax.jit(jax.vmap(rules.outcome))(unstack(states, -1))}
+        for name, (low, high) in rules.result_bounds.items():
+            values = np.asarray(results[name], float)[:, : playable_seats(rules)]
+            outside = (values < low - ROUNDING) | (values > high + ROUNDING)
+            promises[f"{name} must stay within its result_bounds"] = not outside.any()
     if isinstance(rules, InTurns):
         alone = np.asarray(jax.jit(jax.vmap(jax.vmap(rules.mover)))(states))[..., None] == np.arange(rules.num_players)
         promises["mover must be the one seat that acts"] = same(alone[~done], acting[~done])

@@ -5,15 +5,24 @@ import json
 from jaxrl_games.policies.failed_replies import Cause, Written
 
 REASONING_FIELDS = ("reasoning", "reasoning_content")  # neither is OpenAI's; vLLM has used both
+BROKEN_OFF = ("error", "abort")  # finish reasons that are no fault of the model
+
+
+class ServerError(ValueError):
+    """The server failed after it had sent the status 200, as routers and streaming servers do."""
 
 
 def read(completion: object) -> Written:
+    if error := getattr(completion, "error", None):
+        raise ServerError(f"it reports {error}")
     choices = getattr(completion, "choices", None)
     if not isinstance(choices, list):
         raise ValueError("its answer is not a chat completion")
     choice = choices[0] if choices else None
     message = getattr(choice, "message", None)
     finish = getattr(choice, "finish_reason", None)
+    if finish in BROKEN_OFF:
+        raise ServerError(f"its reply ended with {getattr(choice, 'error', None) or finish}")
     text = _text(message, "content")
     if _text(message, "refusal") or finish == "content_filter":
         return Written(text, Cause.REFUSED)

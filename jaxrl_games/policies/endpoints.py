@@ -3,8 +3,10 @@
 The SDK is slow to import, so only the functions that need it do.
 """
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
@@ -19,6 +21,8 @@ from jaxrl_games.text.tokenizer import Chat
 MOST_QUOTED = 200  # characters of a server's complaint
 MOST_CHARACTERS = 100_000  # of a reply, whatever the server makes of the token limit
 REFUSALS = (400, 422, 500, 501)  # the ways in which servers turn down a field that they do not know
+FIRST_WAIT = 0.5  # seconds before a retry, which double
+LONGEST_WAIT = 8
 Fields = dict[str, object]
 """Of a request's body."""
 
@@ -143,9 +147,17 @@ class Client:
 
     def _ask(self, chat: Chat, optional: Fields) -> Written:
         body = {self._limit_field: self._most_tokens} | self._required | optional
-        answer = self._client.chat.completions.create(model=self.policy.model, messages=chat, extra_body=body)  # type: ignore[arg-type]
-        text, cause = completions.read(answer)
+        text, cause = self._read(partial(self._client.chat.completions.create, messages=chat, extra_body=body))  # type: ignore[arg-type]
         return Written(self._credentials.hidden_in(text)[:MOST_CHARACTERS], cause)
+
+    def _read(self, create: Callable[..., object]) -> Written:
+        """The SDK goes by the status alone, so it does not retry an error that is reported in the body."""
+        for tries in range(self.limits.retries):
+            try:
+                return completions.read(create(model=self.policy.model))
+            except completions.ServerError:
+                time.sleep(min(FIRST_WAIT * 2**tries, LONGEST_WAIT))
+        return completions.read(create(model=self.policy.model))
 
     def _failure(self, error: Exception) -> EndpointError:
         import openai

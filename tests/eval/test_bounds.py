@@ -1,5 +1,4 @@
 import math
-from types import SimpleNamespace
 
 import pytest
 
@@ -22,10 +21,3 @@ def test_a_weighted_sum_has_the_bounds_of_its_terms():
     known = {"score": Bounds(0, 1), "chips": Bounds(-2, 4), "income": Bounds(swing=3)}
     assert bounds.of_sum({"score": 2, "chips": -1, "income": 0}, known) == (-4, 4, 0)
     assert bounds.of_sum({"score": 1, "income": -2}, known) == (-math.inf, math.inf, 6)
-
-
-@pytest.mark.parametrize("ends", [(1, -1), (0, 0), 3, ("0", "1"), (0, math.nan)])
-def test_senseless_bounds_are_named(ends):
-    game = SimpleNamespace(rules=SimpleNamespace(result_bounds={"reward": ends}), reply_terms=(), move_terms=())
-    with pytest.raises(jaxrl_games.UsageError, match="result_bounds gives reward"):
-        bounds.of_game(game)

@@ -113,8 +113,8 @@ def test_a_rival_that_never_replies_is_counted_and_warned_of_in_an_evaluation(tm
         report = api.evaluate("bot:bet", opponents=name, **settings)
     assert report["failed_replies"] == {"opponents": {"replies": 6, "failed": 6, "causes": {"cut_off": 6}}}
     assert "Of the opponents, 6 of 6 replies failed (6 cut off at the token limit)." in tables.to_text(report)
-    assert "No reply of the opponents made a move" in capsys.readouterr().err
-    assert "No reply of the opponents made a move" in Page(tmp_path / "page.html").warnings[0]
+    assert "Every reply of the opponents failed" in capsys.readouterr().err
+    assert "Every reply of the opponents failed" in Page(tmp_path / "page.html").warnings[0]
 
 
 def test_a_tournament_and_a_comparison_count_each_policys_failed_replies():
@@ -126,4 +126,23 @@ def test_a_tournament_and_a_comparison_count_each_policys_failed_replies():
     assert f"Of {name}, {asked} of {asked} replies failed" in tables.tournament(standings)
     counts = {row["policy"]: row["failed_replies"] for row in rows}
     assert counts[name]["policy"]["failed"] == 5 and counts["bot:bet"] == {}
-    assert f"Of {name}, 5 of 5 replies failed" in compare.to_text(rows)
+    assert f"{name}: Of the policy, 5 of 5 replies failed" in compare.to_text(rows)
+
+
+@pytest.mark.parametrize(
+    "trouble", [(200, {"choices": [], "error": {"message": "upstream died"}}), completion("", "abort")], ids=str
+)
+def test_an_error_in_an_answers_body_is_tried_again_and_never_charged_to_the_model(trouble):
+    settings = {"game": "kuhn", "opponents": "bot:bet", "seat": 1, "episodes": 2, "baselines": False}
+    with serving(lambda _, number: trouble if number == 1 else completion({"action": "call"})) as (name, log):
+        report = api.evaluate(f"{name}#retries=1", **settings)
+    assert report["failed_replies"]["policy"] == {"replies": 2, "failed": 0, "causes": {}} and len(log.requests) == 3
+    with serving(lambda *_: trouble) as (name, _), pytest.raises(ValueError, match=r"upstream died|abort"):
+        api.evaluate(f"{name}#retries=0", **settings)
+
+
+def test_a_missing_result_is_saved_as_null(tmp_path):
+    saved = tmp_path / "games.jsonl"
+    with serving(lambda *_: completion({"action": "walk_away"})) as (name, _):
+        api.evaluate(name, game="haggle", episodes=1, baselines=False, save_episodes=saved)
+    assert json.loads(saved.read_text())["return"] is None

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from eval import tables
+from eval import compare, tables
 from jaxrl_games.policies.chat_generator import ChatGenerator
 from tests.endpoint import HANG, HANG_UP, completion, serving
 from train import api
@@ -58,8 +58,11 @@ def test_an_opponent_that_never_replies_is_counted_apart(evaluate):
 @pytest.mark.parametrize(("trouble", "cause"), [(HANG, "timed_out"), (HANG_UP, "unanswered")], ids=["hangs", "dies"])
 def test_when_an_endpoint_fails_in_mid_game_only_the_games_that_ended_are_scored(evaluate, trouble, cause):
     """Sixteen games end. The next two have had one turn each."""
-    with serving(lambda _, number: completion("yes") if number < 34 else trouble) as (name, _):
-        report = evaluate(f"{name}#retries=0#timeout=1", episodes=18)
+    server = serving(lambda _, number: completion("yes") if number < 34 else trouble)
+    with server as (name, _), pytest.raises(ValueError, match=r"timed out|failed") as caught:
+        evaluate(f"{name}#retries=0#timeout=1", episodes=18)
+    report = caught.value.report
+    assert report["lost_episodes"] == 0
     assert (report["episodes"], report["planned_episodes"], report["lowest_reward"]) == (16, 18, 2)
     assert report["failed_replies"]["policy"]["causes"] == {cause: 1} and name in report["failure"]
 
@@ -111,3 +114,14 @@ def test_a_long_game_that_pays_only_at_its_end_is_played_to_it(desk):
     with serving(lambda *_: completion("On.")) as (name, _):
         metrics = api.evaluate(name, game="long.py:Long", episodes=1)["metrics"]
     assert (metrics["reward"]["mean"], metrics["games_cut_off"]["mean"]) == (1, 0)
+
+
+def test_a_comparison_reports_cut_prompts_broken_games_and_games_cut_off(evaluate):
+    """Each run plays four games of two turns, and the third breaks in its second."""
+    options = {"prompt_tokens": 20, "concurrent": 1, "broken": [3]}
+    with serving(lambda *_: completion("yes")) as (one, _), serving(lambda *_: completion("no")) as (other, _):
+        rows = api.compare([one], [other], game="games.py:Agree", episodes=4, game_options=options)
+        short = api.compare([one], [other], game="games.py:Agree", episodes=4, game_options={"most_replies": 1})
+    assert {(row["prompts_shortened"], row["lost_episodes"]) for row in rows if row["policy"]} == {(8, 1)}
+    assert f"{other}: 8 prompts were cut" in compare.to_text(rows) and "1 more games broke" in compare.to_text(rows)
+    assert [row["mean"] for row in short if row["metric"] == "games_cut_off" and row["policy"]] == [1, 1]

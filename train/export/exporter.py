@@ -138,4 +138,8 @@ def _results(staged: Path, card: PolicyCard, recipe: Recipe, opponents: str, epi
     request = evaluation.Request(str(staged), opponents=opponents, seat=stage.seat, episodes=episodes, seed=recipe.seed)
     decodings: list[Decoding] = [card.setting.decoding, "free"] if episodes else []
     reports = {each: evaluation.evaluate(replace(request, decoding=each)) for each in dict.fromkeys(decodings)}
+    for report in reports.values():
+        if "failure" in report:
+            cause = report["failure"].partition("\n")[0]
+            raise UsageError(f"The card's games broke off: {cause}\nRun the same command again, or add --episodes 0.")
     return {each: tables.to_text(report | {"policy": "this"}) for each, report in reports.items()}

@@ -44,6 +44,7 @@ def evaluations(recipe: Recipe, out: Path) -> Iterator[Report]:
                 files.write_whole(out / directory.REPORTS, json.dumps(reports, indent=1) + "\n")
                 run_report.refresh(out, details)
                 yield reports[-1]
+                evaluation.conclude(reports[-1])
 
 
 def transfer(recipe: Recipe, out: Path) -> str:

@@ -12,6 +12,8 @@ from jaxrl_games.runtime import plugins
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.text.tokenizer import Chat
 
+ABANDONED = "a player did not answer"  # why a game is lost that did not break itself
+
 
 class Question(NamedTuple):
     chat: Chat
@@ -93,7 +95,7 @@ class Driver:
             except UsageError as error:
                 self._idle += [environment for environment, _ in going.values()]
                 for row in [*going, *dict(waiting)]:
-                    episodes[row] = Episode(lost="a player did not answer")
+                    episodes[row] = Episode(lost=ABANDONED)
                 return Played(episodes, error)
             for row, reply in replies.items():
                 environment, text = going.pop(row)

@@ -35,6 +35,7 @@ def test_the_guides_game_keeps_the_contract_and_plays_as_nim_does(desk):
     [
         ("wins * (self.done(after) & ~over)", "wins * self.done(after)", "must pay nothing"),
         ("jnp.where(over, state.mover, 1 - state.mover)", "1 - state.mover", "must stay as it is"),
+        ('{"reward": (-1, 1)}', '{"reward": (0, 1)}', "reward must stay within its result_bounds"),
         ("(self.largest_pile + 1) // 2", "1", "max_decisions"),
         ("state.pile - taken)", "state.pile - 1.0 * taken)", "shapes and types"),
         ("return after, wins *", "return after, wins[0] *", "one value for each seat"),
@@ -71,6 +72,12 @@ FIRST_MISTAKES = {
     "no base class": ("class Game(kit.Game)", "class Game", "not derived from kit.Game"),
     "rules with no base class": ("Sticks(kit.Rules)", "Sticks", "derived from kit.Rules"),
     "an option with no default": ("largest_pile: int = 9", "largest_pile: int", "default to: largest_pile"),
+    "bounds that are no dict": ('{"reward": (-1, 1)}', "(-1, 1)", "result_bounds must be a dict"),
+    "bounds of nothing": ('{"reward": (-1, 1)}', '{"rewrad": (-1, 1)}', "result_bounds names 'rewrad'"),
+    **{
+        f"bounds of {ends}": ('"reward": (-1, 1)', f'"reward": {ends}', "the lowest and highest reward")
+        for ends in ["(1, -1)", "(0, 0)", "3", '("0", "1")', '(0, float("nan"))']
+    },
     "no method": ("def to_action", "def toaction", "lacks these methods: to_action"),
     "no form": ("    form = kit", "    from_ = kit", "lacks these attributes: form"),
     "a size as a method": ("@property\n    def max_steps", "def max_steps", "max_steps must be a whole number"),
