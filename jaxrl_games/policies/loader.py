@@ -1,5 +1,6 @@
 """Loading whatever a user names as a policy."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -68,7 +69,8 @@ class Origin(NamedTuple):
     @classmethod
     def of_run(cls, run: Path, card: PolicyCard) -> "Origin":
         numerics = replace(card.numerics, masters=card.lora is None)
-        return cls("run", run, card.base_model, card.lora or UNADAPTED, numerics, run / policy_card.TOKENIZER, card)
+        base = _followed(card.base_model, run)
+        return cls("run", run, base, card.lora or UNADAPTED, numerics, run / policy_card.TOKENIZER, card)
 
     @property
     def made_up(self) -> Seeded | None:
@@ -174,6 +176,16 @@ def _card_in(folder: Path, which: str) -> PolicyCard | None:
     if len(card.stages) > 1 and (folder / policy_card.TOKENIZER).exists():
         return card.until(Checkpoints(folder).find(which))
     return card
+
+
+def _followed(base: str, run: Path) -> str:
+    """A local base that is gone may have moved along with its run. Loading checks that it has the same weights."""
+    was = Path(base)
+    if not was.is_absolute() or was.exists():
+        return base
+    tails = [Path(*was.parts[first:]) for first in range(1, len(was.parts))]
+    places = (folder / tail for tail in tails for folder in run.resolve().parents)
+    return str(next((place for place in places if os.path.isfile(place / sources.CONFIG)), base))
 
 
 def _local_base(named: str, adapter: Path, card: PolicyCard | None) -> str:

@@ -146,7 +146,11 @@ def _fields(path: epath.Path, text: str) -> dict[str, object]:
 
 
 def _score(fields: object) -> Score:
-    return Score(**fields)  # type: ignore[arg-type]
+    score = Score(**fields)  # type: ignore[arg-type]
+    kinds = (int | float | None, int | None, int)
+    if not all(map(isinstance, score, kinds)):
+        raise TypeError(score)
+    return score
 
 
 @cache

@@ -10,9 +10,23 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from types import FrameType
+from typing import Literal
+from urllib.parse import unquote, urlsplit
 
 OURS = ("envs_jax", "models", "jaxrl_games", "eval", "train")
+OUR_FOLDER = Path(__file__).parents[2]
 WRITING = os.O_WRONLY | os.O_RDWR
+ANY_NAME = "*"
+
+Use = Literal["reads", "writes", "lists", "connects"]
+EVENTS: dict[str, tuple[int, Use]] = {
+    "open": (0, "reads"),
+    "os.rename": (1, "writes"),
+    "os.listdir": (0, "lists"),
+    "os.scandir": (0, "lists"),
+    "sqlite3.connect": (0, "connects"),
+}
+"""Python's audit events, each with the argument that holds its path."""
 
 
 def imports(code: Path) -> dict[str, Path]:
@@ -30,29 +44,74 @@ def imports(code: Path) -> dict[str, Path]:
 
 
 class Reads:
-    """Notes the files that some code opens, in its own folder or the working folder. Python reports each opening."""
+    """Notes what some code opens, in its own folder, the working folder, or a place that it was pointed to."""
 
     def __init__(self, code: Path) -> None:
         self._modules = {str(path) for path in imports(code).values()}
-        self._roots = [root for root in (code.parent, Path.cwd()) if root != root.parent]
         self._began = time.time()
-        self.read: set[Path] = set()
-        self.written: set[Path] = set()  # these are results, such as a log or a cache, even if they are read too
+        self._read: set[Path] = set()
+        self._written: set[Path] = set()
+        self._databases: set[Path] = set()
+        self._listed: set[Path] = set()
+        self._roots = {root for root in (code.parent, Path.cwd()) if root != root.parent}
         _listening()[code] = self
 
-    def note(self, path: Path, writing: bool, frame: FrameType | None) -> None:
+    @property
+    def read(self) -> set[Path]:
+        """In a folder that it lists, a new file would be read too. So that adds a pattern, such as `words/*.txt`."""
+        paths = self._read | self._databases
+        return paths | {_pattern(path) for path in paths if path.parent in self._listed}
+
+    @property
+    def written(self) -> set[Path]:
+        """These are results, such as a log or a cache, even if they are read too."""
+        paths = self._written | {path for path in self._databases if not self._is_older(path)}
+        return paths | set(map(_pattern, paths))
+
+    def follow(self, place: Path) -> None:
+        """A file that an option names is read, perhaps unseen by Python. In a folder, reads are noted from now on."""
+        if os.path.isfile(place):
+            self._read.add(place)
+        elif os.path.isdir(place):
+            self._roots.add(place)
+
+    def note(self, path: Path, use: Use, frame: FrameType | None) -> None:
+        if path.parent.name == "__pycache__":
+            if use != "reads" or path.suffix != ".pyc":
+                return
+            path = path.parent.with_name(path.name.partition(".")[0] + ".py")
+        if not self._is_watched(path) or not self._is_caller(frame, use):
+            return
+        if use == "writes":
+            self._written.add(path)
+        elif use == "lists":
+            self._listed.add(path)
+        elif self._is_older(path):  # a newer one may be a subprocess's result
+            (self._databases if use == "connects" else self._read).add(path)
+            if path.suffix == ".py":
+                self._modules.add(str(path))
+
+    def _is_watched(self, path: Path) -> bool:
         below = [path.relative_to(root) for root in self._roots if path.is_relative_to(root)]
         shown = any(not any(part.startswith(".") for part in each.parts) for each in below)
-        if not shown or path.suffix in (".py", ".pyc") or "__pycache__" in path.parts or _is_installed(path):
-            return
+        is_ours = any(path.is_relative_to(OUR_FOLDER / package) for package in OURS) and path.suffix == ".py"
+        return shown and not is_ours and not _is_installed(path)
+
+    def _is_caller(self, frame: FrameType | None, use: Use) -> bool:
+        """Python itself reads source for a traceback, and lists folders to find a module. Neither counts."""
         while frame and frame.f_code.co_filename not in self._modules:
+            module = frame.f_globals.get("__name__", "")
+            if module == "linecache" or (use == "lists" and "importlib" in module and "resources" not in module):
+                return False
             frame = frame.f_back
-        if frame is None:
-            return
-        if writing:
-            self.written.add(path)
-        elif os.path.isfile(path) and os.path.getmtime(path) <= self._began:  # a newer one may be a subprocess's result
-            self.read.add(path)
+        return frame is not None
+
+    def _is_older(self, path: Path) -> bool:
+        return os.path.isfile(path) and os.path.getmtime(path) <= self._began
+
+
+def _pattern(path: Path) -> Path:
+    return path.with_name(ANY_NAME + path.suffix)
 
 
 @cache
@@ -61,21 +120,23 @@ def _listening() -> dict[Path, Reads]:
     listeners: dict[Path, Reads] = {}
 
     def hook(event: str, arguments: tuple[object, ...]) -> None:
-        if event == "open":
-            target, _, flags = arguments
-            writing = isinstance(flags, int) and bool(flags & WRITING)
-        elif event == "os.rename":
-            target = arguments[1]
-            writing = True
-        else:
+        if event not in EVENTS:
             return
-        if isinstance(target, str | bytes | os.PathLike):
-            try:
-                path = Path(os.path.abspath(os.fsdecode(target)))
-            except OSError:  # the working folder is gone
-                return
-            for listener in list(listeners.values()):
-                listener.note(path, writing, sys._getframe())
+        place, use = EVENTS[event]
+        target = arguments[place] or "."
+        if event == "open" and isinstance(flags := arguments[2], int) and flags & WRITING:
+            use = "writes"
+        if not isinstance(target, str | bytes | os.PathLike):
+            return
+        name = os.fsdecode(target)
+        if use == "connects" and name.startswith("file:"):
+            name = unquote(urlsplit(name).path)
+        try:
+            path = Path(os.path.abspath(name))
+        except OSError:  # the working folder is gone
+            return
+        for listener in list(listeners.values()):
+            listener.note(path, use, sys._getframe())
 
     sys.addaudithook(hook)
     return listeners

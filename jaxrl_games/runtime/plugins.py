@@ -182,11 +182,15 @@ def _unload_if_edited(path: Path) -> None:
     if loaded is None or all(loaded.digest(each) == _digest(each) for each in loaded.inputs):
         return
     del _programs[path]
-    imported = set(map(str, loaded.imports.values()))
+    imported = set(map(str, loaded.inputs))
     for name, module in list(sys.modules.items()):
         if isinstance(module, ModuleType) and vars(module).get("__file__") in imported:
             del sys.modules[name]
 
 
 def _digest(path: Path) -> str:
+    """Empty for a file that is gone. A pattern's is that of the names which match it."""
+    if path.stem == code_files.ANY_NAME:
+        names = sorted(each.name for each in path.parent.glob("[!.]*") if each.suffix == path.suffix and each.is_file())
+        return hashlib.sha256(repr(names).encode()).hexdigest()
     return files.digest([path]) if path.is_file() else ""

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -39,6 +40,19 @@ def test_setup_sends_the_tracked_files_as_they_are_and_installs_them(world):
         assert (home / "jaxrl" / "code" / "pyproject.toml").read_text() == "edited"
         venv, install = (home / "uv.log").read_text().splitlines()
         assert "--python 3.12" in venv and install.endswith("-c constraints.txt -e .[tpu]")
+    assert states(world) == ["idle", "idle"]
+
+
+def test_an_installation_outlasts_a_connection_that_drops_while_it_prints(world):
+    world.run("create", *QUEUED)
+    world.run("setup")
+    home = world.folder / "homes" / "pod-a"
+    (home / "jaxrl" / "bin" / "uv").write_text("#!/bin/sh\necho Installing; echo Installing >&2\n")
+    reader, dropped = os.pipe()
+    os.close(reader)
+    command = ["bash", world.checkout / "tpu_scripts" / "worker.sh", "install"]
+    subprocess.run(command, env=world.environment | {"HOME": str(home)}, stdout=dropped, stderr=dropped, check=False)
+    os.close(dropped)
     assert states(world) == ["idle", "idle"]
 
 

@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jaxrl_games.runtime import cli, plugins, remote_dir, spelling
 from jaxrl_games.runtime.errors import UsageError
@@ -12,6 +13,9 @@ from jaxrl_games.runtime.policy_names import EndpointPolicy, parse_policy
 from train import recipe as recipes
 from train.recipe import Recipe, Stage
 from train.run import directory
+
+if TYPE_CHECKING:
+    from jaxrl_games.policies.policy_card import PolicyCard
 
 DEFAULT_RECIPE = "boardroom"
 CONTINUED = "-continued"  # ends the name of a run that goes on from another
@@ -59,13 +63,22 @@ def _by_game(flags: Flags) -> tuple[str, str]:
     return "own-nano" if flags.get("model") == NANO else "own", title
 
 
+def _card(model: str) -> "PolicyCard | None":
+    from jaxrl_games.policies import loader  # it imports JAX, for which the plain help does not wait
+    from models import hub
+
+    try:
+        return loader.read_card(model)
+    except hub.Unreachable:  # a dry run goes on without it, and training says so when it loads the model
+        return None
+
+
 def _is_pretrained(model: str) -> bool:
     if model == NANO:
         return False
-    from jaxrl_games.policies import loader  # it imports JAX, for which the plain help does not wait
     from models import sources
 
-    card = loader.read_card(model)
+    card = _card(model)
     base = card.base_model if card else model
     return base != NANO and not sources.is_config(base)
 
@@ -74,7 +87,7 @@ def _continued(model: str, flags: Flags) -> Recipe | None:
     """None unless `model` is one of our runs or exports, and the command names no other game than its own."""
     from jaxrl_games.policies import loader
 
-    card = loader.read_card(model)
+    card = _card(model)
     if card is None:
         return None
     setting = card.setting
@@ -85,6 +98,8 @@ def _continued(model: str, flags: Flags) -> Recipe | None:
     if (run / directory.RECIPE).is_file():
         # The stages before the checkpoint's are done. To repeat them, imitation above all, would undo the later ones.
         source = run / directory.RECIPE
+        if flags.get("tuning") == "full":
+            flags = {"quantize": "none", **flags}
         recipe = recipes.load(str(source), flags, first_stage=len(card.stages) - 1)
         _check_named(recipe, flags, source)
         cli.log(f"Going on with the recipe of {remote_dir.home(run)}, from its {setting.kind} stage on {setting.game}.")

@@ -33,6 +33,7 @@ OF_THE_BATCH = (
     *("groups", "fewest_groups", "group_size", "playouts", "temperature"),
     *("exploration", "form_weight", "form_rows"),
 )
+MOST_STEPS = 10**9  # the device counts them in 32 bits
 # These change results by rounding only, so a resumed run may change them.
 OF_THE_HARDWARE = ("micro_batch_tokens", "wave_rows", "remat", "attention", "layout")
 # Nothing is learnt from the closing evaluation, so a resumed run may change these too.
@@ -57,7 +58,7 @@ class GameKeys:
     game: str = _key("boardroom", "a built-in game, FILE.py:CLASS, textarena:ID or openenv:URL")
     game_options: dict = _key({}, "options of the game's rules and text")
     system_prompt: str = _key("", "a system prompt in place of the game's own")
-    steps: int = _key(40, "training steps", 1)
+    steps: int = _key(40, "training steps", 1, MOST_STEPS)
     rewards: dict = _key(
         {"game": 1.0}, "weights of the reward terms: game, length, format, the game's own, FILE.py:FUNCTION"
     )

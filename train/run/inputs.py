@@ -80,7 +80,7 @@ class Inputs:
 
     def keep(self) -> None:
         """Called at each checkpoint too, since code may first read a file in the middle of a run."""
-        self._stored = {key: each.digest for key, each in self._present().items()}
+        self._stored = {key: each.digest for key, each in self._present().items() if each.digest}
         listed = [key._asdict() | {"digest": digest} for key, digest in self._stored.items()]
         formats.write(self.out / INPUTS, FORMAT, {"since": self.since, "inputs": listed})
 
@@ -97,16 +97,22 @@ class Inputs:
             names = [setting.game, *setting.rewards] if isinstance(setting, Stage) else [setting.game]
             for code in map(plugins.parse, names):
                 if isinstance(code, plugins.UserCode):
-                    present |= self._code(user, code)
+                    present |= self._code(user, code, setting)
         return present
 
-    def _code(self, user: str, code: plugins.UserCode) -> dict[Key, Input]:
+    def _code(self, user: str, code: plugins.UserCode, setting: Stage | Probe) -> dict[Key, Input]:
+        """A file that was read earlier and is gone has the empty digest."""
         program = plugins.program(code)
         folder = code.path.parent
-        earlier = [key.file for key in self._stored if key[:2] == (user, code.label) and not key.file.endswith(".py")]
+        staying = [place for place in _places(setting) if place.is_absolute()]  # when the project moves
+
+        def name(path: Path) -> str:
+            return str(path) if any(map(path.is_relative_to, staying)) else os.path.relpath(path, folder)
+
+        earlier = {key.file for key in self._stored if key[:2] == (user, code.label)} - program.imports.keys()
         read = program.reads.read | {Path(os.path.normpath(folder / file)) for file in earlier}
-        read_only = {os.path.relpath(path, folder): path for path in sorted(read - program.reads.written)}
-        found = program.imports | {file: path for file, path in read_only.items() if program.digest(path)}
+        read_only = sorted(read - program.reads.written - set(program.imports.values()))
+        found = program.imports | {name(path): path for path in read_only}
         return {Key(user, code.label, file): Input(str(path), program.digest(path)) for file, path in found.items()}
 
 
@@ -129,11 +135,15 @@ def _settings(recipe: Recipe) -> Iterator[tuple[str, Stage | Probe]]:
 
 
 def _follow_options(setting: Stage | Probe) -> None:
-    """An option may point a user's game to a file that lies elsewhere than the folders in which reads are noted."""
+    """An option may point a user's game to files that lie elsewhere than the folders in which reads are noted."""
     if isinstance(code := plugins.parse(setting.game), plugins.UserCode):
-        for value in setting.game_options.values():
-            if isinstance(value, str) and os.path.isfile(value):
-                plugins.program(code).reads.read.add(Path(os.path.abspath(value)))
+        for place in _places(setting):
+            plugins.program(code).reads.follow(Path(os.path.abspath(place)))
+
+
+def _places(setting: Stage | Probe) -> list[Path]:
+    values = setting.game_options.values()
+    return [Path(value) for value in values if isinstance(value, str) and os.path.exists(value)]
 
 
 def _data_key(name: str) -> Key:

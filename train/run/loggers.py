@@ -1,6 +1,7 @@
 """Copies of the metrics for TensorBoard and for Weights & Biases, and traces. `metrics.jsonl` remains the record."""
 
 import dataclasses
+import re
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -63,7 +64,10 @@ def _wandb_id(out: Path) -> str:
     """It lives and dies with the folder, so a new run in the same place gets curves of its own."""
     if not (out / WANDB_ID).exists():
         files.write_whole(out / WANDB_ID, secrets.token_hex(8) + "\n")
-    return files.read_text(out / WANDB_ID).strip()
+    kept = files.read_text(out / WANDB_ID).strip()
+    if not re.fullmatch(r"[\w-]+", kept):
+        raise UsageError(f"{out / WANDB_ID} must hold a run's id alone, such as a1b2c3d4. Delete it for a new one.")
+    return kept
 
 
 @contextmanager

@@ -78,8 +78,13 @@ def shortfall(stage: Stage, load: Load, footprint: Footprint) -> str:
     cures = (
         flags for flags, thrifty, smaller in _economies(stage, footprint) if best(thrifty, load, smaller).total <= have
     )
-    found = next(cures, None)
-    cure = "Use more devices, a smaller model or shorter replies." if found is None else f"It would fit with {found}."
+    least = load._replace(groups=footprint.shape.data, size=min(load.size, 2))
+    if (found := next(cures, None)) is not None:
+        cure = f"It would fit with {found}."
+    elif best(stage, least, footprint).total <= have:
+        cure = f"Lower {'--batch-size' if stage.kind == 'sft' else '--groups or --group-size'}."
+    else:
+        cure = "Use more devices, a smaller model or shorter replies."
     return (
         f"The {stage.game} stage needs about {need / GIB:.1f} GiB on each device, which has {have / GIB:.1f}.\n{cure}"
     )

@@ -30,6 +30,7 @@ from train.stages.validation import EXPLOITABILITY
 
 FOR_JAX_GAMES = ("kind", "data", "data_positions", "lineup", "playout_bot", "validation_positions", "best_by")
 HIGHEST_LEARNING_RATE = 0.1
+MOST_PLAYOUTS = 100_000
 
 
 class Seating(NamedTuple):
@@ -67,6 +68,8 @@ def check_sensible(recipe: Recipe) -> None:
                 f"learning_rate is {stage.learning_rate:g}. A step moves each weight by about that much, which would "
                 f"wreck the model.\nGive at most {HIGHEST_LEARNING_RATE}. The default is {Stage().learning_rate:g}."
             )
+        if (playouts := max(part.playouts for part in stage.parts)) > MOST_PLAYOUTS:
+            raise UsageError(f"playouts is {playouts}, and all are played at once. Give at most {MOST_PLAYOUTS}.")
         if stage.best_by not in ("reward", EXPLOITABILITY) and not stage.validation_games:
             raise UsageError(f"best_by = {stage.best_by} is a result of whole games. Set validation_games above 0.")
 

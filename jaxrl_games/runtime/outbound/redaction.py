@@ -36,6 +36,8 @@ PATH_START = re.compile(r"/|~|\.\.?(/|$)|[A-Za-z]:\\")
 HUB_ID = re.compile(r"[\w.-]+/[\w.-]+")
 URL = re.compile(r"(?P<scheme>\b[A-Za-z][\w+.-]{0,20}://)(?P<rest>[^\s\"'<>]+)")
 PATH_IN_TEXT = re.compile(r"(?<![\w/.~<>-])(?P<root>~\w*|/[\w.-]+)/[^\s\"'<>,;)]*[\w/]")
+PATH_WORD = re.compile(r"[^\s\"'<>,;/]*[\w)]")
+LONGEST_PATH = 1024
 ORIGIN_KEY = re.compile(r"name_or_path$|^(hf_|use_auth_|access_)?token$|^api_key$")  # of a model's own files
 PATH_KEY = re.compile(r"(path|file|dir|folder)$")
 
@@ -174,7 +176,19 @@ def _text(text: str, secrets: list[str]) -> str:
         text = text.replace(secret, WITHHELD)
     text = KNOWN_KEYS.sub(WITHHELD, text)
     text = URL.sub(_public_url, text)
+    for path in _paths_with_spaces(text):
+        text = text.replace(path, WITHHELD)
     return PATH_IN_TEXT.sub(_public_path, text)
+
+
+def _paths_with_spaces(text: str) -> list[str]:
+    """Only the disk can tell where such a path ends. The longest come first."""
+    found = set()
+    for start in PATH_IN_TEXT.finditer(text):
+        line = text[start.start() : start.start() + LONGEST_PATH].partition("\n")[0]
+        paths = (line[: word.end()] for word in PATH_WORD.finditer(line))
+        found |= {path for path in paths if " " in path and os.path.exists(os.path.expanduser(path))}
+    return sorted(found, key=len, reverse=True)
 
 
 def _public_url(url: re.Match[str]) -> str:

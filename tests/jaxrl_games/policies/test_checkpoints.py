@@ -69,7 +69,7 @@ def test_a_lost_stage_is_not_replaced_by_an_earlier_one_in_silence(run, capsys):
         Checkpoints(run).find("stage1")
 
 
-@pytest.mark.parametrize("content", [b"", b'{"form', b"[]", b"\xff\x00"])
+@pytest.mark.parametrize("content", [b"", b'{"form', b"[]", b"\xff\x00", b'{"format": 1, "validation": "x"}'])
 def test_damaged_metrics_are_named_and_the_checkpoints_still_load(run, capsys, content):
     (damaged := run / "checkpoints" / "2" / "metrics" / "metrics").write_bytes(content)
     step, items = Checkpoints(run).read("best", adapter=tree(0))

@@ -99,6 +99,8 @@ def test_a_pretrained_model_gets_the_rules_and_a_usual_learning_rate_from_a_reci
     [
         (["--lora-rank", 1000000], "lora_rank is 1000000, and the limit is 4096"),
         (["--learning-rate", 1000], "learning_rate is 1000"),
+        (["--playouts", 10000000], "playouts is 10000000"),
+        (["--steps", 3000000000], "steps"),
         (["--best-by", "fold_rate"], "Set validation_games above 0"),
     ],
 )
@@ -112,3 +114,14 @@ def test_what_hides_exploitability_is_named_with_a_cure_that_works(tmp_path, wor
     with pytest.raises(UsageError, match=f"With {cause}") as error:
         resolve.check(chosen("--recipe", "kuhn", *words)[0], tmp_path)
     resolve.check(chosen("--recipe", "kuhn", *words, *cure(error))[0], tmp_path)
+
+
+def test_a_model_that_cannot_be_reached_still_has_a_recipe_to_plan_with():
+    assert chosen("--model", "some/unknown-model")[0].stages[0].game == "boardroom"
+    assert chosen("--model", "some/unknown-model", "--recipe", "kuhn")[0].model == "some/unknown-model"
+
+
+def test_full_tuning_does_not_inherit_quantisation(tmp_path, model_folder):
+    runs.fake(tmp_path / "run", model_folder, quantize="int8")
+    assert chosen("--model", tmp_path / "run")[0].quantize == "int8"
+    assert chosen("--model", tmp_path / "run", "--tuning", "full")[0].quantize == "none"

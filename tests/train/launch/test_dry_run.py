@@ -44,6 +44,13 @@ def test_a_stage_that_does_not_fit_names_flags_with_which_it_does():
     assert autotune.fitted(Stage(), LOAD, cured).wave_rows > 0
 
 
+@pytest.mark.parametrize(("kind", "flag"), [("grpo", "--groups"), ("sft", "--batch-size")])
+def test_a_batch_that_no_economy_makes_fit_is_named(kind, flag):
+    footprint = Footprint(QWEN, LoraConfig(), Numerics("bfloat16"), Shape(), hardware.named("h100"))
+    with pytest.raises(UsageError, match=f"Lower {flag}"):
+        autotune.fitted(Stage(kind=kind), LOAD._replace(groups=10**11), footprint)
+
+
 def test_longer_replies_are_sampled_in_smaller_waves():
     footprint = Footprint(QWEN, LoraConfig(), Numerics("bfloat16"), Shape(), hardware.named("h100"))
     short, long = (autotune.fitted(Stage(), LOAD._replace(groups=64, reply=n), footprint) for n in (160, 4256))

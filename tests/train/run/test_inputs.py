@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -159,6 +162,73 @@ def test_a_file_that_a_games_option_names_is_an_input(project, tmp_path):
     edit(outside, " A")
     with pytest.raises(UsageError, match=r"deck\.txt has changed"):
         inputs(stage).check(1, accepted=False)
+
+
+GATHERING = """
+import importlib, sqlite3
+from pathlib import Path
+
+def term(reply, lists="."):
+    words = [each.read_text() for folder in ("words", lists) for each in Path(folder).glob("*.list")]
+    (bonus,) = sqlite3.connect("file:q.db?mode=ro", uri=True).execute("select * from q").fetchone()
+    with sqlite3.connect("log.db") as log:
+        log.execute("insert into q values (1)")
+    return importlib.import_module("scoring_" + "plug").SCALE * len(words) + bonus
+"""
+
+
+def sql(name, statement):
+    with closing(sqlite3.connect(name)) as database, database:
+        database.execute(statement)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda: Path("words/a.list").unlink(), "a.list"),
+        (lambda: Path("words/new.list").touch(), "*.list"),
+        (lambda: edit("scoring_plug.py"), "scoring_plug.py"),
+        (lambda: sql("q.db", "update q set n = 2"), "q.db"),
+        (lambda: edit("../elsewhere/far.list"), "far.list"),
+    ],
+    ids=["deleted", "added", "imported by name", "database", "in an option's folder"],
+)
+def test_what_code_finds_as_it_runs_is_an_input(project, monkeypatch, change, named):
+    (project / "gathering.py").write_text(GATHERING)
+    (project / "scoring_plug.py").write_text("SCALE = 1")
+    for path in (project / "words" / "a.list", project.parent / "elsewhere" / "far.list"):
+        path.parent.mkdir()
+        path.touch()
+    for name in ("q.db", "log.db"):
+        sql(name, "create table q as select 1 as n")
+    options = {"lists": str(project.parent / "elsewhere")}
+
+    def stage():
+        return Stage(game=plugins.located("gathering.py:term", Path()), game_options=options)
+
+    begun = inputs(stage())
+    begun.adopt(0)
+    assert plugins.load("gathering.py:term")("", **options) == 3
+    begun.keep()
+    (project / "words" / "notes.md").touch()
+    sql("log.db", "delete from q")
+    move(project, monkeypatch)
+    inputs(stage()).check(2, accepted=False)
+
+    change()
+    with pytest.raises(UsageError, match=re.escape(named)):
+        inputs(stage()).check(2, accepted=False)
+    inputs(stage()).adopt(2)
+    inputs(stage()).check(3, accepted=False)
+
+
+def test_a_run_finds_a_base_that_moved_with_it_and_so_does_one_that_went_on_from_it(project, model_folder, monkeypatch):
+    runs.fake(project / "runs" / "first", shutil.copytree(model_folder, project / "models" / "base"))
+    runs.fake(project / "runs" / "second", project / "runs" / "first")
+    moved = move(project, monkeypatch)
+    assert load_policy("runs/first").source.name == str(moved / "models" / "base")
+    policy = init_policy.resume(moved / "runs" / "second", runs.recipe(moved / "runs" / "first"))
+    assert policy.source.name == str(moved / "models" / "base")
 
 
 def test_an_opponent_that_was_trained_further_is_a_change(project, model_folder):

@@ -91,3 +91,9 @@ def test_no_secret_survives_under_any_option_name_or_nesting():
         shown = public(settings)
         assert secret not in json.dumps(shown) and secret in json.dumps(settings)
         assert public(shown) == shown
+
+
+def test_a_path_with_spaces_is_withheld_whole(tmp_path):
+    (folder := tmp_path / "My Projects" / "new game (2)").mkdir(parents=True)
+    text = public_text(f"The words are in {folder}, and in {folder.parent}. Play well.")
+    assert text == "The words are in <withheld>, and in <withheld>. Play well."
