@@ -147,7 +147,7 @@ class Client:
 
     def _ask(self, chat: Chat, optional: Fields) -> Written:
         body = {self._limit_field: self._most_tokens} | self._required | optional
-        text, cause = self._read(partial(self._client.chat.completions.create, messages=chat, extra_body=body))  # type: ignore[arg-type]
+        text, cause = self._read(partial(self._client.chat.completions.create, messages=chat, extra_body=body))
         return Written(self._credentials.hidden_in(text)[:MOST_CHARACTERS], cause)
 
     def _read(self, create: Callable[..., object]) -> Written:

@@ -117,7 +117,8 @@ def test_a_game_of_ones_own_needs_no_picture_and_a_broken_one_costs_only_the_sam
     for name in ("Game", "Broken"):
         api.evaluate("bot:perfect", game=f"{tmp_path}/sticks.py:{name}", episodes=5, report=tmp_path / f"{name}.html")
     sound, spoilt = Page(tmp_path / "Game.html"), Page(tmp_path / "Broken.html")
-    assert all(frame.keys() == {"action", "reward"} for game in sound.samples[0]["games"] for frame in game["frames"])
+    frames = [frame for game in sound.samples[0]["games"] for frame in game["frames"]]
+    assert all(frame.keys() == {"prompt", "action", "reward"} for frame in frames)
     assert not spoilt.samples and "no sample games, because of KeyError" in capsys.readouterr().err
     assert spoilt.rows == sound.rows and {"action 1", "action 2", "action 3"} <= set(spoilt.words)
 

@@ -139,7 +139,7 @@ def test_the_example_trains_resumes_evaluates_and_exports(desk, model_folder):
     assert "free text" in (api.export(run, "export", game=GUESS, episodes=0) / "README.md").read_text()
     shutil.rmtree(desk / run)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(api.loop, "RunOptions", partial(api.loop.RunOptions, stop_after=1))
+        patch.setattr(api, "RunOptions", partial(api.RunOptions, stop_after=1))
         api.train(out=run, **keys)
     assert metrics(desk / api.train(out=run, **keys)) == rows
 

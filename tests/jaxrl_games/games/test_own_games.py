@@ -201,10 +201,11 @@ def test_a_run_an_export_or_a_stored_recipe_runs_no_code_that_was_not_named(desk
     assert str(desk) not in (export / "README.md").read_text() + (export / "policy.json").read_text()
 
     (desk / "ran").unlink()
-    plugins._module.cache_clear()
+    plugins._programs.clear()
     card = json.loads((export / "policy.json").read_text())
     card["stages"][0]["game"] = f"{desk}/{GAME}"
     (export / "policy.json").write_text(json.dumps(card))
+    (desk / Path(model_folder).name).symlink_to(model_folder)  # an edited export is as one from another machine
     assert jaxrl_games.load_policy(run).step == 1 and jaxrl_games.load_policy(str(export)).adapter
     for unnamed in (lambda: api.evaluate(run), lambda: api.evaluate(export), lambda: api.export(run, "again")):
         with pytest.raises(UsageError, match=r"add --game FOLDER/own_game\.py:Game"):

@@ -112,5 +112,5 @@ def test_a_term_that_fails_in_mid_run_leaves_a_checkpoint_that_resumes(desk, ter
         api.train(out="run", **keys)
     assert Checkpoints(desk / "run").latest == 2
     (desk / "terms.py").write_text(TERMS.replace("> 3", "> 30"))
-    api.train(out="run", **keys)
+    api.train(out="run", accept_changes=True, **keys)
     assert [row["step"] for row in metrics(desk / "run")] == [1, 2, 3]
