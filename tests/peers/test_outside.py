@@ -124,9 +124,9 @@ def test_grpo_steps_on_an_openenv_server_that_drops_a_connection(model, wire, tm
     assert api.evaluate(tmp_path, game=wire.game, episodes=CAPACITY)["episodes"] == CAPACITY  # training has let go
 
 
-def test_self_play_is_no_common_opponent():
+def test_self_play_is_no_common_opponent(model_folder):
     with pytest.raises(UsageError, match="--opponents"):
-        api.compare("nano", "other/model", game="textarena:Nim-v0")
+        api.compare("nano", model_folder, game="textarena:Nim-v0")
 
 
 def test_a_full_a_refusing_and_a_dead_server_are_each_explained(wire):

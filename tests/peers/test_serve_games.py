@@ -126,7 +126,8 @@ def test_neither_secrets_nor_the_seed_change_what_a_client_is_sent(servers, monk
     assert not all(jax.tree.leaves(jax.tree.map(np.array_equal, changed, turn.match.state)))
 
     def sent(state, seed):
-        dealt = table._turn(turn.match._replace(state=state), 0, jax.random.fold_in(turn.key, seed), turn.words)
+        key = jax.random.fold_in(turn.key, seed)
+        dealt = table._turn(turn.match._replace(state=state), 0, key, turn.words, turn.others_replies)
         monkeypatch.setattr(table, "start", lambda _: dealt)
         with served.client() as client, served.socket("/page/ws") as page:
             reset = {"seed": seed, "episode_id": "one"}

@@ -100,7 +100,8 @@ def test_loss_and_gradient_match_trl(base, model_folder, tmp_path, loss, scale, 
     compared = advantages(REWARDS, live, method)
     np.testing.assert_allclose(compared.ravel(), inputs["advantages"], atol=1e-5)
     tables = SimpleNamespace(writable=np.ones((1, 900), bool))
-    generator = SimpleNamespace(system_ids=tree.system, automaton=SimpleNamespace(tables=tables))
+    room = tree.prompts.shape[-1]
+    generator = SimpleNamespace(system_ids=tree.system, room=room, automaton=SimpleNamespace(tables=tables))
     objective = Objective(replace(STAGE, loss=loss), generator)
     reference = objective.reference(base.backbone, adapter)
     gradient, metrics = jax.jit(partial(training.gradient, objective))(base.backbone, reference, moved, batch, compared)
