@@ -69,6 +69,7 @@ def test_reading_the_seller_beats_the_best_ladder_that_a_search_on_other_seeds_f
     assert kept.mean() > found.mean() - 0.01
 
 
+@pytest.mark.slow
 def test_a_buyer_who_knows_the_floors_about_quadruples_its_money():
     assert np.exp(many(ARBITRAGE, buyers.informed_dealer, 1000)[2][:, 0]).mean() == pytest.approx(4, abs=0.3)
 

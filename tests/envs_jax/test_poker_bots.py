@@ -84,6 +84,7 @@ def test_tight_folds_more_than_loose():
     assert tight > loose + 0.1
 
 
+@pytest.mark.slow
 def test_the_bluffers_bets_are_often_bluffs_and_their_size_tells():
     states = duplicate("bluffer", "call")[2]
     table = states.table

@@ -12,6 +12,7 @@ from tests.commands import refuse, succeed
 from tests.eval.coverage import PROMISED, coverage
 
 
+@pytest.mark.slow
 def test_cross_play_and_ratings_hold_the_values_worked_out_by_hand():
     """`honest` against `bet` loses 1 with two cards and wins 2 with the king: 0. Against `random` it gets -1
     with the jack and -1/2 with the queen. The king gets 3/2 in seat 0, and 7/4 in seat 1, where it can call a bet:

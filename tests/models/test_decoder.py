@@ -122,6 +122,7 @@ def test_a_cut_off_weights_file_is_a_clear_error(tmp_path):
         load(tmp_path)
 
 
+@pytest.mark.slow
 def test_weights_spread_over_a_mesh_give_the_same_logits(model_folder, tmp_path):
     script = f"""
 import jax, numpy as np, pathlib

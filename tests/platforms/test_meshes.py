@@ -45,6 +45,7 @@ def test_every_mesh_gives_the_samples_and_the_gradient_of_one_device(model_folde
             assert spread["weights"] == pytest.approx(alone["weights"] / fsdp / tensor, rel=0.02)
 
 
+@pytest.mark.slow
 def test_rows_come_back_in_order_and_no_wave_is_too_large():
     rng = np.random.default_rng(0)
     for groups, size, shards, most in rng.integers([1, 1, 1, 0], [9, 13, 9, 20], (25, 4)).tolist():

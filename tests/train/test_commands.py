@@ -115,7 +115,7 @@ def test_other_base_weights_and_newer_formats_are_refused(trained, tmp_path):
     [
         (["--stepz", 3], ["--stepz", "--steps"]),
         (["--steps", "many"], ["--steps", "many"]),
-        (["--steps", 0], ["steps", "at least 1"]),
+        (["--steps", 0], ["steps", "from 1"]),
         (["--recipe", "nothing"], ["nothing", "boardroom"]),
         (["--game", "chess"], ["chess", "boardroom"]),
         (["--model", "./absent"], ["absent"]),

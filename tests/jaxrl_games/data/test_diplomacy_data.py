@@ -107,6 +107,7 @@ def test_a_game_teaches_each_powers_orders_where_it_gave_readable_ones(tmp_path)
     assert feeds.Stored(GAME, data, seed=0).batch(split, 0, 4).appraised.all()
 
 
+@pytest.mark.slow
 def test_each_message_is_a_chat_that_recalls_only_its_own_thread_in_quotes(tmp_path):
     unsound = edited(3, orders={}, messages=[{"sender": "SYSTEM", "recipient": "GLOBAL", "message": "Paused"}])
     path = written(tmp_path, unsound, edited(0, messages=[{"sender": "FRANCE", "message": "?"}]))

@@ -34,6 +34,7 @@ def built(folder, hands):
     return building.build(sources.Recorded(GAME, [folder / "hands.phhs"]), folder / "set", "poker", {})
 
 
+@pytest.mark.slow
 def test_a_hand_teaches_the_decisions_of_known_cards_with_labels_where_the_bettors_are_known(tmp_path):
     hidden = phh(actions=["d dh p2 ????", *ACTIONS[2:15]], starting_stacks=[300, 150, 100], finishing_stacks=None)
     heads_up = phh(
@@ -55,6 +56,7 @@ def test_a_hand_teaches_the_decisions_of_known_cards_with_labels_where_the_betto
     assert "Pot 19 call 11.5" in GAME.messages(unstack(batch.state, 3), 2)[1]["content"]
 
 
+@pytest.mark.slow
 def test_no_hand_is_in_two_splits_and_made_up_cards_are_the_same_each_time(tmp_path):
     holes = [first + second for first in NAMES[:8] for second in NAMES[8:16]]
     hands = [

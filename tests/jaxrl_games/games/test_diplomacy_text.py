@@ -176,6 +176,7 @@ def test_orders_written_freely_are_respelt_sorted_and_kept_where_they_make_sense
     assert GAME.parse('{"action": "hold"}') is None and not np.any(GAME.action("I resign"))
 
 
+@pytest.mark.slow
 def test_a_prompt_shows_the_last_orders_the_board_and_where_to_retreat():
     owner = np.where(np.isin(HOME, [FRANCE, GERMANY]), HOME, np.where(CENTRE, RUSSIA, -1))
     owner[[PROVINCES.index(name) for name in ("BEL", "HOL")]] = -1

@@ -108,6 +108,7 @@ def test_device_prompts_equal_the_tokenizers(base, players, scaffold):
     check_prompts(jaxrl_games.make("hanabi", players=players, scaffold=scaffold), base.vocabulary, 12)
 
 
+@pytest.mark.slow
 def test_replies_are_legal_and_a_teachers_can_be_sampled(base):
     check_replies(GAME, base.vocabulary, 6)
 

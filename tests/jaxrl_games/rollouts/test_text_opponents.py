@@ -18,6 +18,7 @@ from train.recipe import Stage
 from train.stages import checks, prepare
 
 
+@pytest.mark.slow
 def test_a_rival_on_the_host_and_one_on_the_device_make_the_same_batch():
     """The policy and its rival each bet with odds of their own, by the keys that they are given."""
     game, key, own, rival = jaxrl_games.make("kuhn"), jax.random.key(0), jnp.float32(0.3), jnp.float32(0.6)

@@ -72,6 +72,7 @@ def advantage_totals(tree):
     return totals
 
 
+@pytest.mark.slow
 def test_the_expected_gradient_of_a_table_is_the_exact_one_which_scaling_each_group_misses(tree, advantage_totals):
     chances = jnp.float32(np.random.default_rng(0).uniform(0.2, 0.8, 12))
     slopes = {how: each[:, 1] / chances - each[:, 0] / (1 - chances) for how, each in advantage_totals(chances).items()}
