@@ -117,7 +117,7 @@ def rewind(out: Path, step: int, save_every: int) -> None:
 
 def logged(path: Path) -> list[dict[str, Any]]:
     """The whole rows of a log, which may be absent or still growing."""
-    return [json.loads(line) for _, line in _rows(path)] if path.exists() else []
+    return [json.loads(line) for _, line in _rows(path)] if path.is_file() else []
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str]]:
