@@ -134,7 +134,7 @@ def test_neither_secrets_nor_the_seed_change_what_a_client_is_sent(servers, monk
             return client.reset(**reset), client.state(), ask(page, "reset", reset), ask(page, "state")
 
     assert sent(changed, 4) == (before := sent(turn.match.state, 2))
-    assert before[1] == {"episode_id": "one", "step_count": 0, "game": name, "seat": 0}
+    assert before[1] == {"episode_id": "one", "step_count": 0, "game": name, "seat": 0, "opponents_failed_replies": {}}
 
 
 def inputs(controls):
