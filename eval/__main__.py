@@ -8,7 +8,10 @@ from eval.counts import MOST_GAMES
 from jaxrl_games.runtime import cli, distributed, files, platforms, plugins
 from jaxrl_games.runtime.errors import UsageError
 
-POLICY = "bot:NAME, RUN[@best|latest|stageN|STEP], a PEFT adapter, a Hugging Face model, nano, or openai:MODEL@BASE_URL"
+POLICY = (
+    "bot:NAME, RUN[@best|latest|start|stageN|STEP], a PEFT adapter, a Hugging Face model, nano, "
+    "or openai:MODEL@BASE_URL"
+)
 SEAT = "counted from 0; all takes the seats in turn (default: all in poker, else 0)"
 
 

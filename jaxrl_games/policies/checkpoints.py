@@ -1,17 +1,24 @@
-"""A run's Orbax checkpoints."""
+"""A run's weights: its Orbax checkpoints, and those that it began with."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 from jaxtyping import Array, PyTree
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
 
 from jaxrl_games.policies import scores
+from jaxrl_games.policies.policy_card import PolicyCard
 from jaxrl_games.policies.scores import Score
 from jaxrl_games.runtime import distributed, formats, remote_dir
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.trees import Tree
+
+START = "start"  # as in RUN@start, which is step 0
+START_FILE = "start.safetensors"
 
 Items = dict[str, PyTree[Array]]
 
@@ -94,6 +101,18 @@ class Checkpoints:
         scores.record(self.run, {step: known[step] for step in kept})
         for step in {*found.present, *found.discarded} - kept:
             (self._writer.directory / str(step)).rmtree()
+
+
+def read_start(run: Path, card: PolicyCard) -> dict[str, np.ndarray] | None:
+    """The trainable weights that the run began with, unless those were the base's own."""
+    if not card.lineage or card.lineage[-1]["name"] == card.base_model:
+        return None
+    try:
+        return load_file(run / START_FILE)
+    except (SafetensorError, OSError) as error:
+        raise UsageError(
+            f"Cannot read {run / START_FILE}, the run's starting point and KL reference ({error}). Restore it."
+        ) from None
 
 
 def _name(path: jax.tree_util.KeyPath) -> str:

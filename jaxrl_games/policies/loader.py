@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 
 from jaxrl_games.policies import nano, policy_card, private_card, published
-from jaxrl_games.policies.checkpoints import Checkpoints
+from jaxrl_games.policies.checkpoints import START, Checkpoints, read_start
 from jaxrl_games.policies.policy_card import PolicyCard
 from jaxrl_games.runtime import cli, remote_dir
 from jaxrl_games.runtime.errors import UsageError
@@ -105,8 +105,8 @@ class Origin(NamedTuple):
 
 
 def load_policy(name: str) -> BotPolicy | EndpointPolicy | ModelPolicy:
-    """Load `bot:NAME`, a run folder (`RUN` or `RUN@best|latest|stageN|STEP`), a PEFT adapter, a Hugging Face model,
-    `openai:MODEL@BASE_URL`, or random weights: `nano`, or a `config.json` file."""
+    """Load `bot:NAME`, a run folder (`RUN` or `RUN@best|latest|start|stageN|STEP`), a PEFT adapter, a Hugging Face
+    model, `openai:MODEL@BASE_URL`, or random weights: `nano`, or a `config.json` file."""
     parsed = parse_policy(name)
     return load_model_policy(name) if isinstance(parsed, ModelName) else parsed
 
@@ -120,13 +120,16 @@ def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> 
         raise UsageError("An endpoint has no weights to load. It can be evaluated, or be named in opponents.")
     origin = Origin.of(name)
     which = split(name)[1] if origin.kind == "run" else None
-    if which:
+    if which and which != START:
         Checkpoints(origin.folder).find(which)  # refuse a missing one before the base is loaded
     base = load_base(origin, replace(origin.numerics, **changes), played if origin.kind == "model" else ())
     adapter = base.adapter
     card = origin.card
     step = None
-    if which:
+    if which == START:
+        step = 0
+        adapter = _recorded_start(origin.folder, base.backbone) or adapter
+    elif which:
         # A run that is under way may have moved on meanwhile, even to its next stage.
         step, items = Checkpoints(origin.folder).read(which, adapter=adapter)
         adapter = items["adapter"]
@@ -136,6 +139,25 @@ def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> 
     if card and redaction.WITHHELD in card.setting.system_prompt:
         cli.log(f"warning: the system prompt of {name} lacks a local path or a secret. --system-prompt replaces it.")
     return replace(base, name=name, adapter=adapter, card=card, step=step)
+
+
+def other_weights(policy: ModelPolicy, which: str) -> Adapter:
+    """The weights at another point of the run that `policy` came from, ready to take the place of its own."""
+    origin = Origin.of(policy.name)
+    backbone = policy.backbone
+    if which != START:
+        return Checkpoints(origin.folder).read(which, adapter=policy.adapter)[1]["adapter"]
+    if recorded := _recorded_start(origin.folder, backbone):
+        return recorded
+    if backbone.lora:
+        return backbone.new_adapter(jax.random.key(0))
+    return load_base(origin, backbone.numerics).adapter  # training changed every weight, so the base is read again
+
+
+def _recorded_start(run: Path, backbone: Backbone) -> Adapter | None:
+    """None if the run began with the base's own weights."""
+    start = read_start(run, PolicyCard.read(run))
+    return None if start is None else backbone.place(lambda parameter: start[parameter.path])
 
 
 def load_base(origin: Origin, numerics: Numerics, played: Iterable[str] = ()) -> ModelPolicy:
@@ -174,7 +196,7 @@ def _card_in(folder: Path, which: str) -> PolicyCard | None:
         return None
     card = private_card.find(folder) or PolicyCard.read(folder)
     if len(card.stages) > 1 and (folder / policy_card.TOKENIZER).exists():
-        return card.until(Checkpoints(folder).find(which))
+        return card.until(0 if which == START else Checkpoints(folder).find(which))
     return card
 
 
