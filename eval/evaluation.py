@@ -21,7 +21,7 @@ from jaxrl_games.data.reading import DataSet
 from jaxrl_games.games import registry
 from jaxrl_games.games.external.environment import ExternalSpec
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.policies import failed_replies
+from jaxrl_games.policies import failed_replies, loader
 from jaxrl_games.policies.endpoints import EndpointError
 from jaxrl_games.policies.matchup import Matchup, game_name
 from jaxrl_games.policies.players import BotPlayer, ModelPlayer, Player, baseline_names
@@ -45,9 +45,16 @@ def schedule(game: TextGame, seat: int | str, episodes: int) -> tuple[np.ndarray
     return (numbers % players).astype(np.int32), numbers // players if game.rules.duplicate else numbers
 
 
-def evaluate(request: Request) -> Report:
+def evaluate(request: Request, start: str | None = None) -> Report:
+    """`start` names another point of the policy's run, such as `stage0`.
+
+    Its weights then play the same games in the policy's place, with all else the same, for `start_rewards`.
+    """
     spec = registry.find(game_name(request, [request.policy]))
-    report = external.evaluate(spec, request.counted()) if isinstance(spec, ExternalSpec) else _in_jax(request)
+    if isinstance(spec, ExternalSpec):
+        report = external.evaluate(spec, request.counted(), start)
+    else:
+        report = _in_jax(request, start)
     report["intervals"] = stored.METHOD
     return report
 
@@ -68,7 +75,7 @@ def conclude(report: Report) -> None:
         raise Unfinished(report)
 
 
-def _in_jax(request: Request) -> Report:
+def _in_jax(request: Request, start: str | None) -> Report:
     matchup = Matchup.of(request, [request.policy])
     game, name, options = matchup.game, matchup.name, matchup.options
     seat = request.seat if request.seat is not None else "all" if game.rules.duplicate else 0
@@ -89,8 +96,9 @@ def _in_jax(request: Request) -> Report:
         report |= {"temperature": matchup.temperature, "decoding": "free" if player.generator.free else "form"}
         report["step"] = player.policy.step
         report |= {"memory": request.memory} if game.remembers else {}
+    referee = Referee(game, opponent)
     if request.episodes:
-        report |= _games(Referee(game, opponent), player, name, request, seat)
+        report |= _games(referee, player, name, request, seat)
     if request.positions and "failure" not in report:
         scorer, baselines = _scorer(name, json.dumps(options), request.data, request.positions, request.seed)
         with progress_bar.progress("Positions", scorer.count) as advance:
@@ -110,7 +118,24 @@ def _in_jax(request: Request) -> Report:
     if opponent and opponent.tally is not player.tally:
         tallies["opponents"] = opponent.tally
     report["failed_replies"] = failed_replies.summaries(tallies)
+    if start and request.episodes and "failure" not in report:  # last, so that its replies are in no count above
+        report["start_rewards"] = _rewards_of_start(referee, player, start, request, seat)
     return report
+
+
+def _rewards_of_start(referee: Referee, player: Player, start: str, request: Request, seat: int | str) -> np.ndarray:
+    """The player changes weights, so nothing compiles again. In self-play, so do the other seats."""
+    assert isinstance(player, ModelPlayer)  # only a run has a start
+    weights = loader.other_weights(player.policy, start)
+    player.use(weights)
+    if request.opponents == SELF and isinstance(referee.opponent, ModelPlayer):
+        referee.opponent.use(weights)
+    seats, deals = schedule(referee.game, seat, request.episodes)
+    with progress_bar.progress("Playing the start", len(seats)) as advance:
+        results = referee.play(player, seats, request.seed, deals, advance)
+    if results.failure:
+        raise results.failure
+    return results.scores["reward"]
 
 
 def _check(game: TextGame, name: str, request: Request) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import compress
 
 import jax
@@ -18,10 +19,10 @@ from jaxrl_games.games.protocol import check_seat
 from jaxrl_games.policies import failed_replies
 from jaxrl_games.policies.chat_generator import ChatGenerator
 from jaxrl_games.policies.chat_players import ChatPlayer, EndpointChatPlayer, ModelChatPlayer
-from jaxrl_games.policies.loader import load_model_policy
+from jaxrl_games.policies.loader import ModelPolicy, load_model_policy, other_weights
 from jaxrl_games.policies.matchup import trained_setting
 from jaxrl_games.policies.players import transcribed
-from jaxrl_games.runtime import distributed, plugins, progress_bar, seeds
+from jaxrl_games.runtime import cli, distributed, plugins, progress_bar, seeds
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BotPolicy, EndpointPolicy, ModelName, parse_policy
 
@@ -36,7 +37,7 @@ def configured(spec: ExternalSpec, request: Request) -> tuple[ExternalGame, dict
     return spec.configure(options, prompt), options
 
 
-def evaluate(spec: ExternalSpec, request: Request) -> Report:
+def evaluate(spec: ExternalSpec, request: Request, start: str | None = None) -> Report:
     name = spec.name
     if request.positions or request.data or request.decoding == "form" or not request.episodes:
         raise UsageError(f"{name} is not in JAX, so it has no forms or single positions. Play --episodes of it.")
@@ -55,10 +56,9 @@ def evaluate(spec: ExternalSpec, request: Request) -> Report:
     seats = seats[: len(episodes)]
     for each in players.values():
         each.log.add_verdicts(episodes)
-    earned = (sum(turn.rewards[at] for turn in episode.turns) for episode, at in zip(episodes, seats, strict=True))
     kept = np.array([not episode.lost for episode in episodes])
     broken = sum(episode.lost not in ("", ABANDONED) for episode in episodes)
-    rewards = np.where(kept, np.fromiter(earned, float), np.nan)
+    rewards = _rewards(episodes, seats)
     if request.save_episodes:
         save_episodes(request.save_episodes, _episodes(request, game, episodes, seats, rewards, players))
     report: Report = {"game": name, "game_options": options, "policy": request.policy}
@@ -84,7 +84,30 @@ def evaluate(spec: ExternalSpec, request: Request) -> Report:
     if request.keep_scores:
         report["scores"] = {"reward": rewards, "games_cut_off": np.where(kept, cut_off, np.nan)}
         report["dealt"] = np.arange(len(rewards))
+    if start and not failure:  # last, so that its replies are in no count above
+        report |= _of_start(game, players, start, seats, request)
     return report
+
+
+def _rewards(episodes: Sequence[Episode], seats: np.ndarray) -> np.ndarray:
+    """NaN for a game that was lost."""
+    earned = (sum(turn.rewards[at] for turn in episode.turns) for episode, at in zip(episodes, seats, strict=True))
+    return np.where([not episode.lost for episode in episodes], np.fromiter(earned, float), np.nan)
+
+
+def _of_start(
+    game: ExternalGame, players: Mapping[str, ChatPlayer], start: str, seats: np.ndarray, request: Request
+) -> Report:
+    """The other seats keep their player, even in self-play. If they are rivals, any two equal players would tie."""
+    trained = players["policy"]
+    assert isinstance(trained, ModelChatPlayer)  # only a run has a start
+    model = replace(trained.model, adapter=other_weights(trained.model, start))
+    player = _seated(trained.generator, model, request, trained.temperature)
+    episodes, failure = _played(game, player, players.get("opponents", trained), seats, request.seed)
+    if failure:
+        cli.log(f"warning: the stage's start could not finish its games, so no gain is reported. {failure}")
+        return {}
+    return {"start_rewards": _rewards(episodes, seats)}
 
 
 def _played(game: ExternalGame, player: ChatPlayer, others: ChatPlayer, seats: np.ndarray, seed: int) -> Played:
@@ -129,6 +152,10 @@ def _players(names: Sequence[str], game: ExternalGame, request: Request, tempera
 def _model(name: str, game: ExternalGame, request: Request, temperature: float) -> ModelChatPlayer:
     model = load_model_policy(name, [game.name])
     generator = ChatGenerator(game, model.vocabulary, *request.budgets(trained_setting(name, game.name)))
+    return _seated(generator, model, request, temperature)
+
+
+def _seated(generator: ChatGenerator, model: ModelPolicy, request: Request, temperature: float) -> ModelChatPlayer:
     stream = jax.random.fold_in(seeds.stream(request.seed, "evaluation"), 2**31)
     return ModelChatPlayer(generator, model, temperature, stream, min(request.episodes, ROWS))
 

@@ -34,8 +34,17 @@ class Details(TypedDict, total=False):
     system_prompt: str | None
 
 
+class Gain(TypedDict):
+    """What a stage of training added to the game's reward, on the same games."""
+
+    reward: Estimate  # of its best checkpoint, less that of its start
+    start_reward: float  # the mean over the games that both finished
+    start_step: int  # 0 for the run's initial weights
+
+
 class Report(Part, total=False):
     stage: int  # of a run, in its closing evaluation
+    gain: Gain  # of a GRPO stage, there
     game: str
     game_options: dict[str, object]
     policy: str
@@ -56,6 +65,7 @@ class Report(Part, total=False):
     prompts_shortened: int
     scores: dict[str, np.ndarray]
     dealt: np.ndarray
+    start_rewards: np.ndarray  # in each game, if the weights that training started from played them too
     rates: list[str]  # the metrics that are shares of the games
     lowest_reward: float
     highest_reward: float

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from eval.schema import Part, Report
+from eval.schema import Gain, Part, Report
 from eval.statistics import Estimate
 from jaxrl_games.policies import failed_replies
 from jaxrl_games.policies.failed_replies import Summary
@@ -83,7 +83,8 @@ def heading(report: Report) -> str:
 
 
 def remarks(report: Report) -> list[str]:
-    lines = [f"Lowest reward {report['lowest_reward']:.2f}, highest {report['highest_reward']:.2f}."]
+    lines = [_gain(report["gain"])] if "gain" in report else []
+    lines.append(f"Lowest reward {report['lowest_reward']:.2f}, highest {report['highest_reward']:.2f}.")
     lines += [f"Highest {name} {value:.3f}." for name, value in report.get("highest", {}).items()]
     if report["episodes"] < report.get("planned_episodes", 0):
         lines.append(f"Only these of {report['planned_episodes']} games ended, so short ones may be over-represented.")
@@ -97,6 +98,14 @@ def remarks(report: Report) -> list[str]:
     shares = report["metrics"]
     lines += [f"{words}: {cell(shares[name], rate=True)}." for name, words in OF_REPLIES.items() if name in shares]
     return lines
+
+
+def _gain(gain: Gain) -> str:
+    start = f"the checkpoint of step {gain['start_step']}" if gain["start_step"] else "the run's initial weights"
+    return (
+        f"This stage's gain in reward is {cell(gain['reward'], rate=False)} over its start, {start}, "
+        f"which earned {gain['start_reward']:.3f} in the same games."
+    )
 
 
 def _forecasts(what: str, summary: dict[str, Any]) -> list[str]:

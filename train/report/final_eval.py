@@ -7,24 +7,31 @@ from itertools import product
 from pathlib import Path
 from typing import Literal
 
-from eval import evaluation
+from eval import bounds, evaluation
 from eval.schema import Report
+from eval.statistics import UNKNOWN
 from jaxrl_games.games import registry
 from jaxrl_games.runtime import files
 from train.probes import transfer_table
 from train.recipe import Recipe
 from train.report import run_report
+from train.report.gains import Gains
 from train.run import directory
 from train.stages.validation import yardsticks
 
 
 def evaluations(recipe: Recipe, out: Path) -> Iterator[Report]:
-    """A game with a memory is played with the engine's and with the model's own. Reports are kept in the run folder."""
+    """A game with a memory is played with the engine's and with the model's own. Reports are kept in the run folder.
+
+    That of a GRPO stage has its `gain` over the weights that the stage started from.
+    """
     reports: list[Report] = []
     details = []
+    gains = Gains(out)
     for number, stage in enumerate(recipe.stages):
         spec = registry.find(stage.game)
         game = spec.configure(stage.game_options, None) if isinstance(spec, registry.JaxSpec) else None
+        known = bounds.of_game(game) if game else {}
         memories: list[Literal["own", "engine"]] = ["engine", "own"] if game and game.remembers else ["own"]
         for opponents, memory in product(yardsticks(stage, game) if game else [evaluation.SELF], memories):
             request = evaluation.Request(
@@ -35,11 +42,16 @@ def evaluations(recipe: Recipe, out: Path) -> Iterator[Report]:
                 positions=recipe.eval_positions if game and game.reply_terms + game.move_terms else 0,
                 seed=recipe.seed,
                 memory=memory,
+                keep_scores=True,
                 keep_details=True,
             )
             if request.episodes or request.positions:
                 gc.collect()  # trainers and players are cycles, and would keep their weights beside the next copy
-                reports.append({"stage": number, **evaluation.evaluate(request)})
+                report = evaluation.evaluate(request, gains.start_to_play(number, request))
+                # Outside JAX, a start plays beside its own stage's best checkpoint, which no earlier game has had.
+                reusable = game is not None or report["players"] == 1
+                gains.settle(number, request, report, known.get("reward", UNKNOWN), reusable)
+                reports.append({"stage": number, **report})
                 details.append(reports[-1].pop("details", {}))
                 files.write_whole(out / directory.REPORTS, json.dumps(reports, indent=1) + "\n")
                 run_report.refresh(out, details)

@@ -7,6 +7,7 @@ from itertools import chain, groupby, repeat
 from pathlib import Path
 from typing import Any
 
+from eval import tables
 from eval.report import page
 from eval.schema import Details, Report
 from jaxrl_games.policies import scores
@@ -69,6 +70,7 @@ def render(run: Path) -> str:
         f"The run's code, data or scoring changed after step {step}, so figures on either side of it do not compare."
         for step in sorted({score.since for score in scores.listing(run).present.values()} - {0})
     ]
+    facts = _facts(recipe, rows, reports)
     sections = []
     reached = sorted({row["stage"] for row in rows})
     for number in reversed(reached):
@@ -88,6 +90,8 @@ def render(run: Path) -> str:
         warnings += [f"{name}: {warning}" for warning in curves.parting(history)]
         for index, (report, detail) in enumerate(judged):
             which = _setting(report) if len(judged) > 1 else ""
+            if gain := report.get("gain"):
+                facts[f"Gain of stage {number}{which}"] = tables.cell(gain["reward"], rate=False)
             made = page.section(f"{name}: closing evaluation{which}", "the model", report, detail)
             sections.append(made._replace(shut=number != reached[-1] or index > 0))
             warnings += [f"{name}{which}: {warning}" for warning in page.cautions(report, detail, "the model")]
@@ -95,7 +99,7 @@ def render(run: Path) -> str:
         from train.probes import transfer_table
 
         sections.append(page.Section("Probes", verbatim=transfer_table.to_text(recipe, probed)))
-    return page.render(f"Run {remote_dir.home(run.absolute()).name}", _facts(recipe, rows, reports), warnings, sections)
+    return page.render(f"Run {remote_dir.home(run.absolute()).name}", facts, warnings, sections)
 
 
 def _facts(recipe: Recipe, rows: Sequence[dict[str, Any]], reports: Sequence[Report]) -> dict[str, str]:

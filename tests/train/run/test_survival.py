@@ -138,7 +138,7 @@ def test_the_weights_are_held_once_in_the_closing_evaluation(model_folder, tmp_p
     gc.collect()
     before, seen = tables(), []
     train(recipe, tmp_path, "cpu", loop.RunOptions())
-    monkeypatch.setattr(evaluation, "evaluate", lambda request: seen.append(tables()) or {})
+    monkeypatch.setattr(evaluation, "evaluate", lambda request, start: seen.append(tables()) or {})
     assert tables() > before and list(final_eval.evaluations(recipe, tmp_path)) and seen == [before]
 
 
