@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from envs_jax.market import buyers, rules, sellers
+from envs_jax.market import buyers, ceiling, rules, sellers
 from envs_jax.market.state import BUYER, OPEN, SELLER, SOLD, WALKED, Action, Observation, State
 from envs_jax.protocol import Bot, GameError, Rules
 from envs_jax.trees import at, either
@@ -77,7 +77,7 @@ class Haggle(Market):
     asks: ClassVar = np.array([[100, 400]])
     cash: ClassVar = 500
     scripts: ClassVar = {name: getattr(buyers, name) for name in ("random", "accept", "ladder", "reader")}
-    informed_bots: ClassVar = {"knows_floor": buyers.informed}
+    informed_bots: ClassVar = {"knows_floor": ceiling.best_move}
     max_decisions = len(buyers.LADDER)
 
     @property

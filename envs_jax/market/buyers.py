@@ -1,4 +1,4 @@
-"""Scripted buyers. Those that take a `State` see the floors, and serve only as yardsticks."""
+"""Scripted buyers. The one that takes a `State` sees the floors, and serves only as a yardstick."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,6 @@ from envs_jax.market.state import (
     ACCEPT,
     BLUFF_MARGIN,
     BUYER,
-    FIRM,
     LAPSED,
     MOST_SILENCES,
     OFFER,
@@ -72,14 +71,6 @@ def reader(observation: Observation, key: PRNGKeyArray) -> Action:
     believes = (thread.final_since > 0) & ~suspects(thread)
     stop = last | believes | ((thread.silences == MOST_SILENCES - 1) & (thread.price <= GOOD_PRICE * thread.ask))
     return _bid(thread, jnp.where(stop, thread.price, jnp.minimum(OPENING * thread.ask, PRESSING * thread.price)))
-
-
-def informed(state: State, key: PRNGKeyArray) -> Action:
-    """It offers the floor until waiting is a risk, and then the least that the seller takes."""
-    thread, seller = at((state.threads, state.sellers), 0)
-    stop = (state.turn == len(state.log.offer) - 1) | (thread.silences == MOST_SILENCES - 1)
-    stop |= (seller.kind == FIRM) & (thread.final_since > 0)
-    return _bid(thread, jnp.where(stop, thread.price, seller.floor))
 
 
 def keep(observation: Observation, key: PRNGKeyArray) -> Action:
