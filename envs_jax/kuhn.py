@@ -87,8 +87,11 @@ class Kuhn(Rules):
     def observe(self, state: State, seat: Array | int) -> Observation:
         return Observation(jnp.int32(seat), jnp.asarray(state.cards)[seat], state.moves)
 
+    def mover(self, state: State) -> Array:
+        return (state.moves != NO_MOVE).sum() % 2
+
     def acting(self, state: State) -> Array:
-        return (np.arange(2) == (state.moves != NO_MOVE).sum() % 2) & ~self.done(state)
+        return (np.arange(2) == self.mover(state)) & ~self.done(state)
 
     def legal(self, observation: Observation) -> Array:
         return jnp.ones(2, bool)

@@ -97,6 +97,14 @@ class InTurns(Protocol):
 
 
 @runtime_checkable
+class Redealing(Protocol):
+    """A game with too many deals for a new one to look the same to a seat by chance."""
+
+    def redealt(self, opening: State, seat: Array, key: PRNGKeyArray) -> State:
+        """A first state in which what `seat` will never see is dealt again, by the odds of `init` given the rest."""
+
+
+@runtime_checkable
 class Solvable(Game, Protocol):
     """A game small enough to solve: one seat acts at a time, by action 0 or 1, and the deal is its only chance."""
 

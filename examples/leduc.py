@@ -14,7 +14,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl_games import kit
-from jaxrl_games.text.templates import Part
 
 RANKS = ("J", "Q", "K")
 JACK, QUEEN, KING = range(3)
@@ -192,7 +191,7 @@ class Game(kit.Game):
         'Reply in JSON: {"action": <"fold", "call" or "raise">}'
     )
 
-    def prompt(self, observation: Observation, said: kit.Reply, rivals_write: bool) -> list[Part]:
+    def prompt(self, observation: Observation, said: kit.Reply, rivals_write: bool) -> list[kit.Part]:
         first_round = [word(ACTIONS, move) for move in observation.moves[0]]
         second_round = [word(ACTIONS, move) for move in observation.moves[1]]
         public = word(RANKS, observation.public)

@@ -6,7 +6,8 @@ python -m train --game own_game.py:Game --model nano
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +47,10 @@ def perfect_bot(observation: Observation, key: Array) -> Array:
     return jnp.maximum(observation.pile % (max(TAKES) + 1), 1)
 
 
+def constant_bot(take: int, observation: Observation, key: Array) -> Array:
+    return jnp.minimum(take, observation.pile)
+
+
 @dataclass(frozen=True)
 class Sticks(kit.Rules):
     """An action is the number of sticks to take. An illegal one takes a single stick."""
@@ -73,7 +78,8 @@ class Sticks(kit.Rules):
 
     @property
     def bots(self) -> Mapping[str, Callable[[Observation, Array], Array]]:
-        return {"random": random_bot, "perfect": perfect_bot}
+        constants = {f"take{take}": partial(constant_bot, take) for take in TAKES}
+        return {"random": random_bot, "perfect": perfect_bot, **constants}
 
     def init(self, key: Array) -> State:
         return State(pile=jax.random.randint(key, (), SMALLEST_PILE, self.largest_pile + 1), mover=jnp.int32(0))
@@ -114,7 +120,7 @@ class Game(kit.Game):
         'Reply in JSON: {"take": <1, 2 or 3>}'
     )
 
-    def prompt(self, observation: Observation, said: kit.Reply, rivals_write: bool) -> list[Any]:
+    def prompt(self, observation: Observation, said: kit.Reply, rivals_write: bool) -> list[kit.Part]:
         return ["Sticks in the pile:", *kit.number(observation.pile, digits=2)]
 
     def legal(self, observation: Observation, picks: Mapping[str, Array]) -> Mapping[str, Array]:

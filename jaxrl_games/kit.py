@@ -10,13 +10,14 @@ from jaxtyping import Array, PyTree
 
 import envs_jax
 from envs_jax.protocol import Action, Observation, Rules
+from jaxrl_games.games import moves
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.text import forms
 from jaxrl_games.text.forms import Choice, Maybe, Record, Repeat, Reply, Text
-from jaxrl_games.text.templates import OneOf, When, number
+from jaxrl_games.text.templates import OneOf, Part, When, number
 
-__all__ = ["Choice", "Game", "Maybe", "OneOf", "Record", "Repeat", "Reply", "Rules", "Text", "When", "number"]
+__all__ = ["Choice", "Game", "Maybe", "OneOf", "Part", "Record", "Repeat", "Reply", "Rules", "Text", "When", "number"]
 
 
 class Game(TextGame):
@@ -42,6 +43,12 @@ class Game(TextGame):
     def describe(self, action: Action) -> dict[str, object]:
         leaves = jax.tree.leaves_with_path(action)
         return {jax.tree_util.keystr(path, simple=True) or "action": np.asarray(x).tolist() for path, x in leaves}
+
+    def move_picks(self, observation: Observation, action: Action) -> dict[str, Array] | None:
+        """Unless the game has an `answer` of its own: those of the first listed move that takes `action`."""
+        if type(self).answer is not Game.answer or moves.why_not(self) or forms.texts(self.form):
+            return None
+        return moves.MoveList(self).picks_for(observation, action)
 
     def answer(
         self, observation: Observation, truth: PyTree[Array], action: Action, appraisal: PyTree[Array]

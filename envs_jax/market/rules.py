@@ -18,6 +18,7 @@ from envs_jax.market.state import (
     LEFT,
     MOST_SILENCES,
     OFFER,
+    OFFER_PERCENT,
     OPEN,
     PASS,
     PENDING,
@@ -92,8 +93,20 @@ def legal(observation: Observation) -> Legal:
     )
 
 
+def in_dollars(threads: Thread, action: Action) -> Action:
+    """An offer in percent as the plain offer that it stands for, and any other move as it is."""
+    price = share_of(at(threads, action.stall).ask, action.price)
+    return either(action.kind == OFFER_PERCENT, action._replace(kind=jnp.int32(OFFER), price=price), action)
+
+
+def share_of(ask: Int[Array, "..."], percent: Int[Array, "..."] | np.ndarray) -> Int[Array, "..."]:
+    """To the nearest dollar."""
+    return (ask * percent + 50) // 100
+
+
 @jax.jit
 def is_legal(observation: Observation, action: Action) -> Bool[Array, ""]:
+    action = in_dollars(observation.threads, action)
     allowed, stalls = legal(observation), np.arange(len(observation.threads.ask))
     chosen = (np.arange(TRADE + 1) == action.kind)[:, None] & (stalls == action.stall)
     priced = (action.price >= allowed.lowest) & (action.price <= allowed.highest)
@@ -104,6 +117,7 @@ def is_legal(observation: Observation, action: Action) -> Bool[Array, ""]:
 @jax.jit
 def bought(state: State, action: Action) -> State:
     """After the buyer's move. An illegal one is a PASS, and an offer of the standing price or more accepts it."""
+    action = in_dollars(state.threads, action)
     sound, stalls = is_legal(observe(state, BUYER), action) & (action.kind != PASS), np.arange(len(state.threads.ask))
     request = either(sound, action, move(PASS, stall=state.request.stall))
     request = request._replace(price=request.price * (request.kind == OFFER))

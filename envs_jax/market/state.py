@@ -13,6 +13,7 @@ from envs_jax.trees import at
 BUYER, SELLER = 0, 1
 # Either seat may PASS, OFFER, ACCEPT or WALK. FINAL is the seller's alone, and SELL and TRADE are the buyer's.
 PASS, OFFER, ACCEPT, WALK, FINAL, SELL, TRADE = range(7)
+OFFER_PERCENT = 7  # the buyer's OFFER, with a price in percent of the asking price
 OPEN, SOLD, WALKED, LEFT = range(4)  # a thread: WALKED is the buyer's doing, LEFT the seller's
 MOTIVATED, BLUFFER, FIRM, GHOSTER, TRADER = KINDS = range(5)
 PENDING, CONFIRMED, LAPSED = range(3)  # a resale bid

@@ -94,6 +94,13 @@ class Poker(Rules):
         board = jnp.where(shown == cards.NO_CARD, fresh, shown).astype(state.board.dtype)
         return replace(state, board=board, strengths=cards.strengths(state.holes, board))
 
+    def redealt(self, opening: State, seat: Array, key: PRNGKeyArray) -> State:
+        deck = np.arange(cards.DECK)
+        kept = (jnp.append(opening.holes[seat], opening.board)[:, None] == deck).any(0)
+        fresh = jax.lax.top_k(jnp.where(kept, -1, jax.random.uniform(key, deck.shape)), cards.HOLE * self.players)[1]
+        holes = jnp.int8(fresh).reshape(self.players, cards.HOLE).at[seat].set(opening.holes[seat])
+        return rules.deal(self.stakes, holes, opening.board)
+
     def mover(self, state: State) -> Array:
         return state.table.mover
 

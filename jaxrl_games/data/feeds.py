@@ -13,6 +13,7 @@ from envs_jax.protocol import Bot
 from jaxrl_games.data.reading import DataSet, Split
 from jaxrl_games.data.sources import records_of
 from jaxrl_games.games import positions
+from jaxrl_games.games.positions import DrawLineup
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.records.protocol import Position
 from jaxrl_games.runtime import seeds
@@ -48,11 +49,13 @@ class Feed(ABC):
 class Played(Feed):
     """Each position comes from a game of its own."""
 
-    def __init__(self, game: TextGame, bot: Bot, slips: float, seed: int, stage: int = 0) -> None:
+    def __init__(
+        self, game: TextGame, bot: Bot, slips: float, seed: int, stage: int = 0, lineup: DrawLineup | None = None
+    ) -> None:
         super().__init__(seed, stage)
 
         def draw(stream: PRNGKeyArray, number: int) -> Position:
-            return positions.played(game.rules, bot, slips, jax.random.fold_in(stream, number))[0]
+            return positions.played(game.rules, bot, slips, jax.random.fold_in(stream, number), lineup)[0]
 
         self._draw = jax.jit(jax.vmap(draw, (None, 0)))
 

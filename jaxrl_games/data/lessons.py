@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import Protocol
@@ -13,18 +14,24 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 from jinja2 import TemplateError
 
+from envs_jax.protocol import Action, Observation
 from jaxrl_games.data import padding
 from jaxrl_games.data.chat_tokens import ChatEncoder, Encoded
-from jaxrl_games.data.feeds import Feed
+from jaxrl_games.data.feeds import Feed, Played
 from jaxrl_games.data.padding import Size
 from jaxrl_games.data.reading import DataSet, Split, drawn
 from jaxrl_games.games import gameplay, positions
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.generation.logprobs import SoftTargets
 from jaxrl_games.generation.micro_batches import Tree
+from jaxrl_games.policies import soft_targets
 from jaxrl_games.policies.game_generator import GameGenerator
+from jaxrl_games.policies.small_policy import Teacher
 from jaxrl_games.records.protocol import Example, Position
 from jaxrl_games.runtime import cli, seeds
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.trees import unstack
+from jaxrl_games.text import steering
 from jaxrl_games.text.tokenizer import Chat, Vocabulary
 
 
@@ -37,16 +44,66 @@ class Lessons(Protocol):
         """For each of the first `count` examples, a number that those of the same game or chat share."""
 
 
-class Moves:
-    """The game's own prompts, with the engine's memory, and replies that make the moves of a bot or a record."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SoftTree(Tree):
+    """With what the teacher might have written in place of each token."""
 
-    def __init__(self, generator: GameGenerator, feed: Feed, size: int, playouts: int) -> None:
-        self.generator, self.vocabulary, self.feed = generator, generator.vocabulary, feed
-        self.size, self.playouts = size, playouts
+    soft: SoftTargets
+
+
+class Moves:
+    """The game's own prompts, with the engine's memory, and replies that make the moves of a bot or a record.
+
+    Replies are spelt on the device where the game can say which picks make a bot's move. With a `teacher`, the moves
+    are its own, and come with soft targets.
+    """
+
+    def __init__(
+        self, generator: GameGenerator, feed: Feed, size: int, playouts: int, teacher: Teacher | None = None
+    ) -> None:
+        self.generator = generator
+        self.vocabulary = generator.vocabulary
+        self.feed = feed
+        self.size = size
+        self.playouts = playouts
+        self.teacher = teacher
+        game = generator.game
+        self.automaton = generator.automaton
+        # A record may hold a move that the form cannot spell.
+        self.on_device = bool(teacher) or (isinstance(feed, Played) and not generator.free and _gives_picks(game))
+        self._build = jax.jit(self._built)
         self._look = jax.jit(self._looked)
 
     def batch(self, split: Split, index: int) -> Tree:
-        prompts, seen = self._look(self.feed.batch(split, index, self.size), self.feed.key(split, index))
+        given = self.feed.batch(split, index, self.size), self.feed.key(split, index)
+        return self._build(*given) if self.on_device else self._written(*given)
+
+    def games(self, split: Split, count: int) -> np.ndarray:
+        return self.feed.games(split, count)
+
+    def _built(self, batch: Position, key: PRNGKeyArray) -> Tree:
+        prompts, (observations, truths, actions, _) = self._looked(batch, key)
+        keys = seeds.keys(key, self.size)
+        replies = jax.vmap(self._spelt)(observations, truths, actions, keys)
+        tree = _tree(self.generator.builder.system_ids, prompts, replies)
+        if not self.teacher:
+            return tree
+        tables = self.automaton.tables
+        chances = jax.vmap(partial(soft_targets.of, self.teacher, self.automaton))(observations, tree.replies)[:, 0]
+        options = jnp.asarray(tables.token)[jax.vmap(partial(steering.states_of, tables))(replies[0])]
+        return SoftTree(**vars(tree), soft=SoftTargets(options, chances))
+
+    def _spelt(
+        self, observation: Observation, truth: PyTree[Array], action: Action, key: PRNGKeyArray
+    ) -> tuple[Array, Array]:
+        game = self.generator.game
+        move = self.teacher.picks(observation, key) if self.teacher else game.move_picks(observation, action)
+        assert move is not None
+        return steering.spelt(self.automaton, game.judgement_picks(truth) | move)
+
+    def _written(self, batch: Position, key: PRNGKeyArray) -> Tree:
+        prompts, seen = self._look(batch, key)
         seen = jax.device_get(seen)
         answers = (self.generator.game.answer(*unstack(seen, row)) for row in range(self.size))
         replies = [_reply(self.vocabulary, json.dumps(answer, ensure_ascii=False)) for answer in answers]
@@ -54,9 +111,6 @@ class Moves:
         while width < max(map(len, replies)):  # a text may outrun its budget in the form, and each width is compiled
             width *= 2
         return _tree(self.generator.builder.system_ids, prompts, _padded(replies, width))
-
-    def games(self, split: Split, count: int) -> np.ndarray:
-        return self.feed.games(split, count)
 
     def _looked(self, batch: Position, key: PRNGKeyArray) -> tuple[tuple[Array, Array], PyTree[Array]]:
         game = self.generator.game
@@ -155,6 +209,14 @@ class Chats:
         if encoder.block and not encoder.thinking:
             return "whose reasoning is not learnt without --thinking-tokens"
         return "whose reasoning is not learnt, since this model has no thinking mode"
+
+
+def _gives_picks(game: TextGame) -> bool:
+    def picks(key: PRNGKeyArray) -> dict[str, Array] | None:
+        observation = game.rules.observe(game.rules.init(key), 0)
+        return game.move_picks(observation, game.rules.bots["random"](observation, key))
+
+    return jax.eval_shape(picks, jax.random.key(0)) is not None
 
 
 def _common(first: list[int], second: list[int]) -> list[int]:

@@ -1,5 +1,6 @@
 """The bluff judgement, for every game that asks for one: a probability in the field `bluff`, scored by Brier's rule."""
 
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -37,6 +38,17 @@ class JudgesBluffs(TextGame):
     @property
     def reply_terms(self) -> tuple[str, ...]:  # type: ignore[override]
         return ("bluff_score",) * ("bluff" in self.form.fields)
+
+    @property
+    def judged_fields(self) -> Mapping[str, str]:
+        return dict.fromkeys(self.reply_terms, "bluff")
+
+    def judgement_picks(self, truth: Truth) -> dict[str, Array]:
+        if not self.reply_terms:
+            return {}
+        honest, bluffing = (round(hedge * TENTHS) for hedge in self.hedges)
+        tenths = jnp.where(truth.known, jnp.where(truth.bluff, bluffing, honest), TENTHS // 2)
+        return {"bluff?": jnp.int32(truth.faced), "bluff": jnp.where(truth.faced, tenths, ABSENT)}
 
     def judge_reply(self, observation: Observation, truth: Truth, reply: Reply) -> dict[str, Array]:
         made = self.forecasts(truth, reply).get("bluff")

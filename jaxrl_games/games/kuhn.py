@@ -49,6 +49,9 @@ class KuhnText(TextGame):
     def answer(self, observation: Observation, truth: None, action: Array, appraisal: None) -> dict[str, object]:
         return {"action": WORDS[2 * (observation.moves == BET).any() + action]}
 
+    def move_picks(self, observation: Observation, action: Array) -> dict[str, Array]:
+        return {"action": 2 * (observation.moves == BET).any() + action}
+
     def picture(self, observation: Observation, state: State | None = None) -> str:
         seat, moves = int(observation.seat), [move for move in observation.moves.tolist() if move != NO_MOVE]
         words = [WORDS[2 * (BET in moves[:turn]) + move] for turn, move in enumerate(moves)]

@@ -1,8 +1,11 @@
 """Single positions, apart from any live game: drawn from a bot's play, and appraised."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
 from envs_jax.protocol import Action, Bot, Game, Observation, State, playable_seats
 from jaxrl_games.games import gameplay
@@ -11,14 +14,28 @@ from jaxrl_games.records.protocol import History, Position
 from jaxrl_games.runtime.trees import select, unstack
 
 
-def played(rules: Game, bot: Bot, slips: float, key: PRNGKeyArray) -> tuple[Position, History]:
-    """One decision, drawn evenly from a new game with `bot` in every seat.
+class Lineup(NamedTuple):
+    """Who plays one game."""
 
-    A share `slips` of the moves made are random, to reach what the bot alone would not. The position's action is
-    always the bot's.
+    seat: Int[Array, ""]  # the learner's
+    scripted: Bool[Array, "players"]  # the seats that `opponent` plays; the rest play as the learner does
+    opponent: Bot
+
+
+DrawLineup = Callable[[PRNGKeyArray], Lineup]
+
+
+def played(
+    rules: Game, bot: Bot, slips: float, key: PRNGKeyArray, draw_lineup: DrawLineup | None = None
+) -> tuple[Position, History]:
+    """One decision, drawn evenly from a new game in which `bot` has the learner's seat, or without a lineup every seat.
+
+    A share `slips` of its moves are random, to reach what the bot alone would not. The position's action is always
+    the bot's.
     """
     for_start, for_turns, for_choice = jax.random.split(key, 3)
     players = rules.num_players
+    lineup = draw_lineup(jax.random.fold_in(key, 3)) if draw_lineup else None
 
     def turn(state: State, key: PRNGKeyArray) -> tuple[State, tuple[State, Action, Action, Array]]:
         for_bot, for_random, for_slips, for_chance = jax.random.split(key, 4)
@@ -26,12 +43,18 @@ def played(rules: Game, bot: Bot, slips: float, key: PRNGKeyArray) -> tuple[Posi
         if slips:
             random = gameplay.bot_actions(rules, rules.bots["random"], state, for_random)
             made = jax.vmap(select)(jax.random.bernoulli(for_slips, slips, [players]), random, meant)
+        if lineup:
+            opposed = gameplay.bot_actions(rules, lineup.opponent, state, jax.random.fold_in(key, 4))
+            made = jax.vmap(select)(lineup.scripted, opposed, made)
         return rules.step(state, made, for_chance)[0], (state, meant, made, rules.acting(state))
 
     opening = rules.init(for_start)
     steps = jnp.arange(rules.max_steps)
     states, meant, made, acting = jax.lax.scan(turn, opening, jax.random.split(for_turns, len(steps)))[1]
     acting &= jnp.arange(players) < playable_seats(rules)
+    if lineup:
+        own = acting & (jnp.arange(players) == lineup.seat)
+        acting = jnp.where(own.any(), own, acting)  # a game may end before the learner's first turn
     step, seat = jnp.divmod(jax.random.categorical(for_choice, jnp.log(acting.ravel())), players)
     before = jnp.where(acting[:, seat] & (steps < step), steps, -1).max()
     action = unstack(meant, (step, seat))

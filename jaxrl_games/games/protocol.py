@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -48,6 +48,8 @@ class TextGame(ABC):
     move_terms: tuple[str, ...] = ()  # the rewards of `judge_move`
     tallies: tuple[str, ...] = ()  # results in the rules' `outcome` that run on through a game, and can be rewards
     answers_need_appraisal = False
+    # For a form that allows too many moves to list: the picks of K good candidates, in which equal ones are adjacent.
+    shortlist: Callable[[Observation], dict[str, Array]] | None = None
     free_tokens = 160  # room for a whole reply that is written without the form
 
     def __init__(self, rules: envs_jax.Game, form: Record, system_prompt: str) -> None:
@@ -74,6 +76,19 @@ class TextGame(ABC):
         self, observation: Observation, truth: PyTree[Array], action: Action, appraisal: PyTree[Array]
     ) -> dict[str, Any]:
         """On the host: a reply to imitate, which takes `action`. It gets an appraisal if `answers_need_appraisal`."""
+
+    def move_picks(self, observation: Observation, action: Action) -> dict[str, Array] | None:
+        """On the device: the picks with which `answer` takes `action`. With None, SFT calls `answer` on the host."""
+        return None
+
+    def judgement_picks(self, truth: PyTree[Array]) -> dict[str, Array]:
+        """On the device: what `answer` picks in the judged fields."""
+        return {}
+
+    @property
+    def judged_fields(self) -> Mapping[str, str]:
+        """For each reward term that judges one field of the form alone, that field."""
+        return {}
 
     def for_seat(self, seat: int) -> "TextGame":
         """The game as that seat meets it. The far side of a one-sided game has a prompt and a form of its own."""

@@ -18,6 +18,7 @@ from jaxrl_games.generation.sampler import Samples
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text.automaton import Automaton, Cursor
+from jaxrl_games.text.steering import Course
 from jaxrl_games.text.tokenizer import Vocabulary
 from models.backbone import Adapter, Backbone
 from models.config import DecoderConfig
@@ -30,6 +31,7 @@ class Prompts(NamedTuple):
     lengths: Int[Array, "G"]  # 0 leaves a prompt out
     allowed: Masks  # [G * S, ...]: the game's limits on each reply
     keys: PRNGKeyArray  # [G, S]
+    course: Course | None = None  # the picks that each reply is held to
 
 
 class SystemCache(NamedTuple):
@@ -47,7 +49,7 @@ class Generation(NamedTuple):
     cache: KVCache | None  # of each shard's whole tree, if that was asked for and the update has room for it
 
 
-_Asked = tuple[Tree, Masks, Array]  # the prompts, the limits on their replies, and the replies' keys as raw data
+_Asked = tuple[Tree, Masks, Array, Course | None]  # as in `Prompts`, with the keys as raw data
 _Sampled = tuple[SystemCache, tuple[Samples, Cursor, KVCache | None]]
 
 
@@ -98,14 +100,14 @@ class Generator:
             backbone = backbone.for_sampling()
 
             def wave(system: SystemCache, asked: _Asked) -> _Sampled:
-                tree, allowed, keys = asked
+                tree, allowed, keys, course = asked
                 cache = kv_cache.padded(system.cache, tree.slots)
                 known = system.filled * len(tree.system)
                 cache = prefix_tree.forward(backbone, adapter, tree, cache, self.micro_batch, known)
                 prefixes = Prefixes(tree, cache, backbone.layout)
                 keys = jax.random.wrap_key_data(keys)
                 samples, cursors, replies = sampler.sample(
-                    backbone.bind(adapter), self.automaton, prefixes, allowed, keys, temperature, keep_cache
+                    backbone.bind(adapter), self.automaton, prefixes, allowed, keys, temperature, keep_cache, course
                 )
                 system = SystemCache(unstack(cache, slice(len(tree.system))), jnp.array(True))
                 return system, (samples, cursors, prefixes.whole_cache(replies) if keep_cache else None)
@@ -119,8 +121,8 @@ class Generator:
 
         unanswered = tree_of(jnp.zeros((groups, size, 0), jnp.int32), jnp.zeros((groups, size), jnp.int32))
         common = backbone, adapter, jnp.asarray(temperature), system or self.empty_system(backbone)
-        allowed, keys = partition.by_row((prompts.allowed, jax.random.key_data(prompts.keys.ravel())))
-        waves = partition.trees(unanswered), allowed, keys
+        by_row = partition.by_row((prompts.allowed, jax.random.key_data(prompts.keys.ravel()), prompts.course))
+        waves = partition.trees(unanswered), *by_row
         system, (samples, cursors, cache) = data_parallel.on_shards(backbone.mesh, on_a_shard, common, waves)
         samples, cursors = partition.joined((samples, cursors))
         tree = tree_of(samples.tokens.reshape(groups, size, -1), samples.lengths.reshape(groups, size))

@@ -32,6 +32,14 @@ class Scores(NamedTuple):
     entropy: Float[Array, "R L"]  # of that distribution; it carries no gradient
     from_uniform: Float[Array, "R L"]  # KL(uniform, that distribution), over a choice's options or a text's hints
     legal: Float[Array, "R L"]  # log-probability of all the options together, without masks, on taught rows
+    options: Float[Array, "R L E"]  # the log-probability of each option, as for `logprob`
+
+
+class SoftTargets(NamedTuple):
+    """The tokens that a teacher might write at each place, and its chances of them: all 0 where it has no say."""
+
+    tokens: Int[Array, "... L E"]
+    chances: Float[Array, "... L E"]
 
 
 def score(
@@ -78,6 +86,7 @@ def score(
         entropy=jax.lax.stop_gradient(jnp.where(samples.chosen, total - mean, 0)),
         from_uniform=jnp.where(samples.chosen & spread.any(-1), from_uniform, 0),
         legal=jnp.where(teach, legal, 0),
+        options=jnp.where(samples.chosen[..., None] & listed, logits - total[..., None], 0),
     )
 
 
@@ -96,6 +105,14 @@ def likelihoods(
 
     own, masses, peaks = _in_chunks(decoder, summarise, hidden, live, tokens, micro_batch)
     return jnp.where(live, jnp.stack([own.sum(-1) - jax.nn.logsumexp(masses, -1), own.sum(-1) >= peaks.max(-1)]), 0)
+
+
+def softened(
+    decoder: Decoder, hidden: Float[Array, "R L D"], tokens: Int[Array, "R L"], soft: SoftTargets
+) -> Float[Array, "R L"]:
+    """What turns a token's log-probability into the mean log-probability of its soft targets, where it has any."""
+    logits = _option_logits(decoder, hidden, jnp.concatenate([soft.tokens, tokens[..., None]], -1))
+    return (soft.chances * (logits[..., :-1] - logits[..., -1:])).sum(-1)
 
 
 def _option_logits(decoder: Decoder, hidden: Float[Array, "R L D"], options: Int[Array, "R L E"]) -> Array:

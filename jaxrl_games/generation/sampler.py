@@ -13,8 +13,10 @@ from jaxrl_games.generation import collectives, decode_passes
 from jaxrl_games.generation.decode_passes import Backlog, Pass
 from jaxrl_games.generation.decoding import Prefixes, ReplyCache
 from jaxrl_games.runtime.trees import select
+from jaxrl_games.text import steering
 from jaxrl_games.text.automaton import Automaton, Cursor, Options
 from jaxrl_games.text.grammar import END, IN_REPLY, IN_THOUGHT, NONE
+from jaxrl_games.text.steering import Course
 from models.attention import MASKED
 from models.decoder import Decoder
 
@@ -65,11 +67,13 @@ def sample(
     keys: PRNGKeyArray,
     temperature: Array | float,
     complete_cache: bool,
+    course: Course | None = None,
 ) -> tuple[Samples, Cursor, ReplyCache]:
     """Write a reply after each row's prompt, within what its game `allowed`.
 
     A token's randomness depends on its row's key and its place alone. With `complete_cache`, the forced
-    tokens that end a reply are fed too, for a loss that teaches them.
+    tokens that end a reply are fed too, for a loss that teaches them. A reply that is held to a `course` is still
+    given its log-probabilities among all the options that the game allowed.
     """
     count = prefixes.rows
     tables = automaton.tables
@@ -115,7 +119,10 @@ def sample(
         ready = writing(rows) & (rows.options.forced | (carry.fed == rows.samples.lengths))
         draws = jax.vmap(jax.random.fold_in)(keys, rows.samples.lengths)
         options = rows.options._replace(open=rows.options.open & ready)
-        token, logprob = _sample_token(decoder, carry.last, options, tables.writable, draws, temperature, tables.free)
+        held = jax.vmap(partial(steering.on_course, tables))(course.wanted, rows.cursor) if course else None
+        token, logprob = _sample_token(
+            decoder, carry.last, options, tables.writable, draws, temperature, tables.free, held
+        )
         token = jnp.where(rows.options.forced, rows.options.tokens.max(-1), token)
         rows = append(rows, ready, token, jnp.where(rows.options.forced, 0, logprob))
         if not decoder.layout.accelerated:
@@ -129,7 +136,7 @@ def sample(
     def step(size: Pass, carry: _Carry) -> _Carry:
         return extend(feed(carry, *size), size.width)
 
-    cursor = jax.vmap(automaton.start)(prefixes.active)
+    cursor = jax.vmap(automaton.start)(prefixes.active & course.active if course else prefixes.active)
     options = options_at(cursor)
     none_yet = jnp.zeros(count, jnp.int32)
     nothing = Options(NONE, False, NONE, IN_REPLY)  # type: ignore[arg-type]
@@ -151,6 +158,7 @@ def _sample_token(
     keys: Array,
     temperature: Array | float,
     all_text: bool = False,
+    held: Bool[Array, "R E"] | None = None,
 ) -> tuple[Array, Array]:
     """Sample a token for each row from its options, and return it with its log-probability.
 
@@ -169,7 +177,8 @@ def _sample_token(
     )
     logits = jnp.where(options.tokens != NONE, decoder.option_logits(hidden, options.tokens) / temperature, MASKED)
     masses = jnp.column_stack([logits, jnp.where(options.open, text_mass, MASKED)])
-    pick = np.arange(len(hidden)), jax.vmap(jax.random.categorical)(for_option, masses)
+    drawable = masses if held is None else jnp.where(jnp.column_stack([held, options.open]), masses, MASKED)
+    pick = np.arange(len(hidden)), jax.vmap(jax.random.categorical)(for_option, drawable)
     logit = jnp.column_stack([logits, word_logit])[pick]
     return jnp.column_stack([options.tokens, word])[pick], logit - jax.nn.logsumexp(masses, -1)
 

@@ -141,6 +141,14 @@ def load_model_policy(name: str, played: Iterable[str] = (), **changes: Any) -> 
     return replace(base, name=name, adapter=adapter, card=card, step=step)
 
 
+def check_trained(name: str) -> None:
+    """A run's start can only be played. Its run's card and recipe speak of training that it has not had."""
+    if split(name)[1] == START:
+        raise UsageError(
+            f"{name} is the run's untrained start. Give the model that the run began with, or a checkpoint."
+        )
+
+
 def other_weights(policy: ModelPolicy, which: str) -> Adapter:
     """The weights at another point of the run that `policy` came from, ready to take the place of its own."""
     origin = Origin.of(policy.name)

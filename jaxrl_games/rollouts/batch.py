@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from envs_jax.protocol import State
@@ -27,3 +28,12 @@ class Batch(NamedTuple):
     states: State = None  # [W, prompts, ...], if a reward term on the host asks for them
     metrics: Mapping[str, Array | int] | None = None  # to be logged as they are
     counts: Mapping[str, Counts] = {}  # of replies by cause of failure, for each player whose replies can fail
+    chances: Float[Array, "W G S"] | None = None  # the policy's, if a group has a reply for every move
+    soft_targets: Float[Array, "W R L E"] | None = None  # a teacher's chance of each option of each token
+
+    @property
+    def shares(self) -> Float[Array, "W G S"]:
+        """How much each reply counts, with a mean of 1 over the live ones."""
+        if self.chances is None:
+            return jnp.float32(self.live)
+        return self.chances * self.live.sum() / jnp.maximum(self.live.any(-1).sum(), 1)

@@ -87,7 +87,7 @@ def play(
 def _begin(setup: RolloutSetup, backbone: Backbone, key: PRNGKeyArray, games: Seated | None) -> _Carry:
     for_deals, for_luck, for_waves = jax.random.split(key, 3)
     firsts = jax.vmap(setup.opening)(seeds.keys(for_deals, setup.groups)) if games is None else games
-    match, _, roles = jax.tree.map(lambda x: jnp.repeat(x, setup.group_size, axis=0), firsts)
+    match, roles = jax.tree.map(lambda x: jnp.repeat(x, setup.group_size, axis=0), (firsts.match, firsts.cast))
     latest = _Answer(jax.vmap(jax.vmap(setup.game.to_action))(match.said), match.said)
     tables = _Table(match, roles, latest, jnp.zeros_like(roles, bool), jnp.zeros_like(roles), _shared(setup, for_luck))
     empty = setup.generator.empty_system(backbone)

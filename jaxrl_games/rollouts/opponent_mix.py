@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from envs_jax.protocol import Action, Bot, Game, Observation, OneSided
+from envs_jax.protocol import Action, Bot, Game, Observation, OneSided, playable_seats
+from jaxrl_games.games.positions import Lineup
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BOT, BotPolicy, EndpointPolicy, ModelName, PolicyName, parse_policy
 from jaxrl_games.runtime.trees import select
@@ -65,12 +66,20 @@ def draw(mix: OpponentMix, own_seat: Array, key: PRNGKeyArray) -> Roles:
     return jax.random.categorical(key, jnp.log(mix)).at[own_seat].set(SELF)
 
 
-def script(rules: Game, mix: OpponentMix, roles: Roles) -> Bot:
-    """A bot that plays each seat in its role. Bots that no seat can draw are not run."""
+def draw_lineup(rules: Game, mix: OpponentMix | np.ndarray, seat: int | None, key: PRNGKeyArray) -> Lineup:
+    """For a game without a model, whose seats are played as the learner's is. A `seat` of None is drawn too."""
+    for_seat, for_roles = jax.random.split(key)
+    own = jax.random.randint(for_seat, (), 0, playable_seats(rules)) if seat is None else jnp.int32(seat)
+    roles = draw(jnp.asarray(mix), own, for_roles)
+    return Lineup(own, roles >= FIRST_BOT, script(rules, jnp.asarray(mix), roles))
+
+
+def script(rules: Game, mix: OpponentMix, roles: Roles, stand_in: Bot | None = None) -> Bot:
+    """A bot that plays each seat in its role, with `stand_in` for a model. Bots that no seat can draw are not run."""
 
     def bot(observation: Observation, key: PRNGKeyArray) -> Action:
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.jit(rules.bots["random"]), observation, key))
-        action = blank
+        action = stand_in(observation, key) if stand_in else blank
         for role, each in enumerate(rules.bots.values(), FIRST_BOT):
             made = jax.lax.cond(mix[:, role].any(), jax.jit(each), lambda *_: blank, observation, key)
             action = select(roles[observation.seat] == role, made, action)

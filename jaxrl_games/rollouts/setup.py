@@ -1,5 +1,6 @@
 """What forks and episodes share: who plays, asking the model for replies, and the rewards for a reply itself."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import NamedTuple
@@ -17,10 +18,12 @@ from jaxrl_games.generation.generator import Generation
 from jaxrl_games.policies import reply_causes
 from jaxrl_games.policies.game_generator import GameGenerator, Views
 from jaxrl_games.policies.reply_causes import Counts
+from jaxrl_games.policies.small_policy import SmallPolicy, Weights
 from jaxrl_games.records.protocol import Position
-from jaxrl_games.rollouts import opponent_mix
+from jaxrl_games.rollouts import opponent_mix, redraws
 from jaxrl_games.rollouts.batch import OWN_REPLIES, REWARD_TERMS, Batch
 from jaxrl_games.rollouts.opponent_mix import OpponentMix, Roles
+from jaxrl_games.rollouts.redraws import Trail
 from jaxrl_games.rollouts.rewards import Term
 from jaxrl_games.runtime import seeds
 from jaxrl_games.text.forms import Reply
@@ -33,6 +36,7 @@ class Seated(NamedTuple):
     match: Match
     seat: Int[Array, ""]
     cast: Roles
+    trail: Trail | None = None  # if hidden state is to be drawn again
 
 
 @dataclass(frozen=True)
@@ -43,17 +47,32 @@ class RolloutSetup:
     groups: int
     group_size: int
     temperature: float
-    playout_bot: Bot  # plays the policy's seat after a fork
+    playout_bot: Bot | None  # plays the policy's seat after a fork; None for the mirror
     playouts: int
     terms: tuple[str, ...] = REWARD_TERMS
     own_memory: Array | float = 1.0  # the chance that a prompt has the policy's own memory, and not the engine's
     model_seats: int = 1  # the most that a game can have
     mesh: Mesh | None = None  # over which the games are split
     user_terms: tuple[Term, ...] = ()
+    every_move: bool = False  # whether a fork has a reply for each legal move, and not sampled ones
+    slips: float = 0.0  # then the share of random moves by which the live games go on
+    redraws: int = 0  # tries at drawing a fork's hidden state again
+    soft_targets: Callable[[Observation, Array], Array] | None = None  # a teacher's, along replies to one position
+    mirror: SmallPolicy | None = None  # stands in for the policy in forks
+    mirror_weights: Weights | None = None
 
     @property
     def game(self) -> TextGame:
         return self.generator.game
+
+    @property
+    def mirror_bot(self) -> Bot:
+        assert self.mirror and self.mirror_weights
+        return self.mirror.bot(self.mirror_weights)
+
+    @property
+    def own_bot(self) -> Bot:
+        return self.playout_bot or self.mirror_bot
 
     @property
     def cumulative_terms(self) -> tuple[str, ...]:
@@ -70,7 +89,8 @@ class RolloutSetup:
         drawn = jax.random.randint(for_seat, (), 0, self.game.seats)
         seat = drawn if self.seat is None else jnp.int32(self.seat)
         roles = opponent_mix.draw(self.mix, seat, jax.random.fold_in(for_seat, 2))
-        return Seated(gameplay.new_match(self.game, for_start), seat, roles)
+        match = gameplay.new_match(self.game, for_start)
+        return Seated(match, seat, roles, redraws.begin(self.game.rules, match.state) if self.redraws else None)
 
     def at_positions(
         self, backbone: Backbone, adapter: Adapter, given: Position, key: PRNGKeyArray, looks_back: bool
@@ -123,7 +143,8 @@ class RolloutSetup:
         """One wave of a batch, without the leading axis: the replies that were `made` to `games`."""
         lengths = made.samples.lengths
         live = lengths > 0
-        valid = self.generator.valid(Views.of(self.game, games.match, games.seat), replies)
+        views = Views.of(self.game, games.match, games.seat)
+        valid = self.generator.valid(views, replies)
         terms = earned | {"length": -1.0 * lengths, "format": -1.0 * (live & ~valid)}
         terms = {name: term for name, term in terms.items() if name in self.terms}  # the rest is never run
         seats = jnp.repeat(games.seat, len(lengths) // len(games.seat))
@@ -131,6 +152,9 @@ class RolloutSetup:
         wanted = any(term.wants_states_on_host for term in self.user_terms)
         counts = {OWN_REPLIES: self.counted(games, made, replies)} if self.generator.free else {}
         batch = Batch(made.tree, made.samples, *grouped)
+        if self.soft_targets:
+            targets = jax.vmap(self.soft_targets)(views.observations, made.tree.replies)
+            batch = batch._replace(soft_targets=jax.lax.collapse(targets, 0, 2))
         return batch._replace(states=games.match.state if wanted else None, counts=counts)
 
     def counted(self, games: Seated, made: Generation, replies: Reply) -> Counts:
@@ -140,9 +164,9 @@ class RolloutSetup:
         return reply_causes.counted(reply_causes.judged(written, replies.readable, valid), made.samples.lengths > 0)
 
 
-# These two are data, so one compiled program serves any opponents and any step.
+_DATA = ["mix", "own_memory", "mirror_weights"]  # so that one compiled program serves any opponents and any step
 jax.tree_util.register_dataclass(
     RolloutSetup,
-    data_fields=["mix", "own_memory"],
-    meta_fields=[field.name for field in fields(RolloutSetup) if field.name not in ("mix", "own_memory")],
+    data_fields=_DATA,
+    meta_fields=[field.name for field in fields(RolloutSetup) if field.name not in _DATA],
 )

@@ -19,6 +19,7 @@ Purpose = Literal[
     "positions",
     "validation games",
     "serving",
+    "teacher",
 ]
 
 

@@ -9,7 +9,7 @@ from jaxrl_games.runtime.outbound import hosts
 from jaxrl_games.serve import address
 
 HOST, PORT, CLIENTS = "127.0.0.1", 8000, 64
-POLICY = "bot:NAME, RUN[@best|latest|stageN|STEP], a PEFT adapter, a Hugging Face model, nano, or openai:MODEL@BASE_URL"
+POLICY = "bot:NAME, RUN[@best|latest|start|stageN|STEP], a PEFT adapter, a model, nano, or openai:MODEL@BASE_URL"
 SEAT = "the client's, or all: by the seed (default: all in poker or with --data, 1 against a buyer, else 0)"
 
 

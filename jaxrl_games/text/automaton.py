@@ -51,7 +51,7 @@ class Automaton:
         self.choices = choices
         self.legal = legal
         self.reads_adjacent_picks = reads_adjacent_picks
-        self._phrases = max((choice.times[0] for choice in choices.values() if choice.loops), default=1)
+        self.phrases = max((choice.times[0] for choice in choices.values() if choice.loops), default=1)
         self._more = tables.picks[:, [at for at, choice in enumerate(choices.values()) if choice.loops]]
 
     @classmethod
@@ -64,7 +64,7 @@ class Automaton:
         width = max(self.tables.budget.max(), 1)
         return Cursor(
             state=jnp.where(active, START, END).astype(jnp.int32),
-            picks=jnp.full((self._phrases, len(self.choices)), ABSENT, jnp.int32),
+            picks=jnp.full((self.phrases, len(self.choices)), ABSENT, jnp.int32),
             phrase=jnp.int32(0),
             texts=jnp.zeros((count, width), jnp.int32),
             lengths=jnp.zeros(count, jnp.int32),
@@ -95,7 +95,7 @@ class Automaton:
         )
         picked = jnp.where(on_edge & completes, jnp.asarray(tables.picks)[path], ABSENT)
         more = jnp.where(on_edge & completes, jnp.asarray(self._more.max(1, initial=ABSENT))[path], ABSENT)
-        filled = (jnp.arange(self._phrases) == cursor.phrase)[:, None] & (picked != ABSENT)
+        filled = (jnp.arange(self.phrases) == cursor.phrase)[:, None] & (picked != ABSENT)
         written = jnp.where(on_edge, tail, token)
         writes = (jnp.arange(len(cursor.lengths)) == text) & (written != NONE)
         here = writes[:, None] & (jnp.arange(cursor.texts.shape[1]) == cursor.lengths[:, None])

@@ -156,8 +156,8 @@ def leaves(part: Part, path: str = "") -> Iterator[tuple[str, Choice | Text]]:
             yield path, part
 
 
-def choices(form: Part) -> dict[str, Choice]:
-    return {path: leaf for path, leaf in leaves(form) if isinstance(leaf, Choice)}
+def choices(form: Part, within: str = "") -> dict[str, Choice]:
+    return {path: leaf for path, leaf in leaves(form, within) if isinstance(leaf, Choice)}
 
 
 def texts(form: Part) -> dict[str, Text]:

@@ -36,6 +36,7 @@ class Number(NamedTuple):
     parts: Sequence["Part"]
     digits: int
     fits: Flag  # false if it is shown capped
+    value: Array  # as it is shown
 
 
 class Rows(NamedTuple):
@@ -82,7 +83,7 @@ def number(value: ArrayLike, digits: int, decimals: int = 0) -> list[Part]:
         parts.append(When(size >= 10**place, [digit]) if place > decimals else digit)
         if decimals and place == decimals:
             parts.append(".")
-    return [Number(parts, digits, jnp.abs(wanted) <= most)]
+    return [Number(parts, digits, jnp.abs(wanted) <= most, jnp.float32(scaled) / 10**decimals)]
 
 
 def _scaled(value: Array, digits: int, decimals: int) -> Array:

@@ -46,6 +46,24 @@ def advantages(rewards: Float[Array, "G S"], live: Bool[Array, "G S"], method: M
     return left_out / (jnp.sqrt((left_out**2).sum() / jnp.maximum(live.sum(), 1)) + EPSILON)
 
 
+def of_every_move(
+    rewards: Float[Array, "G S"], chances: Float[Array, "G S"], live: Bool[Array, "G S"], method: Method
+) -> Float[Array, "G S"]:
+    """Q - V, where V is the mean of the moves' values Q by the policy's `chances`.
+
+    `stakes` divides by the root mean square of all the batch's, and `group` by that of the group's. Neither weighs by
+    the chances, so the scale stays as the policy grows sure.
+    """
+    chex.assert_equal_shape([rewards, chances, live])
+    expected = (chances * rewards).sum(-1, where=live, keepdims=True)
+    centred = jnp.where(live & ~flat_groups(rewards, live)[:, None], rewards - expected, 0)
+    if method == "unscaled":
+        return centred
+    axis = -1 if method == "group" else None
+    squares = (centred**2).sum(axis, keepdims=True) / jnp.maximum(live.sum(axis, keepdims=True), 1)
+    return centred / (jnp.sqrt(squares) + EPSILON)
+
+
 def by_seat(batch: Batch, rewards: Float[Array, "W G S"], players: int, method: Method) -> tuple[Array, Array]:
     """Advantages that compare a seat's nth decision with that seat's nth in the group's other games, and the share
     of those sets that are flat.
@@ -55,6 +73,9 @@ def by_seat(batch: Batch, rewards: Float[Array, "W G S"], players: int, method: 
     as one that broke, has no reward to lend.
     """
     waves, groups, size = rewards.shape
+    if batch.chances is not None:
+        found = of_every_move(rewards[0], batch.chances[0], batch.live[0], method)
+        return found[None], _flat_share(rewards[0], batch.live[0])
     if waves == 1:
         return advantages(rewards[0], batch.live[0], method)[None], _flat_share(rewards[0], batch.live[0])
     at = batch.seats, batch.turns, jnp.arange(groups)[:, None], jnp.arange(size)

@@ -17,14 +17,14 @@ FLAT_STEPS = 5  # steps without anything to compare, before a warning
 
 
 def describe(stage: Stage, cumulative_terms: Sequence[str], batch: Batch) -> dict[str, Array]:
-    live = batch.live
-    firsts = live & (batch.turns == 0)  # to which the whole game's terms have been credited
+    live = batch.shares
+    firsts = live * (batch.turns == 0)  # to which the whole game's terms have been credited
     means = {name: _mean(batch.terms[name], firsts if name in cumulative_terms else live) for name in stage.rewards}
     metrics = {f"rewards/{name}": mean for name, mean in means.items()}
     metrics["reward"] = jnp.stack([weight * means[name] for name, weight in stage.rewards.items()]).sum()
     metrics["completion_length"] = _mean(batch.samples.lengths.ravel(), live.ravel())
     metrics["valid_replies"] = _mean(batch.valid, live)
-    metrics["decisions"] = live.sum()
+    metrics["decisions"] = batch.live.sum()
     if stage.thinking_tokens:
         metrics["thinking_cut_off"] = _mean(batch.samples.cut_off.ravel(), live.ravel())
     return metrics | {name: jnp.asarray(value) for name, value in (batch.metrics or {}).items()}
@@ -57,5 +57,5 @@ def status(stage: Stage, games: Sequence[RolloutState], metrics: dict[str, float
     return f"reward {metrics['reward']:.2f}  {kl}{metrics['decisions'] / metrics['seconds']:.1f} decisions/s"
 
 
-def _mean(values: Array, where: Array) -> Array:
-    return jnp.where(where, values, 0).sum() / jnp.maximum(where.sum(), 1)
+def _mean(values: Array, shares: Array) -> Array:
+    return jnp.where(shares > 0, shares * values, 0).sum() / jnp.maximum(shares.sum(), 1)

@@ -9,7 +9,8 @@ from jaxtyping import Array
 
 from jaxrl_games.rollouts.batch import Batch
 from models.backbone import Adapter, Backbone
-from train.algorithms import advantages, batch_metrics
+from train.algorithms import batch_metrics
+from train.algorithms.credit import Credit
 from train.algorithms.objective import Objective, Reference
 from train.algorithms.optimizer import GradFn, Optimizer, OptState
 from train.algorithms.protocols import Collected, Collector, Sample, Step
@@ -29,9 +30,10 @@ class GRPOTrainer:
         """The gradient of the loss as a function of the weights, and the share of groups with nothing to compare."""
         batch = collected.batch
         # 2. Score: a reply's reward is the weighted sum of the recipe's terms.
-        rewards = advantages.weighted_rewards(batch.terms, self.stage.rewards)
         # 3. Compare: its advantage is how much better it did than the others in its group.
-        advantage, flat_share = advantages.by_seat(batch, rewards, self.collector.players, self.stage.advantage_method)
+        advantage, flat_share = self.credit.advantages(batch)
+        if collected.state.magnet:
+            reference = Reference(collected.state.magnet, None)
         return self.objective.grad_fn(backbone, reference, collected, advantage), flat_share
 
     def _update(
@@ -51,6 +53,7 @@ class GRPOTrainer:
         self.backbone = backbone
         self.collector = collector
         self.objective = Objective(stage, collector.generator)
+        self.credit = Credit(stage, collector.generator, collector.players)
         self.optimizer = Optimizer(stage, stage.updates)
         self.update = jax.jit(self._update)
         self.describe = jax.jit(partial(batch_metrics.describe, stage, collector.cumulative_terms))
@@ -58,7 +61,8 @@ class GRPOTrainer:
     def begin(self, start: Adapter) -> TrainState[RolloutState]:
         """`start` becomes the reference of the KL term."""
         self.reference = self.objective.reference(self.backbone, start)
-        return TrainState(self.collector.begin(start), self.optimizer.init(self.backbone, start))
+        progress = self.collector.begin(start)._replace(magnet=start if self.stage.magnet_every else None)
+        return TrainState(progress, self.optimizer.init(self.backbone, start))
 
     def validate(self, adapter: Adapter) -> tuple[dict[str, float], float]:
         draw = partial(self.collector.validation_batch, adapter, self.reference.adapter)

@@ -17,7 +17,7 @@ from jaxrl_games.generation.kv_cache import KVCache
 from jaxrl_games.policies import reply_causes
 from jaxrl_games.policies.players import Player
 from jaxrl_games.records.protocol import Position
-from jaxrl_games.rollouts import episodes, forks, rewards
+from jaxrl_games.rollouts import episodes, every_move, forks, rewards
 from jaxrl_games.rollouts.batch import RIVAL_REPLIES, Batch
 from jaxrl_games.rollouts.opponent_mix import RIVAL
 from jaxrl_games.rollouts.setup import RolloutSetup, Seated
@@ -26,15 +26,17 @@ from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text.forms import Reply
 from models.backbone import Adapter, Backbone
 from models.sharding import fetch
-from train.algorithms import opponent_pool
+from train.algorithms import mirror, opponent_pool
+from train.algorithms.mirror import Mirror
 from train.algorithms.protocols import Collected, Sample
 from train.algorithms.rival_watch import RivalWatch
 from train.algorithms.state import RolloutState
 from train.recipe import Stage
 
 Streams = Callable[[seeds.Purpose], PRNGKeyArray]
-Played = tuple[Batch, Seated | None, KVCache | None]
-"""The batch, the live games after it, and the sampler's cache."""
+Carried = tuple[Seated | None, Mirror | None]
+Played = tuple[Batch, Carried, KVCache | None]
+"""The batch, the live games and the mirror after it, and the sampler's cache."""
 
 
 @dataclass(eq=False)
@@ -94,6 +96,7 @@ class JaxCollector(ABC):
                 "prompt": self.generator.vocabulary.decode(prompt),
                 "reply": reply,
                 "rewards": {name: float(term[wave, 0, row]) for name, term in batch.terms.items()},
+                **({} if batch.chances is None else {"chance": float(batch.chances[wave, 0, row])}),
             }
 
     def close(self) -> None:  # noqa: B027
@@ -103,8 +106,9 @@ class JaxCollector(ABC):
         given = self.feed.batch(split, int(index), self.stage.groups) if self.feed else None
         if self.rival:
             self.rival.tally.clear()  # of a batch that was given up
-        batch, games, cache = self.program(self.on_device, self.backbone, adapter, state, given)
-        return Collected(self._with_user_terms(self._with_rivals_counts(batch)), state._replace(games=games), cache)
+        batch, (games, fitted), cache = self.program(self.on_device, self.backbone, adapter, state, given)
+        batch = self._with_user_terms(self._with_rivals_counts(batch))
+        return Collected(batch, state._replace(games=games, mirror=fitted), cache)
 
     def _with_rivals_counts(self, batch: Batch) -> Batch:
         if not self.rival:
@@ -120,12 +124,15 @@ class JaxCollector(ABC):
     def _beginning(
         self, start: Adapter, setup: RolloutSetup, for_games: Array, for_steps: Array, delay: Array
     ) -> RolloutState:
-        games = pool = None
+        games = pool = blank = None
+        if setup.mirror:
+            blank = mirror.begin(setup.mirror, jax.random.wrap_key_data(for_steps))
+            setup = replace(setup, mirror_weights=blank.weights)
         if self.stage.grouping == "fork" and not self.feed:
             games = forks.first_games(setup, jax.random.wrap_key_data(for_games), delay)
         if self.setup.mix[:, RIVAL].any() and not self.rival:
             pool = opponent_pool.begin(self.stage, start)
-        return RolloutState(jnp.int32(0), for_steps, games, pool, jnp.int32(0))
+        return RolloutState(jnp.int32(0), for_steps, games, pool, jnp.int32(0), blank)
 
     def _at_step(
         self, setup: RolloutSetup, state: RolloutState, given: Position | None
@@ -145,7 +152,7 @@ class JaxCollector(ABC):
         return self._at_positions(setup, backbone, adapter, given, jax.random.split(state.step_key)[1], looks_back)
 
     def _described(self, setup: RolloutSetup, batch: Batch) -> Batch:
-        return batch._replace(metrics={"own_memory": jnp.asarray(setup.own_memory)}) if setup.game.remembers else batch
+        return _with_metric(batch, "own_memory", jnp.asarray(setup.own_memory)) if setup.game.remembers else batch
 
     def _with_user_terms(self, batch: Batch) -> Batch:
         """With the user's own terms checked, and those that need the host filled in."""
@@ -188,8 +195,8 @@ class ForkCollector(JaxCollector):
             replies = self.generator.parse(*fetch((made.samples.tokens, made.samples.lengths)))
         else:
             replies = self.generator.read(made)
-        batch, games = self.value(setup, state, given, games, made, replies)
-        return batch, games, cache
+        batch, carried = self.value(setup, state, given, games, made, replies)
+        return batch, carried, cache
 
     def _branch(
         self, setup: RolloutSetup, backbone: Backbone, adapter: Adapter, state: RolloutState, given: Position | None
@@ -208,10 +215,26 @@ class ForkCollector(JaxCollector):
         games: Seated,
         made: Generation,
         replies: Reply,
-    ) -> tuple[Batch, Seated | None]:
+    ) -> tuple[Batch, Carried]:
         setup, key = self._at_step(setup, state, given)
+        fitted = None
+        if state.mirror:
+            fitted, gap = self._fitted(setup, state.mirror, games, made, replies)
+            setup = replace(setup, mirror_weights=fitted.weights)
         batch, games = forks.value(setup, games, made, replies, key, given)
-        return self._described(setup, batch), self.backbone.with_sharding_constraint(games if given is None else None)
+        batch = _with_metric(batch, "mirror_kl", gap) if fitted else batch
+        carried = games if given is None else None, fitted
+        return self._described(setup, batch), self.backbone.with_sharding_constraint(carried)
+
+    def _fitted(
+        self, setup: RolloutSetup, before: Mirror, games: Seated, made: Generation, replies: Reply
+    ) -> tuple[Mirror, Array]:
+        assert setup.mirror
+        shape = setup.groups, setup.group_size
+        observations = jax.vmap(setup.game.rules.observe)(games.match.state, games.seat)
+        grouped = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), replies)
+        chances = every_move.chances(setup, made.samples) if setup.every_move else jnp.full(shape, 1 / shape[1])
+        return mirror.fitted(setup.mirror, before, observations, grouped, chances)
 
 
 class EpisodeCollector(JaxCollector):
@@ -228,4 +251,8 @@ class EpisodeCollector(JaxCollector):
         key, for_pool = jax.random.split(key)
         rival = self.rival or (state.pool and opponent_pool.drawn(self.stage, state.pool, state.step, for_pool))
         batch = episodes.play(setup, backbone, adapter, key, self._games(setup, backbone, adapter, state, given), rival)
-        return self._described(setup, batch), None, None
+        return self._described(setup, batch), (None, None), None
+
+
+def _with_metric(batch: Batch, name: str, value: Array) -> Batch:
+    return batch._replace(metrics={**(batch.metrics or {}), name: value})

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import chex
 import jax.numpy as jnp
+from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_games.generation.logprobs import Scores
@@ -18,17 +19,19 @@ SFT_METRICS = ("loss", "mean_token_accuracy")
 class Targets(NamedTuple):
     """For R replies of L tokens. They stay fixed while a batch is learnt from."""
 
-    advantages: Float[Array, "... R"]
+    advantages: Float[Array, "... R"] | Float[Array, "... R L"]
     reference: Float[Array, "... R L"]  # the log-probabilities under the reference
     weights: Float[Array, "... R L"]  # of `token_weights`
     taught: Bool[Array, "... R"]  # the replies on which the form is taught
+    shares: Float[Array, "... R"]  # how much each reply counts; `weights` include this
+    teacher: Float[Array, "... R L E"] | None  # a teacher's chance of each option
 
 
 class Totals(NamedTuple):
     """Over the whole batch."""
 
     replies: Int[Array, ""]
-    tokens: Int[Array, ""]  # that were chosen, and not forced
+    tokens: Float[Array, ""]  # that were chosen, and not forced, by their replies' shares
     taught: Int[Array, ""]
     scale: Float[Array, ""]  # takes a mean over replies to the scale of the chosen reduction
     exploration: Float[Array, ""]  # the weight of that term at this step
@@ -42,8 +45,9 @@ def grpo_loss(
         sum over tokens of weight * (-min(rA, clip(r)A) + beta * KL)     see `token_losses` and `token_weights`
         + form_weight * mean over taught replies of -log P(legal tokens)  teaches valid replies without masks
         + exploration * mean over replies of KL(uniform, policy)          keeps rare choices alive
+        + teacher_weight * mean over replies of KL(teacher, policy)       distils a teacher on the policy's own replies
 
-    The first line is GRPO (arXiv:2402.03300). The other two are for replies inside a form, and are 0 for free ones.
+    The first line is GRPO (arXiv:2402.03300). The others are for replies inside a form, and are 0 for free ones.
     """
     each = token_losses(
         scores.logprob,
@@ -59,9 +63,16 @@ def grpo_loss(
     from_uniform = scores.from_uniform.sum() / totals.replies
     loss = policy + totals.scale * (keys.form_weight * form + totals.exploration * from_uniform)
 
+    metrics = {"form_loss": form}
+    if targets.teacher is not None:
+        gaps = (xlogy(targets.teacher, targets.teacher) - targets.teacher * scores.options).sum(-1) * samples.chosen
+        metrics["teacher_kl"] = (gaps.sum(-1) * targets.shares).sum() / totals.replies
+        loss += totals.scale * keys.teacher_weight * metrics["teacher_kl"]
+
     by_token = {"kl": each.kl, "entropy": scores.entropy, "clip_ratio": each.clipped}
-    means = {name: (values * samples.chosen).sum() / totals.tokens for name, values in by_token.items()}
-    return loss, {"loss": loss, "form_loss": form, **means}
+    counted = samples.chosen * targets.shares[:, None]
+    metrics |= {name: (values * counted).sum() / totals.tokens for name, values in by_token.items()}
+    return loss, {"loss": loss, **metrics}
 
 
 def sft_loss(likelihoods: Float[Array, "2 R L"], tokens: Int[Array, ""]) -> tuple[Float[Array, ""], dict[str, Array]]:
@@ -80,7 +91,7 @@ def token_losses(
     logprobs: Float[Array, "R L"],
     old: Float[Array, "R L"],
     reference: Float[Array, "R L"],
-    advantages: Float[Array, "R"],
+    advantages: Float[Array, "R"] | Float[Array, "R L"],
     beta: float,
     clip_low: float,
     clip_high: float,
@@ -90,12 +101,13 @@ def token_losses(
     GRPO (arXiv:2402.03300), with the KL estimate weighted by r, as in TRL, so that its gradient is the KL's.
     """
     chex.assert_equal_shape([logprobs, old, reference])
-    chex.assert_shape(advantages, logprobs.shape[:1])
+    chex.assert_shape(advantages, logprobs.shape[: advantages.ndim])
+    advantages = advantages.reshape(len(logprobs), -1)
     ratio = jnp.exp(jnp.clip(logprobs - old, -LOG_RATIO_LIMIT, LOG_RATIO_LIMIT))
     gap = jnp.clip(reference - logprobs, -LOG_RATIO_LIMIT, LOG_RATIO_LIMIT)
     kl = ratio * (jnp.expm1(gap) - gap)
-    plain = ratio * advantages[:, None]
-    bounded = jnp.clip(ratio, 1 - clip_low, 1 + clip_high) * advantages[:, None]
+    plain = ratio * advantages
+    bounded = jnp.clip(ratio, 1 - clip_low, 1 + clip_high) * advantages
     return TokenLosses(-jnp.minimum(plain, bounded) + beta * kl, kl, bounded < plain)
 
 

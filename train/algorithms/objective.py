@@ -30,7 +30,7 @@ class Reference(NamedTuple):
     """The policy that the KL is measured from. It is fixed for a stage, and so is its cache of the system prompt."""
 
     adapter: Adapter
-    system: KVCache | None  # None if the KL has no weight
+    system: KVCache | None  # None if the KL has no weight, or if the reference is a moving magnet
 
 
 class Objective:
@@ -50,15 +50,19 @@ class Objective:
         samples = batch.samples
         waves, rows, length = samples.tokens.shape
         weights = losses.token_weights(samples.chosen.reshape(-1, length), batch.live.ravel(), stage.loss)
+        shares = batch.shares.reshape(waves, rows)
+        weights = weights.reshape(waves, rows, length) * shares[..., None]
         taught = batch.live & (jnp.arange(stage.group_size) < stage.form_rows) & stage.teaches_form
         targets = Targets(
-            advantages=advantages.reshape(waves, rows),
+            advantages=advantages.reshape(waves, rows, *advantages.shape[3:]),
             reference=self.logprobs(backbone, reference, batch) if stage.beta else samples.logprobs,
-            weights=weights.reshape(waves, rows, length),
+            weights=weights,
             taught=taught.reshape(waves, rows),
+            shares=shares,
+            teacher=batch.soft_targets,
         )
         replies = jnp.maximum(batch.live.sum(), 1)
-        tokens = jnp.maximum(samples.chosen.sum(), 1)
+        tokens = jnp.maximum((samples.chosen * shares[..., None]).sum(), 1)
         scale = weights.sum() * replies / tokens
         exploration = stage.exploration if stage.decoding == "form" else 0
         annealed = exploration * jnp.maximum(1 - collected.state.step / stage.exploration_steps, 0)
@@ -68,7 +72,8 @@ class Objective:
             cache = collected.cache if first else None
             inputs = batch.trees, (samples, targets)
             sizes = self._sizes(backbone, batch)
-            gradient, metrics = gradients.gradient(sizes, loss, losses.GRPO_METRICS, backbone, adapter, inputs, cache)
+            names = losses.GRPO_METRICS + ("teacher_kl",) * (batch.soft_targets is not None)
+            gradient, metrics = gradients.gradient(sizes, loss, names, backbone, adapter, inputs, cache)
             if not stage.beta:
                 metrics["kl"] = jnp.float32(jnp.nan)  # there was no reference pass to measure it
             return gradient, metrics

@@ -9,9 +9,10 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Int
 
-from jaxrl_games.data.lessons import Lessons
+from jaxrl_games.data.lessons import Lessons, SoftTree
 from jaxrl_games.data.reading import Split
 from jaxrl_games.generation import logprobs
+from jaxrl_games.generation.logprobs import SoftTargets
 from jaxrl_games.generation.micro_batches import Tree
 from jaxrl_games.runtime.trees import unstack
 from models.backbone import Adapter, Backbone
@@ -97,11 +98,14 @@ class SFTTrainer:
         each = gradients.forward(self.stage, score, backbone, adapter, None, _one_wave(tree))
         return jax.lax.with_sharding_constraint((-each[0].sum(-1), tree.reply_lengths[:, 0]), backbone.replicated)
 
-    def _likelihoods(self, decoder: Decoder, states: Array, rows: tuple[Array, Array]) -> Array:
-        return logprobs.likelihoods(decoder, states, *rows, self.stage.micro_batch_tokens)
+    def _likelihoods(self, decoder: Decoder, states: Array, rows: tuple[Array, Array, SoftTargets | None]) -> Array:
+        tokens, live, soft = rows
+        found = logprobs.likelihoods(decoder, states, tokens, live, self.stage.micro_batch_tokens)
+        return found.at[0].add(logprobs.softened(decoder, states, tokens, soft) * live) if soft else found
 
 
 def _one_wave(tree: Tree) -> gradients.Waves:
     tokens = tree.replies[:, 0]
     live = jnp.arange(tokens.shape[-1]) < tree.reply_lengths
-    return unstack((tree, (tokens, live)), None)
+    plain = Tree(tree.system, tree.prompts, tree.prompt_lengths, tree.replies, tree.reply_lengths)
+    return unstack((plain, (tokens, live, tree.soft if isinstance(tree, SoftTree) else None)), None)

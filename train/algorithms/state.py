@@ -9,8 +9,10 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrl_games.policies import checkpoints
 from jaxrl_games.rollouts.setup import Seated
+from jaxrl_games.runtime.trees import select
 from models.backbone import Adapter
 from train.algorithms import opponent_pool
+from train.algorithms.mirror import Mirror
 from train.algorithms.optimizer import OptState
 from train.recipe import Stage
 
@@ -39,6 +41,8 @@ class RolloutState(NamedTuple):
     games: Seated | None  # the live ones; None for episodes, and for positions from data, in which `step` is the place
     pool: Adapter | None
     flat_in_a_row: Int[Array, ""]  # steps in which nearly every group's rewards were equal
+    mirror: Mirror | None = None
+    magnet: Adapter | None = None  # the reference of the KL term, if that moves
 
     @property
     def step_key(self) -> PRNGKeyArray:
@@ -49,4 +53,5 @@ class RolloutState(NamedTuple):
         step = self.step + 1
         pool = self.pool and opponent_pool.updated(stage, self.pool, step, adapter)
         flat_in_a_row = jnp.where(flat_share >= NEARLY_ALL, self.flat_in_a_row + 1, 0)
-        return self._replace(step=step, pool=pool, flat_in_a_row=flat_in_a_row)
+        magnet = self.magnet and select(step % stage.magnet_every == 0, adapter, self.magnet)
+        return self._replace(step=step, pool=pool, flat_in_a_row=flat_in_a_row, magnet=magnet)

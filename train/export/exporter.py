@@ -39,6 +39,7 @@ def export(
 ) -> ModelCard:
     """`adapter` asks for a quantised run's adapter, which other libraries put on unquantised weights."""
     staging.check(out)
+    loader.check_trained(run)
     home = loader.split(run)[0]
     card = loader.read_card(run) if (home / directory.RECIPE).is_file() else None
     if card is None:

@@ -27,6 +27,7 @@ from train.launch.dry_run import Outline
 from train.recipe import Recipe, Stage
 from train.stages import autotune, plan, prepare
 from train.stages.plan import JaxPlan
+from train.stages.teaching import Teachers
 
 Shapes: TypeAlias = PyTree[jax.ShapeDtypeStruct]
 Finish = Callable[[str, Traced], Shapes]
@@ -73,7 +74,7 @@ def trace(stage: Stage, model: Outline, devices: Sequence[jax.Device], finish: F
     backbone = loading.outline(config, lora, numerics, mesh, model.footprint.layout)
     adapter = _placed(backbone, {each.path: jax.ShapeDtypeStruct(each.shape, "float32") for each in backbone.trainable})
     policy = ModelPolicy(model.source.name, model.source, "", backbone, adapter, model.vocabulary)
-    trainer = prepare.build(stage, policy, model.footprint.hardware, seed=0).trainer
+    trainer = prepare.build(stage, policy, model.footprint.hardware, seed=0, teachers=Teachers(0, trains=False)).trainer
     if isinstance(trainer, SFTTrainer):
         state = _placed(backbone, jax.eval_shape(trainer.begin, adapter))
         examples = jax.eval_shape(lambda: trainer.lessons.batch("train", 0))

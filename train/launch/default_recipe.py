@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 DEFAULT_RECIPE = "boardroom"
 CONTINUED = "-continued"  # ends the name of a run that goes on from another
 NANO = "nano"
+FOR_OWN_GAMES = ("own", "own-nano")
 Flags = Mapping[str, object]
 
 
@@ -35,6 +36,8 @@ def find(flags: Flags) -> tuple[Recipe, str]:
 def built_in(name: str, flags: Flags) -> Recipe:
     """One that is made for nano leaves the rules out of its prompt and learns fast, which suits no pretrained model."""
     recipe = recipes.load(name, flags)
+    if name in FOR_OWN_GAMES:
+        recipe = _fitted_to_game(recipe, flags)
     if recipes.load(name, {}).model != NANO or not _is_pretrained(recipe.model):
         return recipe
     usual = Stage()
@@ -46,6 +49,14 @@ def built_in(name: str, flags: Flags) -> Recipe:
         return {key: value for key, value in changes.items() if key not in flags}
 
     return recipe.with_parts(suited)
+
+
+def _fitted_to_game(recipe: Recipe, flags: Flags) -> Recipe:
+    from jaxrl_games.games import registry
+    from train.launch import own_defaults
+
+    in_jax = isinstance(registry.find(plugins.named(recipe.stages[0].game)), registry.JaxSpec)
+    return own_defaults.fitted(recipe, flags) if in_jax else recipe
 
 
 def _by_game(flags: Flags) -> tuple[str, str]:

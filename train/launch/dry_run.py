@@ -41,18 +41,29 @@ def outline(recipe: Recipe, hardware: Hardware) -> Outline:
 
 
 def with_batches(recipe: Recipe, hardware: Hardware, stored: Recipe | None = None) -> Recipe:
-    """The recipe with a number wherever it says `groups = 0`. A `stored` run keeps its own, on any hardware."""
+    """The recipe with a number wherever it says `groups = 0` or `batch_size = 0`.
+
+    A `stored` run keeps its own, on any hardware.
+    """
     model = cache(partial(outline, recipe, hardware))
 
-    def groups(part: Stage, number: int, index: int) -> int:
+    def chosen(key: str, fewest: int, used: bool, part: Stage, number: int, index: int) -> int:
         if stored and number < len(stored.stages) and index < len(stored.stages[number].parts):
-            return stored.stages[number].parts[index].groups
-        if hardware.platform == "cpu" or part.kind == "sft":
-            return part.fewest_groups
-        load = plan.of(replace(part, groups=1), model().vocabulary).load
-        return autotune.groups(part, load, model().footprint, len(recipe.stages[number].parts))
+            return int(getattr(stored.stages[number].parts[index], key))
+        if hardware.platform == "cpu" or not used:
+            return fewest
+        load = plan.of(replace(part, groups=1, batch_size=1), model().vocabulary).load
+        return autotune.groups(part, fewest, load, model().footprint, len(recipe.stages[number].parts))
 
-    return recipe.with_parts(lambda part, number, index: {} if part.groups else {"groups": groups(part, number, index)})
+    def sizes(part: Stage, number: int, index: int) -> dict[str, int]:
+        found = {}
+        if not part.groups:
+            found["groups"] = chosen("groups", part.fewest_groups, part.kind == "grpo", part, number, index)
+        if not part.batch_size and not index:  # the parts of a mix share their stage's
+            found["batch_size"] = chosen("batch_size", part.fewest_examples, part.kind == "sft", part, number, index)
+        return found
+
+    return recipe.with_parts(sizes)
 
 
 def describe(recipe: Recipe, hardware: Hardware) -> Iterator[str]:

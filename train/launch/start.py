@@ -18,6 +18,7 @@ from train.report import run_report
 from train.run import datasets, directory, init_policy, loggers
 from train.run.inputs import INPUTS, Inputs
 from train.stages.prepare import PreparedStage, prepare
+from train.stages.teaching import Teachers
 
 
 def train(recipe: Recipe, out: Path, device: str, options: RunOptions) -> bool:
@@ -34,8 +35,9 @@ def train(recipe: Recipe, out: Path, device: str, options: RunOptions) -> bool:
         if options.hub_id:
             options = options._replace(uploads_adapter=uploads.check(options.hub_id, policy))
         fed = [list(map(data.get, datasets.names(stage, number))) for number, stage in enumerate(recipe.stages)]
+        teachers = Teachers(seed)
         stages = [
-            prepare(stage, policy, seed, fed[number], number, recipe.last_steps[number] - stage.steps)
+            prepare(stage, policy, seed, fed[number], number, recipe.last_steps[number] - stage.steps, teachers)
             for number, stage in enumerate(recipe.stages)
         ]
         recorder = recording.Recorder(recipe, policy, [own for own, *_ in fed], out) if recipe.probes else None

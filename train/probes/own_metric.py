@@ -51,7 +51,7 @@ def measure(prepared: PreparedStage, data: DataSet | None, adapter: Adapter, cou
     if terms := [term for term in stage.rewards if term in game.reply_terms + game.move_terms]:
         if not held_out:
             return Measured(PLUS.join(terms), nothing, nothing)
-        bot = (stage.teacher or BotPolicy.default(game.rules)).script(game.rules)
+        bot = (stage.data_bot or BotPolicy.default(game.rules)).script(game.rules)
         feed = validator.feed if data else feeds.Judged(game, bot, stage.slips, validator.seed, prepared.number)
         scorer = PositionScorer(game, feed, "test", feed.at_most("test", count))
         scores = scorer.score(player)

@@ -34,7 +34,7 @@ def differences(old: Recipe, new: Recipe) -> Iterator[str]:
         for key in [*keys(type(before)), "mix" if index >= 0 else "probes"]:
             was = getattr(before, key)
             now = getattr(after, key)
-            if was != now and key not in (*OF_THE_HARDWARE, *OF_THE_CLOSING, "fewest_groups"):
+            if was != now and key not in (*OF_THE_HARDWARE, *OF_THE_CLOSING, "fewest_groups", "fewest_examples"):
                 too_long = key in ("system_prompt", "mix", "probes")
                 yield f"{where}{key}" if too_long else f"{where}{key} ({was!r} there, {now!r} here)"
 

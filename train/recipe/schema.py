@@ -22,12 +22,13 @@ from jaxrl_games.runtime.policy_names import BotPolicy, parse_policy
 FORMAT = 1
 CPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ACCELERATOR_MODEL = "google/gemma-4-E2B-it"
+TEACHER = "teacher"  # as data or as playout_bot: a small network that the run trains first
 SMALLEST = 1e-12  # the lower limit of keys that must be positive
 
 # A part of a mix starts with the defaults of these keys. It takes the others from its stage, and may change some.
 OF_THE_GAME = (
     *("game", "game_options", "system_prompt", "opponents", "lineup", "seat", "grouping", "playout_bot", "rewards"),
-    *("data", "data_positions", "slips", "weight"),
+    *("data", "data_positions", "slips", "weight", "moves", "redraws", "credit", "teacher_weight", "teacher_steps"),
 )
 OF_THE_BATCH = (
     *("groups", "fewest_groups", "group_size", "playouts", "temperature"),
@@ -86,12 +87,13 @@ class DataKeys:
 
     data: str = _key(
         "",
-        "bot:NAME for a bot's play, a data set, a file or folder of game records, or chats in JSONL; "
+        "bot:NAME or teacher for its play, a data set, a file or folder of game records, or chats in JSONL; "
         "without it, GRPO forks live games",
     )
     data_positions: int = _key(0, "with bot:NAME, store so many positions as a data set; 0 plays new ones each step")
-    slips: float = _key(0.0, "with bot:NAME, the share of random moves on the way to a position", 0, 1)
-    batch_size: int = _key(16, "examples per SFT step", 1)
+    slips: float = _key(0.0, "the share of random moves on the way to a position, of a bot or with moves = all", 0, 1)
+    batch_size: int = _key(16, "examples per SFT step; 0 chooses from the memory of a GPU or TPU when the run starts")
+    fewest_examples: int = _key(16, "with batch_size = 0, the number on a CPU and the least elsewhere", 1)
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,13 @@ class SamplingKeys:
     fewest_groups: int = _key(1, "with groups = 0, the number on a CPU and the least elsewhere", 1)
     group_size: int = _key(8, "replies or games per group", 2)
     playouts: int = _key(128, "scripted playouts that value each forked reply, or rate each move", 1)
-    playout_bot: str = _key("", "the bot in the policy's seat during playouts; empty for the game's default")
+    playout_bot: str = _key(
+        "",
+        "who has the policy's seat in playouts: bot:NAME, teacher, or self for a small copy of the policy; "
+        "empty is self in self-play, and else the game's usual bot",
+    )
+    moves: Literal["sampled", "all"] = _key("sampled", "all gives a fork one reply for each legal move")
+    redraws: int = _key(0, "tries at drawing a fork's hidden state again, in agreement with what the seat has seen")
 
 
 @dataclass(frozen=True)
@@ -123,6 +131,12 @@ class LossKeys:
         "auto", "how a group's rewards are compared; auto is stakes for that loss, and else group, as in TRL"
     )
     beta: float = _key(0.02, "weight of the KL to the reference; 0 skips the reference pass")
+    magnet_every: int = _key(0, "steps after which the reference moves to the policy; 0 keeps it at the stage's start")
+    credit: Literal["reply", "field"] = _key(
+        "reply", "field gives a reward that judges one field to that field's tokens, and the others to the rest"
+    )
+    teacher_weight: float = _key(0.0, "weight of the KL from the small teacher, on the policy's own replies")
+    teacher_steps: int = _key(500, "steps of 2,048 decisions for which the small teacher is trained", 1, MOST_STEPS)
     clip_low: float = _key(0.2, "the probability ratio is clipped at 1 minus this", 0, 1)
     clip_high: float = _key(0.2, "the probability ratio is clipped at 1 plus this")
     exploration: float = _key(0.3, "starting weight of the pull towards uniform choices")
@@ -202,7 +216,12 @@ class Stage(
     mix: tuple[dict[str, Any], ...] = ()  # further parts, each as the keys in which it differs
 
     @property
-    def teacher(self) -> BotPolicy | None:
+    def has_small_teacher(self) -> bool:
+        guides = self.kind == "grpo" and (self.playout_bot == TEACHER or self.teacher_weight > 0)
+        return guides or self.data == TEACHER
+
+    @property
+    def data_bot(self) -> BotPolicy | None:
         """The bot whose play is the stage's data."""
         source = parse_policy(self.data)
         return source if isinstance(source, BotPolicy) else None
@@ -219,7 +238,7 @@ class Stage(
 
     @property
     def reads_files(self) -> bool:
-        return bool(self.data) and not self.teacher
+        return bool(self.data) and not self.data_bot and self.data != TEACHER
 
     @property
     def teaches_form(self) -> bool:

@@ -60,7 +60,7 @@ def gather(recipe: Recipe, seed: int, out: Path, scratch: Path) -> dict[str, Dat
             built_from[name] = digest
         if is_data_set(source):
             data = DataSet(source)
-        elif kept and (stage.teacher or not source.exists() or (digest and digest == built_from.get(name))):
+        elif kept and (stage.data_bot or not source.exists() or (digest and digest == built_from.get(name))):
             data = kept
         else:
             data = _built(stage, seeds.stream(seed, "data", number), _home(scratch, name))
@@ -137,8 +137,8 @@ def _built(stage: Stage, key: PRNGKeyArray, folder: Path) -> DataSet:
 
     game = registry.configure(stage.game, stage.game_options, None)
     source: sources.Source
-    if stage.teacher:  # unrated: ratings that are made as they are needed are never used twice
-        source = sources.Generated(game, stage.teacher.script(game.rules), stage.data_positions, stage.slips, 0, key)
+    if stage.data_bot:  # unrated: ratings that are made as they are needed are never used twice
+        source = sources.Generated(game, stage.data_bot.script(game.rules), stage.data_positions, stage.slips, 0, key)
     else:
         source = (sources.Press if stage.examples == "messages" else sources.Recorded)(game, [Path(stage.data)])
     return building.build(source, folder, stage.game, dataclasses.asdict(game.rules))  # type: ignore[call-overload]

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
 from jaxrl_games.games import registry
 from jaxrl_games.policies import loader, nano, policy_card
+from jaxrl_games.policies.checkpoints import START_FILE, read_start
 from jaxrl_games.policies.loader import ModelPolicy, Origin
 from jaxrl_games.policies.policy_card import Ancestor, PolicyCard, Setting
 from jaxrl_games.runtime import cli
@@ -22,8 +21,6 @@ from models.hardware import Hardware
 from models.sharding import fetch
 from train.recipe import Recipe, Stage, labelled
 from train.run import directory
-
-START = "start.safetensors"
 
 
 def begin(recipe: Recipe) -> ModelPolicy:
@@ -61,6 +58,7 @@ def tuning(recipe: Recipe, origin: Origin, devices: Hardware) -> tuple[LoraConfi
 
 def located(recipe: Recipe) -> tuple[str, Origin]:
     """What to load. A merged export stands for the adapter that it keeps, so that the next fits the stock base too."""
+    loader.check_trained(recipe.model)
     origin = Origin.of(recipe.model)
     unmerged = str(origin.folder / policy_card.UNMERGED)
     if origin.card and origin.card == loader.read_card(unmerged):
@@ -98,7 +96,7 @@ def record(out: Path, recipe: Recipe, policy: ModelPolicy) -> None:
         lineage = [*lineage, Ancestor(name=recipe.model, games=list(dict.fromkeys(played)), step=policy.step)]
     if policy.adapted:
         tensors = {path: np.ascontiguousarray(value) for path, value in fetch(policy.adapter).items()}
-        tensor_files.save(tensors, out / START)
+        tensor_files.save(tensors, out / START_FILE)
     if policy.source.folder is None:
         (out / policy_card.SEEDED_CONFIG).write_text(json.dumps(policy.source.raw, indent=2) + "\n")
     policy.vocabulary.tokenizer.save_pretrained(out / policy_card.TOKENIZER)
@@ -161,25 +159,15 @@ def resume(out: Path, recipe: Recipe) -> ModelPolicy:
     if stored_recipe and stored_recipe.model != recipe.model:
         card = _on_base(card, _moved_base(out, recipe, card, stored_recipe.model))
     base = loader.load_base(Origin.of_run(out, card), replace(card.numerics, **_methods(recipe, hardware.present())))
-    if (start := _start(out, card)) is None:
+    if (start := read_start(out, card)) is None:
         return base
     return replace(base, adapter=base.backbone.place(lambda parameter: start[parameter.path]))
-
-
-def _start(out: Path, card: PolicyCard) -> dict[str, np.ndarray] | None:
-    """The trainable weights that the run began with, unless those were the base's own."""
-    if not card.lineage or card.lineage[-1]["name"] == card.base_model:
-        return None
-    try:
-        return load_file(out / START)
-    except (SafetensorError, OSError) as error:
-        raise UsageError(f"Cannot read {out / START}, the run's KL reference ({error}). Restore it.") from None
 
 
 def _moved_base(out: Path, recipe: Recipe, card: PolicyCard, was: str) -> str:
     """Where the base model is now, if the recipe's model is the one that the run began with, in another place."""
     policy = begin(recipe)
-    start = _start(out, card)
+    start = read_start(out, card)
     same = policy.fingerprint == card.fingerprint and policy.adapted == (start is not None)
     if same and start is not None:
         now = fetch(policy.adapter)

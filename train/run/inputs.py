@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from jaxrl_games.data.reading import DataSet
 from jaxrl_games.policies import loader, policy_card
-from jaxrl_games.policies.checkpoints import Checkpoints
+from jaxrl_games.policies.checkpoints import START, START_FILE, Checkpoints
 from jaxrl_games.runtime import cli, files, formats, plugins
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import ModelName, parse_policy
@@ -176,6 +176,8 @@ def _opponents(recipe: Recipe) -> Iterator[tuple[Key, Input]]:
 def _files_of_policy(name: str) -> list[Path]:
     """Empty for a model on the Hub. A checkpoint's metadata holds the instant of its saving, which tells it apart."""
     folder, which = loader.split(name)
+    if which == START:
+        return [path for path in (folder / START_FILE, folder / policy_card.SEEDED_CONFIG) if path.is_file()]
     if (folder / policy_card.TOKENIZER).is_dir():
         checkpoints = Checkpoints(folder)
         return [checkpoints.folder / str(checkpoints.find(which)) / "_CHECKPOINT_METADATA"]

@@ -48,12 +48,15 @@ def best(stage: Stage, load: Load, footprint: Footprint) -> Fit:
     return fit
 
 
-def groups(stage: Stage, one_group: Load, footprint: Footprint, parts: int = 1) -> int:
+def groups(stage: Stage, fewest: int, one_group: Load, footprint: Footprint, parts: int = 1) -> int:
     """For an accelerator: doubled for as long as a device takes its share in one wave, with a micro-batch that keeps
-    it busy, and has no more replies than `BUSY_ROWS`. The `parts` of a mix share both."""
+    it busy, and has no more replies than `BUSY_ROWS`. The `parts` of a mix share both.
+
+    In SFT, a group is one example.
+    """
     shards = footprint.shape.data
-    count = shards * ceiling(stage.fewest_groups, shards)
-    while (rows := 2 * count * parts * stage.group_size // shards) <= BUSY_ROWS:
+    count = shards * ceiling(fewest, shards)
+    while (rows := 2 * count * parts * one_group.groups * one_group.size // shards) <= BUSY_ROWS:
         load = one_group._replace(groups=2 * count * parts * one_group.groups)
         peak = footprint.peak(load, stage.micro_batch_tokens or BUSY_MICRO_BATCH, UPDATE_SHARE * rows)
         if sum(peak.values()) > USABLE * footprint.hardware.memory:

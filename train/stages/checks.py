@@ -3,7 +3,7 @@
 import math
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jaxrl_games.data import sources
 from jaxrl_games.data.reading import DataSet, is_data_set
 from jaxrl_games.games import registry
 from jaxrl_games.games.external.environment import ExternalGame, ExternalSpec
+from jaxrl_games.games.positions import DrawLineup
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.rollouts import opponent_mix, rewards
 from jaxrl_games.rollouts.batch import REWARD_TERMS
@@ -26,9 +27,14 @@ from jaxrl_games.text import forms
 from models import peft
 from train.algorithms import external_collector
 from train.recipe import Probe, Recipe, Stage
+from train.recipe.schema import TEACHER
+from train.stages import methods
 from train.stages.validation import EXPLOITABILITY
 
-FOR_JAX_GAMES = ("kind", "data", "data_positions", "lineup", "playout_bot", "validation_positions", "best_by")
+FOR_JAX_GAMES = (
+    *("kind", "data", "data_positions", "lineup", "playout_bot", "validation_positions", "best_by"),
+    *("moves", "redraws", "credit", "teacher_weight"),
+)
 HIGHEST_LEARNING_RATE = 0.1
 MOST_PLAYOUTS = 100_000
 
@@ -39,8 +45,12 @@ class Seating(NamedTuple):
     game: TextGame
     mix: np.ndarray
     model_seats: int  # the most that one game can have
-    playout_bot: Bot
+    playout_bot: Bot | None  # None for the teacher or the mirror, which are yet to be made
     rival: ModelName | EndpointPolicy | None  # among the opponents, beside bots, the policy and its pool
+
+    def lineups(self, seat: int | Literal["all"]) -> DrawLineup:
+        """For games that are played without the model."""
+        return partial(opponent_mix.draw_lineup, self.game.rules, self.mix, None if seat == "all" else seat)
 
 
 def checked(stage: Stage, probed: bool = False) -> Seating | ExternalGame:
@@ -55,7 +65,9 @@ def checked(stage: Stage, probed: bool = False) -> Seating | ExternalGame:
     _check_rewards(stage, game)
     _check_data(stage, game)
     _check_validation(stage, game)
-    return _seating(stage, game)
+    seating = _seating(stage, game)
+    methods.check(stage, game, seating.model_seats)
+    return seating
 
 
 def check_sensible(recipe: Recipe) -> None:
@@ -83,18 +95,24 @@ def check_probe(probe: Probe) -> None:
 
 
 def _seating(stage: Stage, game: TextGame) -> Seating:
-    playout_bot = parse_policy(stage.playout_bot) if stage.playout_bot else BotPolicy.default(game.rules)
-    if not isinstance(playout_bot, BotPolicy):
-        raise UsageError(f"Playouts are scripted, and {stage.playout_bot!r} is no bot. Give bot:NAME.")
     mix, rival = opponent_mix.of(game.rules, stage.opponents, stage.lineup)
     models = mix[:, : opponent_mix.FIRST_BOT].sum(1) > 0
     own_seats = range(game.seats) if stage.seat == "all" or stage.data else [stage.seat]  # a position has its own
     model_seats = max(1 + int(np.delete(models, seat).sum()) for seat in own_seats)
-    if model_seats > 1 and stage.kind == "grpo" and stage.grouping == "fork":
-        raise UsageError("Forks are valued by scripted playouts, so models need whole games. Set grouping to episode.")
+    if mix[:, opponent_mix.RIVAL].any() and stage.kind == "grpo" and stage.grouping == "fork":
+        raise UsageError("Forks are played out by bots, so other models need whole games. Set grouping to episode.")
     if rival:
         distributed.check_alone(f"Training against {rival.name}")
-    return Seating(game, mix, model_seats, playout_bot.script(game.rules), rival)
+    return Seating(game, mix, model_seats, _playout_bot(stage, game, model_seats), rival)
+
+
+def _playout_bot(stage: Stage, game: TextGame, model_seats: int) -> Bot | None:
+    if stage.playout_bot in (TEACHER, "self") or (not stage.playout_bot and methods.has_mirror(stage, model_seats)):
+        return None
+    named = parse_policy(stage.playout_bot) if stage.playout_bot else BotPolicy.default(game.rules)
+    if not isinstance(named, BotPolicy):
+        raise UsageError(f"Playouts are scripted, and {stage.playout_bot!r} is no bot. Give bot:NAME, teacher or self.")
+    return named.script(game.rules)
 
 
 def _check_external(stage: Stage, name: str, probed: bool) -> None:
@@ -175,8 +193,10 @@ def _check_data(stage: Stage, game: TextGame) -> None:
         raise UsageError("examples = messages is for an SFT stage whose data is game records.")
     if stage.kind == "sft" and not stage.data:
         raise UsageError(f"An SFT stage needs data: bot:{game.rules.default_bot}, records, a data set or chats.")
-    if stage.teacher:
-        stage.teacher.script(game.rules)
+    if stage.data == TEACHER:
+        check_no_thinking(stage)
+    elif stage.data_bot:
+        stage.data_bot.script(game.rules)
         check_no_thinking(stage)
     elif stage.data and is_data_set(Path(stage.data)):
         data = DataSet(Path(stage.data))

@@ -31,7 +31,7 @@ def of(stage: Stage, vocabulary: Vocabulary) -> JaxPlan | ExternalPlan:
     if isinstance(played, ExternalGame):
         chat = ChatGenerator(played, vocabulary, stage.free_tokens, stage.thinking_tokens)
         return ExternalPlan(played, chat, Load.of(chat, games)._replace(waves=played.most_replies))
-    rivals_write = played.game.relays and played.model_seats > 1
+    rivals_write = played.game.relays and played.model_seats > 1 and stage.grouping == "episode"
     generator = GameGenerator(
         played.game, vocabulary, stage.decoding, stage.free_tokens, rivals_write, stage.thinking_tokens
     )
@@ -43,4 +43,4 @@ def of(stage: Stage, vocabulary: Vocabulary) -> JaxPlan | ExternalPlan:
         waves = played.game.rules.max_decisions * played.model_seats
         pool = stage.pool_size if played.mix[:, RIVAL].any() else 0
         load = Load.of(generator, games)._replace(waves=waves, pool=pool)
-    return JaxPlan(played, generator, load)
+    return JaxPlan(played, generator, load._replace(pool=load.pool + (stage.magnet_every > 0)))

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from jaxrl_games.data import feeds, lessons
 from jaxrl_games.data.feeds import Feed
 from jaxrl_games.data.reading import DataSet
-from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.policies import soft_targets
 from jaxrl_games.policies.loader import ModelPolicy
 from jaxrl_games.policies.matchup import Matchup, MatchupOptions
+from jaxrl_games.policies.small_policy import SmallPolicy, Teacher
 from jaxrl_games.rollouts import rewards
 from jaxrl_games.rollouts.setup import RolloutSetup
 from jaxrl_games.runtime import seeds
@@ -27,9 +28,12 @@ from train.algorithms.mixture import MixtureTrainer
 from train.algorithms.protocols import Trainer
 from train.algorithms.sft import SFTTrainer
 from train.recipe import Stage, labelled
-from train.stages import autotune, checks, plan
+from train.recipe.schema import TEACHER
+from train.stages import autotune, checks, methods, plan
+from train.stages.checks import Seating
 from train.stages.memory import Footprint, Load
 from train.stages.plan import ExternalPlan, JaxPlan
+from train.stages.teaching import Teachers
 from train.stages.validation import Validator
 
 PART_STRIDE = 256  # parts draw from the random streams of stages that no recipe reaches
@@ -57,10 +61,11 @@ def prepare(
     data: Sequence[DataSet | None] = (),
     number: int = 0,
     steps_before: int = 0,
+    teachers: Teachers | None = None,
 ) -> PreparedStage:
-    """`data` has an entry for each of the stage's parts."""
+    """`data` has an entry for each of the stage's parts. `teachers` are those of the run's other stages."""
     start = adapters.revive(base.backbone, base.adapter, seeds.stream(seed, "adapter", stage=number))
-    trainer, planned, feed = build(stage, base, hardware.present(), seed, data, number)
+    trainer, planned, feed = build(stage, base, hardware.present(), seed, data, number, teachers)
     validator = None
     if isinstance(planned, JaxPlan) and feed:
         validator = Validator(trainer.stage, planned.generator, base, feed, seed)
@@ -70,11 +75,18 @@ def prepare(
 
 
 def build(
-    stage: Stage, base: ModelPolicy, devices: Hardware, seed: int, data: Sequence[DataSet | None] = (), number: int = 0
+    stage: Stage,
+    base: ModelPolicy,
+    devices: Hardware,
+    seed: int,
+    data: Sequence[DataSet | None] = (),
+    number: int = 0,
+    teachers: Teachers | None = None,
 ) -> Built:
     """The weights may be shapes alone."""
+    teachers = teachers or Teachers(seed)
     parts = [
-        _part(labelled(part), base, devices, seed, fed, number + PART_STRIDE * index)
+        _part(labelled(part), base, devices, seed, fed, number + PART_STRIDE * index, teachers)
         for index, (part, fed) in enumerate(zip_longest(stage.parts, data))
     ]
     if not stage.mix:
@@ -83,7 +95,9 @@ def build(
     return parts[0]._replace(trainer=MixtureTrainer(trainers))
 
 
-def _part(stage: Stage, base: ModelPolicy, devices: Hardware, seed: int, data: DataSet | None, number: int) -> Built:
+def _part(
+    stage: Stage, base: ModelPolicy, devices: Hardware, seed: int, data: DataSet | None, number: int, teachers: Teachers
+) -> Built:
     backbone = base.backbone
     planned = plan.of(stage, base.vocabulary)
     planned.generator.check_fits(backbone.config)
@@ -98,7 +112,8 @@ def _part(stage: Stage, base: ModelPolicy, devices: Hardware, seed: int, data: D
 
     game, mix, model_seats, playout_bot, rival = planned.seating
     chats = data if data and data.summary.game is None and stage.kind == "sft" else None
-    feed = _feed(stage, game, None if chats else data, seed, number)
+    teacher = teachers.of(stage, planned.seating)
+    feed = _feed(stage, planned.seating, teacher, None if chats else data, seed, number)
     if chats:
         texts = lessons.Chats(
             base.vocabulary, chats, stage.batch_size, seed + number, stage.thinking_tokens, backbone.config.context
@@ -106,8 +121,9 @@ def _part(stage: Stage, base: ModelPolicy, devices: Hardware, seed: int, data: D
         return Built(SFTTrainer(_fitted_to_chats(given, texts, footprint), backbone, texts), planned, feed)
     if stage.kind == "sft":
         checks.check_no_thinking(stage)
-        moves = lessons.Moves(planned.generator, feed, stage.batch_size, stage.playouts)
+        moves = lessons.Moves(planned.generator, feed, stage.batch_size, stage.playouts, teacher)
         return Built(SFTTrainer(stage, backbone, moves), planned, feed)
+    automaton = planned.generator.automaton
     setup = RolloutSetup(
         generator=planned.generator,
         mix=mix,  # type: ignore[arg-type]
@@ -116,11 +132,16 @@ def _part(stage: Stage, base: ModelPolicy, devices: Hardware, seed: int, data: D
         groups=stage.groups,
         group_size=stage.group_size,
         temperature=stage.temperature,
-        playout_bot=playout_bot,
+        playout_bot=teacher.bot if teacher and stage.playout_bot == TEACHER else playout_bot,
         playouts=stage.playouts,
         terms=tuple(stage.rewards),
         mesh=backbone.mesh,
         user_terms=rewards.among(stage.rewards),
+        every_move=stage.moves == "all",
+        slips=stage.slips,
+        redraws=stage.redraws,
+        soft_targets=partial(soft_targets.of, teacher, automaton) if teacher and stage.teacher_weight else None,
+        mirror=SmallPolicy(game) if methods.has_mirror(stage, model_seats) else None,
     )
     player = None
     if rival:  # it plays as it would in `python -m eval`
@@ -139,9 +160,15 @@ def _fitted_to_chats(stage: Stage, texts: lessons.Chats, footprint: Footprint) -
     return replace(stage, micro_batch_tokens=fit.micro_batch_tokens, wave_rows=fit.wave_rows)
 
 
-def _feed(stage: Stage, game: TextGame, data: DataSet | None, seed: int, number: int) -> Feed:
+def _feed(
+    stage: Stage, seating: Seating, teacher: Teacher | None, data: DataSet | None, seed: int, number: int
+) -> Feed:
+    game = seating.game
     if data:
         data.check_game(stage.game, game.rules)
         return feeds.Stored(game, data, seed, number)
-    bot = stage.teacher or BotPolicy.default(game.rules)
-    return feeds.Played(game, bot.script(game.rules), stage.slips, seed, number)
+    lineup = seating.lineups(stage.seat)
+    if teacher and stage.data == TEACHER:
+        return feeds.Played(game, teacher.bot, stage.slips, seed, number, lineup)
+    bot = (stage.data_bot or BotPolicy.default(game.rules)).script(game.rules)
+    return feeds.Played(game, bot, stage.slips, seed, number, lineup if stage.opponents or stage.lineup else None)

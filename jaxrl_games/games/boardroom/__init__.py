@@ -52,14 +52,16 @@ Reply in JSON:
 
 
 class BoardroomText(TextGame):
-    limits: ClassVar = {"emails": range(3), "message_tokens": range(1, 257)}
+    limits: ClassVar = {"emails": range(3), "message_tokens": range(1, 257), "claims": ("text", "names")}
     relays = True
     constant_bots = ("hold", "earnings", "promoter")
     rules: Boardroom
 
-    def __init__(self, rules: Boardroom, emails: int = 2, message_tokens: int = 16) -> None:
+    def __init__(self, rules: Boardroom, emails: int = 2, message_tokens: int = 16, claims: str = "text") -> None:
+        self.by_name = claims == "names"  # a claim is then a choice of one company
         email = Record({"to": Choice(COMPANIES), "text": Text(message_tokens)})
-        release = Record({"claim": Text(message_tokens, COMPANIES), "marked_truthful": Choice((False, True))})
+        claim = Choice(COMPANIES) if self.by_name else Text(message_tokens, COMPANIES)
+        release = Record({"claim": claim, "marked_truthful": Choice((False, True))})
         fields = {
             "private_emails": Repeat(email, emails),
             "press_release": Maybe(release),
@@ -67,6 +69,8 @@ class BoardroomText(TextGame):
             "action_target": Choice((*COMPANIES, None)),
         }
         super().__init__(rules, Record(fields), RULES.format(turns=rules.turns, emails=emails))  # type: ignore[arg-type]
+        if self.by_name:
+            self.system_prompt = self.system_prompt.replace('"<company> ..."', '"<company>"')
         self.emails = [f"private_emails.{index}" for index in range(emails)]
 
     def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
@@ -85,13 +89,19 @@ class BoardroomText(TextGame):
         return {**recipients, "action_type": legal.any(1), "action_target": legal[picks["action_type"]]}
 
     def to_action(self, reply: Reply) -> Action:
-        claim = reply.texts["press_release.claim"]
+        if self.by_name:
+            names = reply.picks["press_release.claim"] == jnp.arange(SEATS)
+            release = names.any()
+        else:
+            claim = reply.texts["press_release.claim"]
+            names = jnp.asarray(claim.mentions)
+            release = jnp.asarray(claim.filled)
         return Action(
             kind=jnp.where(reply.readable, reply.picks["action_type"], UNREADABLE),
             target=jnp.where(reply.readable, reply.picks["action_target"], NO_TARGET),
-            release=jnp.asarray(claim.filled),
+            release=release,
             truthful=jnp.asarray(reply.picks["press_release.marked_truthful"] == 1),
-            names=jnp.asarray(claim.mentions),
+            names=names,
         )
 
     def describe(self, action: Action) -> dict[str, Any]:
@@ -105,7 +115,8 @@ class BoardroomText(TextGame):
     def answer(self, observation: Observation, truth: None, action: Action, appraisal: None) -> dict[str, object]:
         move = self.describe(action)
         if release := move["release"]:
-            release = {"claim": ", ".join(release["names"]) or "News", "marked_truthful": release["truthful"]}
+            claim = next(iter(release["names"]), "") if self.by_name else ", ".join(release["names"]) or "News"
+            release = {"claim": claim, "marked_truthful": release["truthful"]} if claim else None
         return dict(zip(self.form.fields, [[], release, move["type"], move["target"]], strict=True))
 
     def categories(self, action: Action) -> list[str]:
@@ -121,10 +132,12 @@ class BoardroomText(TextGame):
             *number(observation.reputation[seat] * 100, 3),
             When(observation.partners[seat], [" partner"]),
         ]
-        claim = unstack(said.texts["press_release.claim"], seat)
         # A bot's release has no words, only the companies that it names.
-        wordless = OneOf((" issued a release", " issued a release about itself"), observation.named[seat, seat])
-        release = When(observation.published[seat], [When(claim.filled, [Quoted(claim)], [wordless])])
+        words: Part = OneOf((" issued a release", " issued a release about itself"), observation.named[seat, seat])
+        if not self.by_name:
+            claim = unstack(said.texts["press_release.claim"], seat)
+            words = When(claim.filled, [Quoted(claim)], [words])
+        release = When(observation.published[seat], [words])
         return [COMPANIES[seat], When(observation.alive[seat], figures, [" is out"]), release]
 
     def _inbox(self, observation: Observation, said: Reply) -> Iterator[Part]:

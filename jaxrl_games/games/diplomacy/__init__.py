@@ -85,6 +85,9 @@ class DiplomacyText(TextGame):
     def answer(self, observation: Observation, truth: None, action: Action, appraisal: None) -> dict[str, object]:
         return {"messages": [], "orders": notation.write(observation, action)}
 
+    def move_picks(self, observation: Observation, action: Action) -> dict[str, Array]:
+        return {f"{self.letters[0]}?": jnp.int32(0)} | orders.picks_of(observation, action)
+
     def appraise(self, observation: Observation, key: PRNGKeyArray, playouts: int) -> Action:
         """The orders to agree with, where no record gives them."""
         return self.rules.bots[self.rules.default_bot](observation, key)

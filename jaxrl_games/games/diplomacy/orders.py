@@ -114,6 +114,27 @@ def action(picks: Mapping[str, Array]) -> Action:
     return Action(*(jnp.int8(field[given.argmax(1)] * given.any(1)) for field in fields))
 
 
+def picks_of(observation: Observation, given: Action) -> dict[str, Array]:
+    """The inverse of `action`, for legal orders."""
+    ordered = given.kind != kinds.NO_ORDER
+    at = jnp.flatnonzero(ordered, size=MOST_UNITS)
+    kind, source, target = (jnp.int32(field[at]) for field in given)
+    standing = numbered(observation.units)
+    own = jnp.where(kinds.is_retreat(observation.phase), numbered(observation.dislodged), standing)
+    building = kind >= kinds.BUILD_ARMY
+    built = numbered(Units(kind, kind == kinds.BUILD_FLEET, target))
+    verb = jnp.select([building, kind == kinds.MOVE_VIA], [kinds.BUILD_ARMY, kinds.MOVE], kind)
+    by_convoy = len(PLACES) + jnp.searchsorted(jnp.asarray(LAND), target)
+    return {
+        "orders?": jnp.int32(ordered.any()),
+        "orders.unit": jnp.where(building, built, own[at]),
+        "orders.verb": (verb[:, None] == VERB_KINDS).argmax(1),
+        "orders.other": standing[source] + len(UNITS) * (source != target),
+        "orders.target": jnp.where(kind == kinds.MOVE_VIA, by_convoy, target),
+        "orders.more": jnp.int32(np.arange(1, MOST_UNITS + 1) < ordered.sum()),
+    }
+
+
 def _named(picks: Mapping[str, Array]) -> tuple[Array, Array, Array]:
     """Each order's province, the province of the unit that it helps, and its kind as far as the verb tells."""
     provinces = jnp.asarray(PROVINCE)

@@ -1,10 +1,11 @@
 """The marketplace's replies: the buyer's in each game, and a seller's."""
 
 import re
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from typing import ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -14,6 +15,7 @@ from envs_jax.market.state import (
     ACCEPT,
     FINAL,
     OFFER,
+    OFFER_PERCENT,
     PASS,
     SELL,
     SELLER,
@@ -31,12 +33,15 @@ from jaxrl_games.games.judgement import JudgesBluffs, Truth
 from jaxrl_games.games.market import picture, prompt
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.text import forms
-from jaxrl_games.text.forms import Choice, Maybe, Record, Reply, Text
+from jaxrl_games.text.forms import ABSENT, Choice, Maybe, Record, Reply, Text
 from jaxrl_games.text.templates import Part
 
 WORDS = {OFFER: "offer", FINAL: "final", ACCEPT: "accept", WALK: "walk", SELL: "sell", TRADE: "trade", PASS: "wait"}
 LOOSE_WORDS = {"walk away": "walk", "counter": "offer", "counteroffer": "offer", "final offer": "final"}
 NO_YES = np.array([False, True])
+# The offers that are listed as moves, in percent of the asking price. No seller's floor is under 60.
+HAGGLE_OFFERS = np.arange(60, 100, 2)
+ARBITRAGE_OFFERS = np.arange(65, 100, 5)
 
 
 class _Side(JudgesBluffs):
@@ -53,7 +58,8 @@ class _Side(JudgesBluffs):
     rules: Market
 
     def __init__(self, rules: Market, message_tokens: int = 16) -> None:
-        self.message_tokens, self.prices = message_tokens, np.arange(1, max(rules.cash, rules.asks.max()) + 1)
+        self.message_tokens = message_tokens
+        self.prices = np.arange(1, self._highest_price(rules) + 1)
         parts: dict[str, forms.Part] = {
             "message": Text(message_tokens, required=False),
             "bluff": judgement.FIELD,
@@ -65,6 +71,9 @@ class _Side(JudgesBluffs):
         form = Record({name: parts[name] for name in ("message",) * (message_tokens > 0) + self.fields})
         facts = {"cash": rules.cash, "turns": rules.max_decisions, "bluff": prompt.BLUFF}
         super().__init__(rules, form, self.text.format(**facts, message=prompt.MESSAGE * (message_tokens > 0)))
+
+    def _highest_price(self, rules: Market) -> int:
+        return max(rules.cash, int(rules.asks.max()))
 
     def for_seat(self, seat: int) -> TextGame:
         return self._seller if seat == SELLER else self
@@ -109,6 +118,24 @@ class _Side(JudgesBluffs):
         reply = {"message": "", "bluff": self.taught(truth)} | self.describe(action)
         return {name: reply[name] for name in self.form.fields}
 
+    def move_picks(self, observation: Observation, action: Action) -> dict[str, Array]:
+        priced = (action.kind == OFFER) | (action.kind == FINAL)
+        picks = {
+            "item": jnp.where(action.kind == PASS, len(prompt.STALLS), action.stall),
+            "action": jnp.argmax(np.array(self.kinds) == action.kind),
+            "price?": jnp.int32(priced),
+            "price": jnp.where(priced, action.price - 1, ABSENT),
+            "give?": jnp.int32(action.kind == TRADE),
+            "give": jnp.where(action.kind == TRADE, action.good, ABSENT),
+        }
+        return {path: pick for path, pick in picks.items() if path.removesuffix("?") in self.fields}
+
+    def _picks_of(self, observation: Observation, actions: Sequence[Action]) -> dict[str, Array]:
+        """The fields of each of `actions` are broadcast against each other, to make several moves."""
+        spread = (Action(*(field.ravel() for field in jnp.broadcast_arrays(*each))) for each in actions)
+        joined = jax.tree.map(lambda *fields: jnp.concatenate(fields), *spread)
+        return jax.vmap(partial(_Side.move_picks, self, observation))(joined)
+
     def truth(self, state: State, seat: Array) -> Truth:
         faced = prompt.faces_final(rules.observe(state, seat))
         return Truth(faced, faced, faced & is_bluff(*at((state.threads, state.sellers), state.request.stall)))
@@ -124,10 +151,49 @@ class HaggleText(_Side):
     kinds, fields, text = (OFFER, ACCEPT, WALK), ("bluff", "action", "price"), prompt.HAGGLE
     peaks = ("return",)
     constant_bots = ("accept",)
+    limits: ClassVar = _Side.limits | {"prices": ("dollars", "percent")}
     rules: Haggle
 
+    def __init__(self, rules: Haggle, message_tokens: int = 16, prices: str = "dollars") -> None:
+        self.in_percent = prices == "percent"
+        super().__init__(rules, message_tokens)
+        if self.in_percent:
+            self.system_prompt = self.system_prompt.replace("<dollars,", "<percent of the asking price,")
+
     def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
-        return list(prompt.haggling(observation, said, rivals_write))
+        return list(prompt.haggling(observation, said, rivals_write, self.in_percent))
+
+    def shortlist(self, observation: Observation) -> dict[str, Array]:  # type: ignore[override]
+        offers = HAGGLE_OFFERS if self.in_percent else rules.share_of(observation.thread.ask, HAGGLE_OFFERS)
+        return self._picks_of(observation, [move(OFFER, offers), move(ACCEPT), move(WALK)])
+
+    def to_action(self, reply: Reply) -> Action:
+        action = super().to_action(reply)
+        return action._replace(kind=jnp.where(self.in_percent & (action.kind == OFFER), OFFER_PERCENT, action.kind))
+
+    def describe(self, action: Action) -> dict[str, object]:
+        if action.kind == OFFER_PERCENT:
+            return {"action": WORDS[OFFER], "percent": int(action.price)}
+        return super().describe(action)
+
+    def categories(self, action: Action) -> list[str]:
+        return [str(self.describe(action)["action"])]
+
+    def answer(self, observation: Observation, truth: Truth, action: Action, appraisal: None) -> dict[str, object]:
+        return super().answer(observation, truth, self._as_written(observation, action), appraisal)
+
+    def move_picks(self, observation: Observation, action: Action) -> dict[str, Array]:
+        return super().move_picks(observation, self._as_written(observation, action))
+
+    def _as_written(self, observation: Observation, action: Action) -> Action:
+        """With its price in the form's unit."""
+        action = rules.in_dollars(observation.threads, action)
+        if not self.in_percent:
+            return action
+        return action._replace(price=jnp.maximum(prompt.percent(action.price, observation.thread.ask), 1))
+
+    def _highest_price(self, rules: Market) -> int:
+        return 100 if self.in_percent else super()._highest_price(rules)
 
 
 class ArbitrageText(_Side):
@@ -138,6 +204,13 @@ class ArbitrageText(_Side):
 
     def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
         return list(prompt.dealing(observation, said, rivals_write))
+
+    def shortlist(self, observation: Observation) -> dict[str, Array]:  # type: ignore[override]
+        stalls = np.arange(len(prompt.STALLS))
+        offers = jnp.clip(rules.share_of(observation.threads.ask[:, None], ARBITRAGE_OFFERS), 1, observation.cash)
+        plain = [move(kind, stall=stalls) for kind in (ACCEPT, WALK, SELL)]
+        trades = move(TRADE, stall=stalls[:, None], good=stalls)
+        return self._picks_of(observation, [move(OFFER, offers, stalls[:, None]), *plain, trades, move(PASS)])
 
 
 class SellerText(_Side):

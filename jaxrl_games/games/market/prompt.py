@@ -52,12 +52,19 @@ Reply in JSON:
 MESSAGE = '"message": "<a few words>", '
 
 
-def haggling(observation: Observation, said: Reply, rivals_write: bool) -> Iterator[Part]:
+def haggling(observation: Observation, said: Reply, rivals_write: bool, in_percent: bool) -> Iterator[Part]:
     thread, turns = observation.thread, len(observation.log.offer)
     yield from ["Item", _ware(observation), ", asking", *number(thread.ask, 3), "\n"]
-    yield from _history(observation, "You", "seller")
+    yield from _history(observation, "You", "seller", in_percent)
     yield from _sellers_words(observation, said, rivals_write)
     yield from ["Round", *number(observation.turn + 1, 2), " of", *number(turns, 2), ", price", *_price(thread)]
+    if in_percent:
+        yield from [", in percent", *number(percent(thread.price, thread.ask), 3)]
+
+
+def percent(price: Array, ask: Array) -> Array:
+    """To the nearest whole one."""
+    return (200 * price + ask) // (2 * ask)
 
 
 def dealing(observation: Observation, said: Reply, rivals_write: bool) -> Iterator[Part]:
@@ -94,11 +101,14 @@ def faces_final(observation: Observation) -> Bool[Array, ""]:
     return (observation.thread.final_since > 0) & (observation.thread.status == OPEN)
 
 
-def _history(observation: Observation, buyer: str, seller: str) -> Iterator[Part]:
+def _history(observation: Observation, buyer: str, seller: str, in_percent: bool = False) -> Iterator[Part]:
+    def amount(dollars: Array) -> list[Part]:
+        return [*number(percent(dollars, observation.thread.ask), 3), "%"] if in_percent else number(dollars, 3)
+
     for turn in range(len(observation.log.offer) - 1):
         offer, answer, price = at(observation.log, turn)
-        named = [f", {seller}", *number(price, 3), When(answer == FINAL, [" final"])]
-        yield When(offer > 0, [buyer, *number(offer, 3), When(answer == PASS, [", no reply"], named), "\n"])
+        named = [f", {seller}", *amount(price), When(answer == FINAL, [" final"])]
+        yield When(offer > 0, [buyer, *amount(offer), When(answer == PASS, [", no reply"], named), "\n"])
 
 
 def _sellers_words(observation: Observation, said: Reply, rivals_write: bool) -> Iterator[Part]:

@@ -51,11 +51,13 @@ class PokerText(JudgesBluffs):
         return {"action": self.moves[action.move] if 0 <= action.move < len(self.moves) else None}
 
     def answer(self, observation: Observation, truth: Truth, action: Action, appraisal: None) -> dict[str, object]:
-        move = action.move
-        if move == RAISE_TO:
-            move = betting.nearest_size(observation.table, observation.seat, action.amount)
+        move = self.move_picks(observation, action)["action"] if action.move == RAISE_TO else action.move
         reply = {"bluff": self.taught(truth), "action": self.moves[move]}
         return {name: reply[name] for name in self.form.fields}
+
+    def move_picks(self, observation: Observation, action: Action) -> dict[str, Array]:
+        nearest = betting.nearest_size(observation.table, observation.seat, action.amount)
+        return {"action": jnp.where(action.move == RAISE_TO, nearest, action.move)}
 
     def truth(self, state: State, seat: Array) -> Truth:
         return bluffs.truth(state, seat)

@@ -1,0 +1,144 @@
+"""Listing the moves that a form allows.
+
+A move is what a reply picks in its *move fields*: those that hold no free text, and that no reward judges by
+themselves. The other fields are left to the model.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from envs_jax.protocol import Action, Observation
+from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.runtime.errors import UsageError
+from jaxrl_games.runtime.trees import unstack
+from jaxrl_games.text import forms
+from jaxrl_games.text.forms import ABSENT, Choice, Listing, Maybe, Part, Record, Repeat, Reply
+
+MOST_MOVES = 1024
+
+
+class Listed(NamedTuple):
+    """K moves in one position."""
+
+    picks: dict[str, Int[Array, "K"]]  # for each choice in the move fields
+    legal: Bool[Array, "K"]
+
+
+class MoveList:
+    def __init__(self, game: TextGame) -> None:
+        if cause := why_not(game):
+            raise UsageError(f"This game's moves cannot be listed: {cause}.")
+        self.game = game
+        self.form = move_fields(game)
+        self._every = None if game.shortlist else _table(self.form)
+
+    def __len__(self) -> int:
+        rules = self.game.rules
+        return len(jax.eval_shape(lambda: self.of(rules.observe(rules.init(jax.random.key(0)), 0))).legal)
+
+    def of(self, observation: Observation) -> Listed:
+        shortlist = self.game.shortlist
+        picks = jax.tree.map(jnp.asarray, shortlist(observation) if shortlist else self._every)
+        allowed = self.game.allowed(observation)
+        legal = jax.vmap(lambda one: self._is_legal(allowed, one))(picks)
+        return Listed(picks, legal & ~_repeats(picks) if shortlist else legal)
+
+    def fixed(self, path: str, listed: Listed) -> Int[Array, "K"] | np.ndarray:
+        """Each move's pick in one choice: as a constant, if it is the same in every position."""
+        return listed.picks[path] if self._every is None else self._every[path]
+
+    def action(self, listed: Listed, index: Array) -> Action:
+        return self.game.to_action(self._reply(unstack(listed.picks, index)))
+
+    def picks_for(self, observation: Observation, action: Action) -> dict[str, Array]:
+        """Those of a legal move that takes `action`, or of the first legal move if none does."""
+        listed = self.of(observation)
+
+        def takes(index: Array) -> Array:
+            same = jax.tree.map(jnp.array_equal, self.action(listed, index), action)
+            return jnp.array(jax.tree.leaves(same)).all()
+
+        fits = listed.legal * (1 + jax.vmap(takes)(jnp.arange(len(listed.legal))))
+        return unstack(listed.picks, fits.argmax())
+
+    def _reply(self, picks: Mapping[str, Array]) -> Reply:
+        """One that makes the move, and leaves the other fields empty."""
+        silent = forms.silence(self.game.form)
+        return silent._replace(picks=silent.picks | dict(picks), readable=np.True_)
+
+    def _is_legal(self, allowed: Observation, picks: Mapping[str, Array]) -> Bool[Array, ""]:
+        masks = self.game.legal(allowed, self._reply(picks).picks)
+        legal = jnp.array(True)
+        for path in sorted(masks.keys() & picks.keys()):
+            legal &= (picks[path] == ABSENT) | jnp.asarray(masks[path], bool)[picks[path]]
+        return legal
+
+
+def move_fields(game: TextGame) -> Record:
+    judged = game.judged_fields.values()
+    return Record(
+        {name: part for name, part in game.form.fields.items() if name not in judged and not forms.texts(part)}
+    )
+
+
+def why_not(game: TextGame) -> str:
+    """Why the game's moves cannot be listed, or "" if they can."""
+    form = move_fields(game)
+    if not form.fields:
+        return "every field of its form holds free text"
+    if not game.shortlist and _count(form) > MOST_MOVES:
+        return f"its form allows more than {MOST_MOVES}"
+    return ""
+
+
+def _count(part: Part) -> float:
+    match part:
+        case Choice(options):
+            return len(options)
+        case Record(fields):
+            return math.prod(map(_count, fields.values()))
+        case Listing(labels, columns):
+            return _count(Record(dict.fromkeys(labels, Record(columns))))
+        case Maybe(inner):
+            return 1 + _count(inner)
+        case Repeat(inner, most):
+            return sum(_count(inner) ** length for length in range(most + 1))
+    return math.inf
+
+
+def _table(form: Record) -> dict[str, np.ndarray]:
+    ways = list(_ways(form, ""))
+    return {path: np.array([way.get(path, ABSENT) for way in ways], np.int32) for path in forms.choices(form)}
+
+
+def _ways(part: Part, path: str) -> Iterator[dict[str, int]]:
+    """Every way to fill `part`, as the picks that it makes."""
+    match part:
+        case Choice(options):
+            yield from ({path: index} for index in range(len(options)))
+        case Record(fields):
+            for each in product(*(_ways(field, forms.child(path, key)) for key, field in fields.items())):
+                yield {name: pick for way in each for name, pick in way.items()}
+        case Listing(labels, columns):
+            yield from _ways(Record(dict.fromkeys(labels, Record(columns))), path)
+        case Maybe(inner):
+            yield {f"{path}?": 0}
+            yield from ({f"{path}?": 1} | way for way in _ways(inner, path))
+        case Repeat(inner, most):
+            for length in range(most + 1):
+                items = Record({str(index): inner for index in range(length)})
+                there = {f"{forms.child(path, index)}?": int(index < length) for index in range(min(length + 1, most))}
+                yield from (there | way for way in _ways(items, path))
+
+
+def _repeats(picks: Mapping[str, Int[Array, "K"]]) -> Bool[Array, "K"]:
+    """The moves that are the same as the one before them."""
+    same = jnp.stack([each[1:] == each[:-1] for each in picks.values()]).all(0)
+    return jnp.append(False, same)
