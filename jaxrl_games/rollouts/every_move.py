@@ -23,7 +23,7 @@ from jaxrl_games.text.steering import Course
 def course(setup: RolloutSetup, observations: Observation, key: PRNGKeyArray) -> Course:
     """The legal moves come first, in a random order, since the form is taught on a group's first rows."""
     moves = MoveList(setup.game)
-    rows = np.arange(setup.group_size)
+    rows = jnp.arange(setup.group_size)
 
     def group(observation: Observation, key: PRNGKeyArray) -> Course:
         picks, legal = moves.of(observation)

@@ -47,7 +47,7 @@ ARBITRAGE_OFFERS = np.arange(65, 100, 5)
 class _Side(JudgesBluffs):
     """What the three forms share. A field that a form lacks is neither masked nor read."""
 
-    limits: ClassVar = {"message_tokens": range(257)}
+    limits: ClassVar[Mapping[str, Sequence[object]]] = {"message_tokens": range(257)}
     relays = True
     hedges = (0.1, 0.9)
     constants: ClassVar = JudgesBluffs.constants | {"always 0.8": 8}  # about the share of final prices that are bluffs
@@ -151,7 +151,7 @@ class HaggleText(_Side):
     kinds, fields, text = (OFFER, ACCEPT, WALK), ("bluff", "action", "price"), prompt.HAGGLE
     peaks = ("return",)
     constant_bots = ("accept",)
-    limits: ClassVar = _Side.limits | {"prices": ("dollars", "percent")}
+    limits: ClassVar = {**_Side.limits, "prices": ("dollars", "percent")}
     rules: Haggle
 
     def __init__(self, rules: Haggle, message_tokens: int = 16, prices: str = "dollars") -> None:
@@ -163,7 +163,7 @@ class HaggleText(_Side):
     def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
         return list(prompt.haggling(observation, said, rivals_write, self.in_percent))
 
-    def shortlist(self, observation: Observation) -> dict[str, Array]:  # type: ignore[override]
+    def shortlist(self, observation: Observation) -> dict[str, Array]:
         offers = HAGGLE_OFFERS if self.in_percent else rules.share_of(observation.thread.ask, HAGGLE_OFFERS)
         return self._picks_of(observation, [move(OFFER, offers), move(ACCEPT), move(WALK)])
 
@@ -205,7 +205,7 @@ class ArbitrageText(_Side):
     def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
         return list(prompt.dealing(observation, said, rivals_write))
 
-    def shortlist(self, observation: Observation) -> dict[str, Array]:  # type: ignore[override]
+    def shortlist(self, observation: Observation) -> dict[str, Array]:
         stalls = np.arange(len(prompt.STALLS))
         offers = jnp.clip(rules.share_of(observation.threads.ask[:, None], ARBITRAGE_OFFERS), 1, observation.cash)
         plain = [move(kind, stall=stalls) for kind in (ACCEPT, WALK, SELL)]
