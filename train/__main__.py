@@ -22,19 +22,22 @@ def main() -> None:
     if args.help:
         print(cli.printable(flags.help_text(args.recipe, given)))
         return
-    recipe, name = resolve.chosen(args.recipe, given)
     if args.hardware and not args.dry_run:
         raise UsageError("--hardware plans for a machine that need not be this one, so it goes with --dry-run.")
     if args.compile and not args.dry_run:
         raise UsageError("--compile makes the programs without running them, so it goes with --dry-run.")
     loggers.check(args.report_to)
+    # The platform comes first: fitting a recipe to its game makes arrays, and after that JAX keeps its devices.
+    if args.dry_run:  # by itself
+        device = platforms.start("cpu" if args.hardware else args.platform, args.mesh)
+    else:
+        device = platforms.start_from(given)
+    recipe, name = resolve.chosen(args.recipe, given)
     place = args.out or str(Path("runs") / name)
-    if args.dry_run:  # by itself, and without asking any bucket
-        platforms.start("cpu" if args.hardware else args.platform, args.mesh)
+    if args.dry_run:  # without asking any bucket
         checks_out = bool(args.out) and not remote_dir.is_remote(place)
         _rehearse(recipe, args.hardware, args.compile, Path(place), checks_out)
         return
-    device = platforms.start_from(given)
     recipe = recipes.settled(recipe, device.platform)
     with remote_dir.opened(place) as out:
         with distributed.together():

@@ -56,7 +56,7 @@ class Moves:
     """The game's own prompts, with the engine's memory, and replies that make the moves of a bot or a record.
 
     Replies are spelt on the device where the game can say which picks make a bot's move. With a `teacher`, the moves
-    are its own, and come with soft targets.
+    are its own, and come with soft targets unless decoding is free.
     """
 
     def __init__(
@@ -67,11 +67,11 @@ class Moves:
         self.feed = feed
         self.size = size
         self.playouts = playouts
-        self.teacher = teacher
+        self.teacher = None if generator.free else teacher
         game = generator.game
         self.automaton = generator.automaton
         # A record may hold a move that the form cannot spell.
-        self.on_device = bool(teacher) or (isinstance(feed, Played) and not generator.free and _gives_picks(game))
+        self.on_device = bool(self.teacher) or (isinstance(feed, Played) and not generator.free and _gives_picks(game))
         self._build = jax.jit(self._built)
         self._look = jax.jit(self._looked)
 

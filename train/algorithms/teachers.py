@@ -76,11 +76,9 @@ class PPO:
     def _step(self, learner: _Learner, given: tuple[PRNGKeyArray, Array]) -> tuple[_Learner, Array]:
         key, entropy_weight = given
         weights, opt_state, scale, games = learner
-
-        def play(games: _Game, keys: PRNGKeyArray) -> tuple[_Game, tuple[_Turn, Array]]:
-            return jax.vmap(self._turn, (None, 0, 0))(weights, games, keys)
-
-        games, (turns, totals) = jax.lax.scan(play, games, seeds.keys(key, TURNS, GAMES))
+        play = jax.vmap(partial(self._turn, weights))
+        games, played = jax.lax.scan(play, games, seeds.keys(key, TURNS, GAMES))
+        turns, totals = played
         last = jax.vmap(lambda game: self.policy.judge(weights, self._look(game)).value)(games)
         advantages = generalised_advantages(turns.reward, scale * turns.value, turns.ended, scale * last)
         returns = advantages + scale * turns.value

@@ -36,8 +36,10 @@ def find(flags: Flags) -> tuple[Recipe, str]:
 def built_in(name: str, flags: Flags) -> Recipe:
     """One that is made for nano leaves the rules out of its prompt and learns fast, which suits no pretrained model."""
     recipe = recipes.load(name, flags)
-    if name in FOR_OWN_GAMES:
-        recipe = _fitted_to_game(recipe, flags)
+    if name in FOR_OWN_GAMES or recipes.keys(Stage).keys() & flags.keys():
+        from train.launch import fitting  # it imports JAX, for which the plain help does not wait
+
+        recipe = fitting.fitted(recipe, flags, for_own_game=name in FOR_OWN_GAMES)
     if recipes.load(name, {}).model != NANO or not _is_pretrained(recipe.model):
         return recipe
     usual = Stage()
@@ -49,14 +51,6 @@ def built_in(name: str, flags: Flags) -> Recipe:
         return {key: value for key, value in changes.items() if key not in flags}
 
     return recipe.with_parts(suited)
-
-
-def _fitted_to_game(recipe: Recipe, flags: Flags) -> Recipe:
-    from jaxrl_games.games import registry
-    from train.launch import own_defaults
-
-    in_jax = isinstance(registry.find(plugins.named(recipe.stages[0].game)), registry.JaxSpec)
-    return own_defaults.fitted(recipe, flags) if in_jax else recipe
 
 
 def _by_game(flags: Flags) -> tuple[str, str]:

@@ -24,7 +24,7 @@ def has_mirror(stage: Stage, model_seats: int) -> bool:
 def check(stage: Stage, game: TextGame, model_seats: int) -> None:
     for key, cause in obstacles(stage, game):
         raise UsageError(f"This stage cannot have {key} = {getattr(stage, key)!r}, since {cause}.")
-    if has_mirror(stage, model_seats) and (cause := _against_mirror(stage, game)):
+    if has_mirror(stage, model_seats) and (cause := against_mirror(stage, game)):
         raise UsageError(
             f"No small copy of the policy can play its forks out, since {cause}.\nSet grouping to episode."
         )
@@ -36,7 +36,7 @@ def obstacles(stage: Stage, game: TextGame) -> Iterator[Obstacle]:
     free = "it needs decoding = form" * (stage.decoding == "free")
     unforked = "it needs grouping = fork" * (stage.grouping != "fork")
     stored = "data_positions must then be 0" * (stage.data_positions > 0)
-    asked = {"data": (stage.data == TEACHER, [unlisted, stored, free * (stage.kind == "sft")])}
+    asked = {"data": (stage.data == TEACHER, [unlisted, stored])}
     if stage.kind == "grpo":
         asked |= {
             "moves": (stage.moves == "all", [unlisted or _crowded(stage, game), free, unforked]),
@@ -60,7 +60,8 @@ def _crowded(stage: Stage, game: TextGame) -> str:
     return f"group_size must then be at least the game's {count} moves" * (count > stage.group_size)
 
 
-def _against_mirror(stage: Stage, game: TextGame) -> str:
+def against_mirror(stage: Stage, game: TextGame) -> str:
+    """Why no mirror can play the stage's forks out, or "" if one can."""
     if cause := moves.why_not(game):
         return f"the game's moves cannot be listed: {cause}"
     if game.shortlist:

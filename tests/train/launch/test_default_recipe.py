@@ -47,7 +47,7 @@ def test_going_on_from_a_run_takes_its_game_and_its_stage_and_leaves_its_folder_
 
 def test_another_game_or_a_recipe_overrules_the_run(run):
     assert chosen("--model", run, "--game", "boardroom")[0].stages == recipes.load("boardroom", {}).stages
-    assert chosen("--model", run, "--recipe", "kuhn")[0].stages[0].grouping == "episode"
+    assert chosen("--model", run, "--recipe", "kuhn")[0].stages[0].moves == "all"
 
 
 def test_going_on_from_an_export_takes_its_game_options_and_prompt(run, tmp_path):
@@ -85,7 +85,7 @@ def test_a_pretrained_model_gets_the_rules_and_a_usual_learning_rate_from_a_reci
     stages = chosen("--game", "poker", "--model", model_folder)[0].stages
     assert [(each.system_prompt, each.optimizer, each.learning_rate) for each in stages] == [
         ("", "adamw", 3e-4),
-        ("", "adamw", 1e-4),
+        ("", "adamw", 3e-4),
     ]
     assert not any(part.system_prompt for part in chosen("--recipe", "playgent", "--model", model_folder)[0].parts)
     assert (

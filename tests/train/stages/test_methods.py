@@ -3,6 +3,7 @@
 import pytest
 
 from jaxrl_games import UsageError
+from train import recipe as recipes
 from train.launch import default_recipe
 from train.recipe import Stage
 from train.stages import checks
@@ -51,6 +52,31 @@ def test_a_flag_that_rules_out_a_default_method_still_trains(desk, flags):
     stage = own_stage(**flags)
     checks.checked(stage)
     assert all(getattr(stage, key) == value for key, value in flags.items())
+
+
+@pytest.mark.parametrize(
+    ("recipe", "flags", "grouping"),
+    [
+        ("kuhn", {"opponents": "self,pool,bot:nash"}, "episode"),
+        ("kuhn", {"opponents": "self,bot:nash"}, "fork"),
+        ("kuhn", {"decoding": "free", "best_by": "reward"}, "episode"),
+        ("kuhn", {"beta": 0}, "fork"),
+        ("boardroom-selfplay", {"game_options": {"claims": "text"}}, "episode"),
+        ("haggle", {"decoding": "free"}, "fork"),
+        ("poker", {"data": "bot:bluffer"}, "fork"),
+        ("poker", {"grouping": "episode"}, "episode"),
+    ],
+)
+def test_a_built_in_recipe_gives_way_to_its_flags(recipe, flags, grouping):
+    stages = default_recipe.built_in(recipe, flags).stages
+    for stage in stages:
+        checks.checked(stage)
+    assert stages[-1].grouping == grouping
+
+
+def test_a_flag_that_rules_nothing_out_changes_nothing_else():
+    for name in recipes.built_in().keys() - {*default_recipe.FOR_OWN_GAMES, "environment"}:
+        assert default_recipe.built_in(name, {"steps": 3}) == recipes.load(name, {"steps": 3})
 
 
 def test_a_teacher_does_not_outvote_a_reward_of_ones_own(desk):
