@@ -32,6 +32,7 @@ from jaxrl_games.runtime import cli, seeds
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text import steering
+from jaxrl_games.text.forms import ABSENT
 from jaxrl_games.text.tokenizer import Chat, Vocabulary
 
 
@@ -77,30 +78,36 @@ class Moves:
 
     def batch(self, split: Split, index: int) -> Tree:
         given = self.feed.batch(split, index, self.size), self.feed.key(split, index)
-        return self._build(*given) if self.on_device else self._written(*given)
+        if self.on_device:
+            tree, all_spelt = self._build(*given)
+            if all_spelt:
+                return tree
+        return self._written(*given)
 
     def games(self, split: Split, count: int) -> np.ndarray:
         return self.feed.games(split, count)
 
-    def _built(self, batch: Position, key: PRNGKeyArray) -> Tree:
+    def _built(self, batch: Position, key: PRNGKeyArray) -> tuple[Tree, Array]:
+        """The batch, and whether the game had picks for every action."""
         prompts, (observations, truths, actions, _) = self._looked(batch, key)
         keys = seeds.keys(key, self.size)
-        replies = jax.vmap(self._spelt)(observations, truths, actions, keys)
+        replies, found = jax.vmap(self._spelt)(observations, truths, actions, keys)
         tree = _tree(self.generator.builder.system_ids, prompts, replies)
         if not self.teacher:
-            return tree
+            return tree, found.all()
         tables = self.automaton.tables
         chances = jax.vmap(partial(soft_targets.of, self.teacher, self.automaton))(observations, tree.replies)[:, 0]
         options = jnp.asarray(tables.token)[jax.vmap(partial(steering.states_of, tables))(replies[0])]
-        return SoftTree(**vars(tree), soft=SoftTargets(options, chances))
+        return SoftTree(**vars(tree), soft=SoftTargets(options, chances)), found.all()
 
     def _spelt(
         self, observation: Observation, truth: PyTree[Array], action: Action, key: PRNGKeyArray
-    ) -> tuple[Array, Array]:
+    ) -> tuple[tuple[Array, Array], Array]:
         game = self.generator.game
         move = self.teacher.picks(observation, key) if self.teacher else game.move_picks(observation, action)
         assert move is not None
-        return steering.spelt(self.automaton, game.judgement_picks(truth) | move)
+        found = jnp.array([jnp.any(pick != ABSENT) for pick in move.values()]).any()
+        return steering.spelt(self.automaton, game.judgement_picks(truth) | move), found
 
     def _written(self, batch: Position, key: PRNGKeyArray) -> Tree:
         prompts, seen = self._look(batch, key)

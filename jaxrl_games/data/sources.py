@@ -54,8 +54,18 @@ class Generated(Source):
 
     name = "generated"
 
-    def __init__(self, game: TextGame, bot: Bot, count: int, slips: float, playouts: int, key: PRNGKeyArray) -> None:
+    def __init__(
+        self,
+        game: TextGame,
+        bot: Bot,
+        count: int,
+        slips: float,
+        playouts: int,
+        key: PRNGKeyArray,
+        lineup: positions.DrawLineup | None = None,
+    ) -> None:
         super().__init__()
+        self.lineup = lineup
         self.game, self.records, self.bot, self.count = game, records_of(game), bot, count
         self.slips, self.playouts, self.key = slips, playouts, key
 
@@ -72,7 +82,8 @@ class Generated(Source):
     def _draw(self, numbers: Array) -> Example:
         rules = self.game.rules
         keys = jax.vmap(lambda number: seeds.keys(jax.random.fold_in(self.key, number), 2))(numbers)
-        drawn, histories = jax.vmap(lambda key: positions.played(rules, self.bot, self.slips, key))(keys[:, 0])
+        play = jax.vmap(lambda key: positions.played(rules, self.bot, self.slips, key, self.lineup))
+        drawn, histories = play(keys[:, 0])
         if self.playouts:
             drawn = positions.appraised(self.game, drawn, keys[:, 1], self.playouts)
         return jax.vmap(lambda *each: self.records.example(rules, *each))(drawn, histories)

@@ -58,15 +58,15 @@ class MoveList:
         return self.game.to_action(self._reply(unstack(listed.picks, index)))
 
     def picks_for(self, observation: Observation, action: Action) -> dict[str, Array]:
-        """Those of a legal move that takes `action`, or of the first legal move if none does."""
+        """Those of a legal move that takes `action`, or all ABSENT if none does."""
         listed = self.of(observation)
 
         def takes(index: Array) -> Array:
             same = jax.tree.map(jnp.array_equal, self.action(listed, index), action)
             return jnp.array(jax.tree.leaves(same)).all()
 
-        fits = listed.legal * (1 + jax.vmap(takes)(jnp.arange(len(listed.legal))))
-        return unstack(listed.picks, fits.argmax())
+        fits = listed.legal & jax.vmap(takes)(jnp.arange(len(listed.legal)))
+        return {path: jnp.where(fits.any(), picks[fits.argmax()], ABSENT) for path, picks in listed.picks.items()}
 
     def _reply(self, picks: Mapping[str, Array]) -> Reply:
         """One that makes the move, and leaves the other fields empty."""
@@ -95,6 +95,11 @@ def why_not(game: TextGame) -> str:
         return "every field of its form holds free text"
     if not game.shortlist and _count(form) > MOST_MOVES:
         return f"its form allows more than {MOST_MOVES}"
+    if any(text.mentions for text in forms.texts(game.form).values()):
+        return "its rules react to what a message says"
+    for name, part in game.form.fields.items():
+        if forms.texts(part) and forms.choices(part):
+            return f"its field {name} holds both free text and a choice"
     return ""
 
 

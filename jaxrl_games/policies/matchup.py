@@ -16,6 +16,7 @@ from jaxrl_games.policies.text_players import EndpointPlayer, RetokenizedPlayer
 from jaxrl_games.runtime import distributed, plugins
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BotPolicy, EndpointPolicy, ModelName, parse_policy
+from jaxrl_games.text import forms
 from jaxrl_games.text.retokenize import Codec
 from jaxrl_games.text.tokenizer import Vocabulary
 
@@ -119,7 +120,7 @@ class Matchup:
         alike = its is codec or (
             isinstance(its, Vocabulary) and isinstance(codec, Vocabulary) and its.texts == codec.texts
         )
-        same_form = player.game.form.fields.keys() == self.game.form.fields.keys()
+        same_form = list(forms.leaves(player.game.form)) == list(forms.leaves(self.game.form))
         return player if alike and same_form else RetokenizedPlayer(player, self.game, codec)
 
     def _player(
@@ -139,15 +140,20 @@ class Matchup:
         return ModelPlayer(generator, policy, self.temperature, own_memory)
 
     def _game_of(self, policy: str) -> TextGame:
-        """Each policy reads its own system prompt. Where no words pass between seats, it keeps its own form too."""
+        """Each policy reads its own system prompt. It keeps its own form too, if no words pass between seats, or if
+        it was trained to make choices that the lead's form lacks."""
         if policy == self.lead:
             return self.game
         trained = trained_setting(policy, self.name)
         options = self.options
-        if trained and not self.game.relays:
+        if trained:
             of_rules = {key: value for key, value in options.items() if key not in self.game.limits}
             of_text = {key: value for key, value in trained.game_options.items() if key in self.game.limits}
-            options = of_rules | of_text
+            its_form = registry.configure(self.name, of_rules | of_text, None).form
+            offered = forms.choices(self.game.form)
+            lacks = any(offered.get(path) != choice for path, choice in forms.choices(its_form).items())
+            if lacks or not self.game.relays:
+                options = of_rules | of_text
         return registry.configure(self.name, options, _trained_prompt(trained, options))
 
 

@@ -5,7 +5,9 @@ data, so one compiled program serves any mix of them.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from envs_jax.protocol import Action, Bot, Game, Observation, OneSided, playable_seats
-from jaxrl_games.games.positions import Lineup
+from jaxrl_games.games.positions import DrawLineup, Lineup
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.policy_names import BOT, BotPolicy, EndpointPolicy, ModelName, PolicyName, parse_policy
 from jaxrl_games.runtime.trees import select
@@ -66,10 +68,16 @@ def draw(mix: OpponentMix, own_seat: Array, key: PRNGKeyArray) -> Roles:
     return jax.random.categorical(key, jnp.log(mix)).at[own_seat].set(SELF)
 
 
+def lineups(rules: Game, mix: np.ndarray, seat: int | Literal["all"]) -> DrawLineup:
+    return partial(draw_lineup, rules, mix, None if seat == "all" else seat)
+
+
 def draw_lineup(rules: Game, mix: OpponentMix | np.ndarray, seat: int | None, key: PRNGKeyArray) -> Lineup:
     """For a game without a model, whose seats are played as the learner's is. A `seat` of None is drawn too."""
     for_seat, for_roles = jax.random.split(key)
     own = jax.random.randint(for_seat, (), 0, playable_seats(rules)) if seat is None else jnp.int32(seat)
+    if isinstance(rules, OneSided):  # the learner cannot play the other side, so its script does
+        return Lineup(own, jnp.arange(rules.num_players) != own, rules.bots[rules.default_bot])
     roles = draw(jnp.asarray(mix), own, for_roles)
     return Lineup(own, roles >= FIRST_BOT, script(rules, jnp.asarray(mix), roles))
 

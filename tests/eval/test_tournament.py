@@ -7,9 +7,13 @@ from eval import forecasts, tables
 from eval.evaluation import Request, evaluate
 from eval.tournament import tournament
 from jaxrl_games.games.protocol import Forecast
+from jaxrl_games.policies.matchup import Matchup, MatchupOptions
 from jaxrl_games.runtime import plugins
+from jaxrl_games.text import forms
+from tests import runs
 from tests.commands import refuse, succeed
 from tests.eval.coverage import PROMISED, coverage
+from train.recipe import Stage
 
 
 @pytest.mark.slow
@@ -62,6 +66,18 @@ def test_a_model_takes_part(model_folder):
     report = tournament(names := [str(model_folder), "bot:nash"], Request(names[0], "kuhn", episodes=7))
     mine, its = (report["cross_play"][row][column]["mean"] for row, column in (names, names[::-1]))
     assert report["episodes"] == 8 and mine == -its
+
+
+def test_a_policy_keeps_the_choices_that_it_was_trained_to_make(model_folder, tmp_path):
+    names = [str(tmp_path / "texts"), str(tmp_path / "names")]
+    runs.fake(tmp_path / "texts", model_folder)
+    options = {"turns": 2, "emails": 0, "claims": "names"}
+    runs.fake(tmp_path / "names", model_folder, stages=(Stage(game_options=options),))
+    matchup = Matchup.of(MatchupOptions(names[0]), names)
+    (first, _), (second, _) = matchup.players(names)
+    assert "press_release.claim" in forms.texts(first.game.form)
+    assert "press_release.claim" in forms.choices(second.player.game.form)
+    assert second.game is matchup.game  # its replies reach the table in the table's form
 
 
 def test_duplicate_deals_cancel_the_luck_of_the_cards():

@@ -122,9 +122,14 @@ def _continued(model: str, flags: Flags) -> Recipe | None:
         "free_tokens": setting.free_tokens,
         "thinking_tokens": setting.thinking_tokens,
     }
-    flags = {**inherited, **flags, "game_options": {**setting.game_options, **options}}
+    options = {**setting.game_options, **options}
+    flags = {**inherited, **flags, "game_options": options}
     recipe = built_in(_by_game(flags)[0], flags)
-    return dataclasses.replace(recipe, stages=recipe.stages[-1:])
+    last = recipe.stages[-1]
+    # An option that only the recipe sets would change the form that the model has learnt.
+    known = set(map(spelling.folded, options))
+    kept = {key: value for key, value in last.game_options.items() if spelling.folded(key) in known}
+    return dataclasses.replace(recipe, stages=(dataclasses.replace(last, game_options=kept),))
 
 
 def _check_named(recipe: Recipe, flags: Flags, source: Path) -> None:

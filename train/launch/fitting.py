@@ -3,11 +3,12 @@
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
-from jaxrl_games.games import moves, registry
+from jaxrl_games.games import registry
 from jaxrl_games.games.moves import MoveList
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime import plugins
 from jaxrl_games.runtime.policy_names import BOT
+from jaxrl_games.text import forms
 from train.recipe import Recipe, Stage
 from train.stages import methods
 
@@ -28,7 +29,8 @@ def _fitted(stage: Stage, given: Given, for_own_game: bool) -> Stage:
     game = spec.configure(stage.game_options, None)
     if for_own_game:
         stage = _changed(stage, _sized(stage, game), given)
-    stage = _changed(stage, _self_play(stage, game), given)
+    if _needs_whole_games(stage, game):
+        stage = _changed(stage, {"grouping": "episode"}, given)
     unusable = {obstacle.key for obstacle in methods.obstacles(stage, game)} - {"data"}  # nothing stands in for data
     if not _teacher_knows_the_goal(stage, game):
         unusable.add("teacher_weight")
@@ -47,24 +49,30 @@ def _sized(stage: Stage, game: TextGame) -> dict[str, object]:
     changes: dict[str, object] = {}
     if game.rules.duplicate:  # it is judged from every seat
         changes["seat"] = "all"
-    if stage.grouping == "fork" and stage.decoding == "form" and not moves.why_not(game):
-        count = len(MoveList(game))
-        if count <= MOST_REPLIES:
-            changes["group_size"] = max(count, 2)
+    if game.rules.cooperative:  # it is judged beside copies of itself
+        changes |= {"seat": "all", "opponents": "self"}
+    roomy = replace(stage, group_size=MOST_REPLIES)
+    if stage.moves == "all" and all(obstacle.key != "moves" for obstacle in methods.obstacles(roomy, game)):
+        changes["group_size"] = max(len(MoveList(game)), 2)
     return changes
 
 
-def _self_play(stage: Stage, game: TextGame) -> dict[str, object]:
-    """It goes over to whole games where forks cannot be played out."""
-    if stage.kind != "grpo" or not {"self", "pool"} & set(stage.players):
-        return {}
-    only_itself_and_bots = all(name == "self" or name.startswith(BOT) for name in stage.players if name)
-    if only_itself_and_bots and not methods.against_mirror(stage, game):
-        return {}
-    return {"grouping": "episode"}
+def _models(stage: Stage) -> set[str]:
+    """The opponents that are no bots."""
+    return {name for name in stage.players if name and not name.startswith(BOT)}
+
+
+def _needs_whole_games(stage: Stage, game: TextGame) -> bool:
+    """Whether it has opponents that nothing can stand in for in a fork."""
+    models = _models(stage)
+    if stage.kind != "grpo" or not models:
+        return False
+    talks = bool(forms.texts(game.form))  # which the mirror cannot do
+    return models != {"self"} or talks or bool(methods.against_mirror(stage, game))
 
 
 def _teacher_knows_the_goal(stage: Stage, game: TextGame) -> bool:
-    """It chooses moves for the game's reward alone, and cannot meet a model."""
+    """It chooses moves for the game's reward alone, and meets no model. Its conventions suit a team of its pupils."""
     for_moves = stage.rewards.keys() - game.judged_fields.keys()
-    return for_moves == {"game"} and all(name.startswith(BOT) for name in stage.players if name)
+    teammates = {"self"} if game.rules.cooperative else set()
+    return for_moves == {"game"} and _models(stage) <= teammates

@@ -245,6 +245,11 @@ class Stage(
         return self.decoding == "form" and self.form_weight > 0
 
     @property
+    def names_opponents(self) -> bool:
+        """If not, a bot whose play is the data meets copies of itself."""
+        return bool(self.opponents or self.lineup)
+
+    @property
     def players(self) -> list[str]:
         """Everyone in `opponents` and `lineup`."""
         lists = [self.opponents, *map(str, self.lineup.values())]

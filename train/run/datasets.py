@@ -12,6 +12,7 @@ from jaxrl_games.data import sources
 from jaxrl_games.data.reading import SUMMARY, DataSet, is_data_set
 from jaxrl_games.games import registry
 from jaxrl_games.records import documents, irc
+from jaxrl_games.rollouts import opponent_mix
 from jaxrl_games.runtime import cli, files, seeds
 from jaxrl_games.runtime.errors import UsageError
 from models.sources import read_json
@@ -138,7 +139,10 @@ def _built(stage: Stage, key: PRNGKeyArray, folder: Path) -> DataSet:
     game = registry.configure(stage.game, stage.game_options, None)
     source: sources.Source
     if stage.data_bot:  # unrated: ratings that are made as they are needed are never used twice
-        source = sources.Generated(game, stage.data_bot.script(game.rules), stage.data_positions, stage.slips, 0, key)
+        bot = stage.data_bot.script(game.rules)
+        mix = opponent_mix.of(game.rules, stage.opponents, stage.lineup)[0]
+        lineup = opponent_mix.lineups(game.rules, mix, stage.seat) if stage.names_opponents else None
+        source = sources.Generated(game, bot, stage.data_positions, stage.slips, 0, key, lineup)
     else:
         source = (sources.Press if stage.examples == "messages" else sources.Recorded)(game, [Path(stage.data)])
     return building.build(source, folder, stage.game, dataclasses.asdict(game.rules))  # type: ignore[call-overload]

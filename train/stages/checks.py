@@ -50,7 +50,7 @@ class Seating(NamedTuple):
 
     def lineups(self, seat: int | Literal["all"]) -> DrawLineup:
         """For games that are played without the model."""
-        return partial(opponent_mix.draw_lineup, self.game.rules, self.mix, None if seat == "all" else seat)
+        return opponent_mix.lineups(self.game.rules, self.mix, seat)
 
 
 def checked(stage: Stage, probed: bool = False) -> Seating | ExternalGame:

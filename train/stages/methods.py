@@ -7,7 +7,6 @@ from jaxrl_games.games import moves
 from jaxrl_games.games.moves import MoveList
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime.errors import UsageError
-from jaxrl_games.text import forms
 from train.recipe import Stage
 from train.recipe.schema import TEACHER
 
@@ -39,7 +38,7 @@ def obstacles(stage: Stage, game: TextGame) -> Iterator[Obstacle]:
     asked = {"data": (stage.data == TEACHER, [unlisted, stored])}
     if stage.kind == "grpo":
         asked |= {
-            "moves": (stage.moves == "all", [unlisted or _crowded(stage, game), free, unforked]),
+            "moves": (stage.moves == "all", [unlisted or _against_every_move(stage, game), free, unforked]),
             "redraws": (stage.redraws > 0, [unforked, "a position from data has no history" * bool(stage.data)]),
             "credit": (stage.credit == "field", [free]),
             "teacher_weight": (stage.teacher_weight > 0, [unlisted, free]),
@@ -51,11 +50,16 @@ def obstacles(stage: Stage, game: TextGame) -> Iterator[Obstacle]:
             yield Obstacle(key, next(filter(None, causes)))
 
 
-def _crowded(stage: Stage, game: TextGame) -> str:
+def _against_every_move(stage: Stage, game: TextGame) -> str:
     if stage.moves != "all":
         return ""
     if game.shortlist:
         return "the game's form allows more moves than it lists"
+    # Each row would sample these for itself, and the rows' chances would not be those of one distribution.
+    if stage.thinking_tokens:
+        return "a move's chance depends on the thinking before it"
+    if moves.move_fields(game).fields.keys() != game.form.fields.keys():
+        return "a reply holds a text or a judgement beside its move"
     count = len(MoveList(game))
     return f"group_size must then be at least the game's {count} moves" * (count > stage.group_size)
 
@@ -66,6 +70,4 @@ def against_mirror(stage: Stage, game: TextGame) -> str:
         return f"the game's moves cannot be listed: {cause}"
     if game.shortlist:
         return "the game's form allows more moves than it lists"
-    if any(text.mentions for text in forms.texts(game.form).values()):
-        return "it cannot write the messages that the game's rules react to"
     return "it needs decoding = form" * (stage.decoding == "free")

@@ -171,4 +171,4 @@ def _feed(
     if teacher and stage.data == TEACHER:
         return feeds.Played(game, teacher.bot, stage.slips, seed, number, lineup)
     bot = (stage.data_bot or BotPolicy.default(game.rules)).script(game.rules)
-    return feeds.Played(game, bot, stage.slips, seed, number, lineup if stage.opponents or stage.lineup else None)
+    return feeds.Played(game, bot, stage.slips, seed, number, lineup if stage.names_opponents else None)

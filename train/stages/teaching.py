@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
 from jaxrl_games.policies.small_policy import SmallPolicy, Teacher
 from jaxrl_games.runtime import cli, seeds
@@ -42,6 +43,8 @@ class Teachers:
         started = time.perf_counter()
         trainer = PPO(policy, seating.lineups(stage.seat), seating.model_seats > 1, stage.teacher_steps)
         weights, rewards = jax.device_get(jax.jit(trainer.train)(key))
+        if jax.process_count() > 1:  # their programs hold the weights as constants, which rounding must not set apart
+            weights = multihost_utils.broadcast_one_to_all(weights)
         reward = np.ma.masked_invalid(rewards[-(len(rewards) // LAST_SHARE + 1) :]).mean()
         cli.log(f"The teacher took {time.perf_counter() - started:.0f} s. Its last games paid {reward:.3f} on average.")
         return Teacher(policy, weights)

@@ -73,4 +73,4 @@ def test_an_offer_in_percent_is_that_share_of_the_asking_price():
 
 def test_a_form_with_too_many_moves_is_refused_with_the_cause():
     with pytest.raises(UsageError, match="cannot be listed: its form allows more than 1024"):
-        MoveList(jaxrl_games.make("diplomacy"))
+        MoveList(jaxrl_games.make("diplomacy", press=False))

@@ -59,6 +59,12 @@ def test_going_on_from_an_export_takes_its_game_options_and_prompt(run, tmp_path
     assert stage.game_options == {"players": 3}
 
 
+def test_an_export_that_offers_dollars_goes_on_in_dollars(run, tmp_path):
+    card = PolicyCard.read(run)
+    replace(card, stages=[replace(card.setting, game="haggle", game_options={"message_tokens": 0})]).write(tmp_path)
+    assert chosen("--model", tmp_path)[0].stages[0].game_options == {"message_tokens": 0}
+
+
 def test_a_runs_own_code_is_run_only_once_the_command_names_it(desk, model_folder):
     game, term = (plugins.located(name, desk) for name in ("own_game.py:Game", "own_rewards.py:greed"))
     plugins.named(game)

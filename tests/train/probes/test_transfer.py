@@ -150,7 +150,11 @@ def test_playgent_finds_missing_data_at_once_and_takes_one_folder_for_every_stag
     recipe = recipes.settled(recipes.load("playgent", {"data": "games", "groups": 3}), "gpu")
     parts, games = [part for stage in recipe.stages for part in stage.parts], str(tmp_path.resolve() / "games")
     assert [part.data for part in parts] == [games, "", games, "", "", games, "bot:bluffer"]
-    assert [(part.weight, part.groups, part.fewest_groups) for part in parts[4:]] == [(0.35, 3, 4), (0.35, 3, 1), (0.3, 3, 2)]
+    assert [(part.weight, part.groups, part.fewest_groups) for part in parts[4:]] == [
+        (0.35, 3, 4),
+        (0.35, 3, 1),
+        (0.3, 3, 2),
+    ]
     (tmp_path / "saved.toml").write_text(recipe.to_toml())
     assert recipes.load("saved.toml", {}) == recipe and recipe.model.startswith("TinyLlama/")
     assert list(recipes.differences(recipe, replace(recipe, probes=()))) == ["probes"]

@@ -20,7 +20,10 @@ from train.stages import checks
         ({"game": "kuhn", "opponents": "pool"}, "Set grouping to episode"),
         ({"game": "haggle", "moves": "all", "group_size": 64}, "more moves than it lists"),
         ({"game": "diplomacy", "kind": "sft", "data": "teacher"}, "cannot be listed"),
-        ({"game": "boardroom", "opponents": "self"}, "cannot write the messages"),
+        ({"game": "boardroom", "opponents": "self"}, "react to what a message says"),
+        ({"game": "boardroom", "teacher_weight": 1}, "react to what a message says"),
+        ({"game": "kuhn", "moves": "all", "thinking_tokens": 4}, "depends on the thinking"),
+        ({"game": "poker", "moves": "all"}, "a text or a judgement beside its move"),
     ],
 )
 def test_a_method_that_cannot_work_is_refused(keys, cause):
@@ -60,6 +63,7 @@ def test_a_flag_that_rules_out_a_default_method_still_trains(desk, flags):
         ("kuhn", {"opponents": "self,pool,bot:nash"}, "episode"),
         ("kuhn", {"opponents": "self,bot:nash"}, "fork"),
         ("kuhn", {"decoding": "free", "best_by": "reward"}, "episode"),
+        ("kuhn", {"opponents": "nano"}, "episode"),
         ("kuhn", {"beta": 0}, "fork"),
         ("boardroom-selfplay", {"game_options": {"claims": "text"}}, "episode"),
         ("haggle", {"decoding": "free"}, "fork"),
