@@ -51,6 +51,7 @@ def commands(page):
 def desk(tmp_path, monkeypatch):
     """A folder with the files that the manual tells its reader to have."""
     monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path / "desk"))
+    shutil.copytree(ROOT / "examples", "examples")
     Path("prompt.txt").write_text("Play.")
     shutil.copy(recipes.built_in()["boardroom"], "mine.toml")
     yield

@@ -55,6 +55,9 @@ def test_a_mover_that_does_not_act_breaks_the_contract():
         def mover(self, state):
             return jax.numpy.int32(0)
 
+        def acting(self, state):
+            return Kuhn().acting(state)
+
     assert list(checks.faults(Muddled())) == ["mover must be the one seat that acts"]
 
 

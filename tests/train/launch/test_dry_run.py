@@ -63,7 +63,7 @@ def test_the_batch_grows_with_the_memory_and_the_number_of_devices():
     def groups(name, config=gemma, stage=stage):
         devices = hardware.named(name)
         footprint = Footprint(config, LoraConfig(), Numerics("bfloat16"), Shape(devices.devices), devices)
-        return autotune.groups(stage, LOAD._replace(groups=1, size=16), footprint)
+        return autotune.groups(stage, stage.fewest_groups, LOAD._replace(groups=1, size=16), footprint)
 
     assert groups("t4") < groups("h100") == 256 // 16 and groups("h100x8") == 8 * groups("h100")
     assert groups("l4", QWEN) < groups("h100", QWEN) and groups("t4", QWEN, replace(stage, fewest_groups=3)) == 3

@@ -129,7 +129,7 @@ def test_the_qwen3_recipe_has_the_published_stages():
 @pytest.mark.parametrize(
     ("name", "flags", "named"),
     [
-        ("poker", {"seat": 0, "lineup": {"0": "self"}}, "whole games"),
+        ("poker", {"seat": 0, "lineup": {"1": "nano"}}, "whole games"),
         ("hanabi", {"thinking_tokens": 8}, "no thinking to imitate"),
         ("poker", {"data": None}, "holds hanabi"),
     ],
@@ -159,7 +159,7 @@ def test_a_flag_takes_out_a_reward_and_a_pretrained_model_is_told_the_rules():
 
 @pytest.mark.parametrize("name", recipes.built_in())
 def test_every_built_in_recipe_is_sound(name):
-    recipe = recipes.load(name, {})
+    recipe = recipes.load(name, {"game": "kuhn"} if name.startswith("own") else {})  # those name no game
     assert all(checks.checked(stage).game.rules.num_players >= 2 for stage in recipe.stages)
 
 
