@@ -129,7 +129,7 @@ def test_the_qwen3_recipe_has_the_published_stages():
 @pytest.mark.parametrize(
     ("name", "flags", "named"),
     [
-        ("poker", {"seat": 0, "lineup": {"1": "nano"}}, "whole games"),
+        ("poker", {"seat": 0, "lineup": {"0": "nano"}}, "whole games"),
         ("hanabi", {"thinking_tokens": 8}, "no thinking to imitate"),
         ("poker", {"data": None}, "holds hanabi"),
     ],
