@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from envs_jax import chance
-from envs_jax.hanabi import bots, cards, rules
+from envs_jax.hanabi import bots, cards, pointer, rules
 from envs_jax.hanabi.state import State, deal, mover, observe
 from envs_jax.protocol import Bot, GameError, Rules
 
@@ -51,7 +51,7 @@ class Hanabi(Rules):
 
     @property
     def bots(self) -> Mapping[str, Bot]:
-        return {"random": bots.random, "piers": bots.piers}
+        return {"random": bots.random, "piers": bots.piers, "pointer": pointer.pointer}
 
     def init(self, key: PRNGKeyArray) -> State:
         return deal(chance.shuffled(key, cards.DECK, len(cards.DECK)), self.players)

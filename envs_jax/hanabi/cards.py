@@ -55,6 +55,14 @@ def ranks_in(belief: Array) -> Array:
     return (((belief[..., None] >> np.arange(RANKS)) & FIRST_RANK > 0) << np.arange(RANKS)).sum(-1)
 
 
+def is_hinted(belief: Array) -> Array:
+    """Whether a belief leaves one colour, or one rank."""
+    lowest = belief & -belief
+    one_colour = belief < lowest << RANKS  # a second colour would hold the lowest card's rank too
+    one_rank = belief & ~(lowest * FIRST_RANK) == 0  # the product is that rank, in every colour from the lowest up
+    return (belief > 0) & (one_colour | one_rank)
+
+
 def playable(fireworks: Int[Array, "5"]) -> Array:
     return (((1 << jnp.int32(fireworks)) & FIRST_COLOUR) << _SHIFTS).sum()
 

@@ -1,17 +1,21 @@
 """Rating moves by playouts. The rater is given an observation, so it cannot use what the mover may not see."""
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from envs_jax.hanabi import bots, cards, rules
-from envs_jax.hanabi.cards import DECK, NO_CARD
-from envs_jax.hanabi.state import Observation, State, movers_view, unseen
+from envs_jax.hanabi import bots, cards, pointer, rules
+from envs_jax.hanabi.cards import ANY, DECK, NO_CARD
+from envs_jax.hanabi.state import ILLEGAL, Observation, State, movers_view, unseen
 
 # A move that loses this much against the best is rated 0. It was chosen so that, with 256 playouts, a random move earns
 # about what it did under the published ratings, 0.33.
 POINTS = 1 / 3
+HOPEFUL_ATTEMPTS = 64
 
 
 def ratings(observation: Observation, key: PRNGKeyArray, playouts: int) -> Float[Array, "moves"]:
@@ -21,20 +25,43 @@ def ratings(observation: Observation, key: PRNGKeyArray, playouts: int) -> Float
 
 
 def values(observation: Observation, key: PRNGKeyArray, playouts: int) -> Float[Array, "moves"]:
-    """Each legal move's mean final score when Piers plays on in every seat; NaN for the others.
-
-    All the moves meet the same redrawn cards and the same luck.
-    """
-    allowed, players = rules.legal(observation), len(observation.hands)
+    """Each legal move's mean final score when Piers plays on in every seat; NaN for the others."""
+    allowed = rules.legal(observation)
     stand_ins = jnp.where(allowed, np.arange(len(allowed)), allowed.argmax())
+    scores = _mean_scores(partial(redraw, observation), stand_ins, bots.piers_with, key, playouts)
+    return jnp.where(allowed, scores, jnp.nan)
+
+
+def advantages(observation: Observation, key: PRNGKeyArray, playouts: int) -> Float[Array, "moves+1"]:
+    """The points that each move gains over Pointer's own, when Pointer plays on in every seat. Nothing is clipped.
+
+    An illegal move costs a life and the turn, and so does the last entry, which is for no move at all.
+    """
+    allowed = jnp.append(rules.legal(observation), False)
+    moves = jnp.where(allowed, np.arange(len(allowed)), ILLEGAL)
+    hoped = jnp.where(pointer.pointed_at(observation), cards.playable(observation.table.fireworks), ANY)
+    draw = partial(redraw, observation, hoped=hoped)
+    scores = _mean_scores(draw, moves, lambda view, _: pointer.pointer(view), key, playouts)
+    return scores - scores[pointer.pointer(observation)]
+
+
+def _mean_scores(
+    draw: Callable[[PRNGKeyArray], State],
+    moves: Int[Array, "K"],
+    bot: Callable[[Observation, Array], Array],
+    key: PRNGKeyArray,
+    playouts: int,
+) -> Float[Array, "K"]:
+    """After each of the `moves`, with `bot` in every seat. All of them meet the same drawn states and the same luck."""
 
     def begin(key: PRNGKeyArray) -> tuple[State, Array]:
         for_cards, for_bots = jax.random.split(key)
-        moved = jax.vmap(rules.make, (None, 0))(redraw(observation, for_cards), stand_ins)
-        return moved, jax.random.uniform(for_bots, [rules.most_moves(players)])
+        state = draw(for_cards)
+        moved = jax.vmap(rules.make, (None, 0))(state, moves)
+        return moved, jax.random.uniform(for_bots, [rules.most_moves(len(state.hands))])
 
     def move(state: State, luck: Array) -> State:
-        return rules.make(state, bots.piers_with(movers_view(state), luck))
+        return rules.make(state, bot(movers_view(state), luck))
 
     def turn(carry: tuple[State, Array]) -> tuple[State, Array]:
         states, index = carry
@@ -43,22 +70,27 @@ def values(observation: Observation, key: PRNGKeyArray, playouts: int) -> Float[
     over, score = (jax.vmap(jax.vmap(function)) for function in (rules.is_over, rules.score))
     starts, luck = jax.vmap(begin)(jax.random.split(key, playouts))
     ends, _ = jax.lax.while_loop(lambda carry: ~over(carry[0].table).all(), turn, (starts, jnp.int32(0)))
-    return jnp.where(allowed, score(ends.table).mean(0), jnp.nan)
+    return score(ends.table).mean(0)
 
 
-def redraw(observation: Observation, key: PRNGKeyArray) -> State:
+def redraw(observation: Observation, key: PRNGKeyArray, hoped: Int[Array, "H"] | int = ANY) -> State:
     """A state drawn uniformly from those in which the mover would have this observation.
 
     Each slot picks one of the unseen cards that its hints allow, and all pick again until no two want the same.
     Dealing slot after slot would be biased, and could leave none for the last.
+
+    `hoped` narrows each slot further, to what a convention promises. It is given up if no such hand is found.
     """
     for_hand, for_deck = jax.random.split(key)
     own, size = observation.table.beliefs[0], observation.hands.shape[1]
     copy = np.arange(len(DECK)) - np.searchsorted(DECK, DECK)  # which copy of its kind each card is
     hidden = copy < unseen(observation)[DECK]
-    fitting = jnp.cumsum(hidden & cards.holds(own[:, None], jnp.asarray(DECK)), axis=1)
+    allowed, promised = (
+        jnp.cumsum(hidden & cards.holds(beliefs[:, None], jnp.asarray(DECK)), axis=1) for beliefs in (own, own & hoped)
+    )
 
     def pick(attempt: Array) -> tuple[Array, Array]:
+        fitting = jnp.where((attempt < HOPEFUL_ATTEMPTS) & (promised[:, -1:] > 0), promised, allowed)
         draws = jax.random.randint(jax.random.fold_in(for_hand, attempt), (size, 1), 0, fitting[:, -1:])
         return attempt + 1, (fitting <= draws).sum(1)  # past the deck for an empty slot
 

@@ -11,7 +11,7 @@ from typing import Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 from jinja2 import TemplateError
 
 from envs_jax.protocol import Action, Observation
@@ -20,7 +20,7 @@ from jaxrl_games.data.chat_tokens import ChatEncoder, Encoded
 from jaxrl_games.data.feeds import Feed, Played
 from jaxrl_games.data.padding import Size
 from jaxrl_games.data.reading import DataSet, Split, drawn
-from jaxrl_games.games import gameplay, positions
+from jaxrl_games.games import gameplay, moves, positions
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.generation.logprobs import SoftTargets
 from jaxrl_games.generation.micro_batches import Tree
@@ -86,6 +86,9 @@ class Moves:
 
     def games(self, split: Split, count: int) -> np.ndarray:
         return self.feed.games(split, count)
+
+    def in_move(self, replies: Int[Array, "R L"]) -> Bool[Array, "R L"]:
+        return moves.deciding_tokens(self.generator.game, self.automaton.tables, replies)
 
     def _built(self, batch: Position, key: PRNGKeyArray) -> tuple[Tree, Array]:
         """The batch, and whether the game had picks for every action."""

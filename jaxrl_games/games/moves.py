@@ -6,6 +6,7 @@ themselves. The other fields are left to the model.
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -18,8 +19,9 @@ from envs_jax.protocol import Action, Observation
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.runtime.trees import unstack
-from jaxrl_games.text import forms
+from jaxrl_games.text import forms, steering
 from jaxrl_games.text.forms import ABSENT, Choice, Listing, Maybe, Part, Record, Repeat, Reply
+from jaxrl_games.text.grammar import Tables
 
 MOST_MOVES = 1024
 
@@ -86,6 +88,14 @@ def move_fields(game: TextGame) -> Record:
     return Record(
         {name: part for name, part in game.form.fields.items() if name not in judged and not forms.texts(part)}
     )
+
+
+def deciding_tokens(game: TextGame, tables: Tables, replies: Int[Array, "R L"]) -> Bool[Array, "R L"]:
+    """The tokens that spell each reply's move."""
+    in_move = np.zeros(len(tables.token), bool)
+    for field in move_fields(game).fields:
+        in_move |= steering.deciding(tables, game.form, field)
+    return jnp.asarray(in_move)[jax.vmap(partial(steering.states_of, tables))(replies)]
 
 
 def why_not(game: TextGame) -> str:

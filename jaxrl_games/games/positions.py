@@ -23,6 +23,8 @@ class Lineup(NamedTuple):
 
 
 DrawLineup = Callable[[PRNGKeyArray], Lineup]
+Appraise = Callable[[Observation, PRNGKeyArray, int], PyTree[Array]]
+"""A game's `appraise` or `move_values`."""
 
 
 def played(
@@ -65,22 +67,21 @@ def played(
 
 
 def appraisals(
-    game: TextGame, observations: Observation, keys: PRNGKeyArray, playouts: int, platform: str = ""
+    appraise: Appraise, observations: Observation, keys: PRNGKeyArray, playouts: int, platform: str = ""
 ) -> PyTree[Array]:
     """`platform` is the one that is compiled for, if that may not be the one that is present."""
     # One position's playouts fill a CPU's cache; an accelerator wants many more.
     together = None if (platform or jax.default_backend()) == "cpu" else min(len(keys), 64)
     with jax.named_scope("appraise"):
-        return jax.lax.map(
-            lambda each: game.appraise(each[0], each[1], playouts), (observations, keys), batch_size=together
-        )
+        return jax.lax.map(lambda each: appraise(each[0], each[1], playouts), (observations, keys), batch_size=together)
 
 
 def appraised(game: TextGame, positions: Position, keys: PRNGKeyArray, playouts: int, platform: str = "") -> Position:
     """The positions, with appraisals by playouts where their source supplied none."""
 
     def completed() -> Array:
-        made = appraisals(game, jax.vmap(game.rules.observe)(positions.state, positions.seat), keys, playouts, platform)
+        observations = jax.vmap(game.rules.observe)(positions.state, positions.seat)
+        made = appraisals(game.appraise, observations, keys, playouts, platform)
         if positions.appraisal is None:
             return made
         return jax.vmap(select)(positions.appraised, positions.appraisal, made)

@@ -35,6 +35,7 @@ class TextGame(ABC):
     """
 
     limits: ClassVar[Mapping[str, Sequence[object]]]  # this layer's options, and the values that each may take
+    other_wordings: ClassVar[tuple[Mapping[str, object], ...]] = ()  # options that bring new words, for nano to learn
     relays: bool  # whether a prompt shows what other seats wrote
     records: ClassVar[Records[Any] | None] = None
     temperature: ClassVar[float] = 0.7  # of evaluation; 1 where a policy must mix its moves as it learnt to
@@ -46,6 +47,7 @@ class TextGame(ABC):
     remembers = False  # whether a prompt shows the seat's own last reply in place of something that the engine knows
     reply_terms: tuple[str, ...] = ()  # the rewards of `judge_reply`
     move_terms: tuple[str, ...] = ()  # the rewards of `judge_move`
+    value_terms: tuple[str, ...] = ()  # the rewards of `judge_value`, which are in the game's own points
     tallies: tuple[str, ...] = ()  # results in the rules' `outcome` that run on through a game, and can be rewards
     answers_need_appraisal = False
     # For a form that allows too many moves to list: the picks of K good candidates, in which equal ones are adjacent.
@@ -131,6 +133,13 @@ class TextGame(ABC):
 
     def move_baselines(self, appraisal: PyTree[Array]) -> dict[str, dict[str, Array]]:
         """Reference points for `judge_move`, by name."""
+        return {}
+
+    def move_values(self, observation: Observation, key: PRNGKeyArray, playouts: int) -> PyTree[Array]:
+        """As `appraise`, but no record supplies these, and nothing is clipped."""
+        return None
+
+    def judge_value(self, values: PyTree[Array], action: Action) -> dict[str, Array]:
         return {}
 
     def categories(self, action: Action) -> list[str]:

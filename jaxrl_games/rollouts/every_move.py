@@ -6,11 +6,10 @@ loss is the exact mean of what sampling estimates (Expected Policy Gradients, ar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from envs_jax.protocol import Observation
-from jaxrl_games.games.moves import MoveList, move_fields
+from jaxrl_games.games.moves import MoveList, deciding_tokens
 from jaxrl_games.generation.sampler import Samples
 from jaxrl_games.rollouts.batch import Batch
 from jaxrl_games.rollouts.setup import RolloutSetup
@@ -37,10 +36,8 @@ def course(setup: RolloutSetup, observations: Observation, key: PRNGKeyArray) ->
 
 def chances(setup: RolloutSetup, samples: Samples) -> Float[Array, "G S"]:
     """The policy's chance of each reply's move. Those of a group add up to 1."""
-    tables = setup.generator.automaton.tables
-    in_move = np.any([steering.deciding(tables, setup.game.form, field) for field in move_fields(setup.game).fields], 0)
-    states = jax.vmap(lambda tokens: steering.states_of(tables, tokens))(samples.tokens)
-    logprobs = samples.logprobs.sum(-1, where=jnp.asarray(in_move)[states] & samples.live)
+    in_move = deciding_tokens(setup.game, setup.generator.automaton.tables, samples.tokens)
+    logprobs = samples.logprobs.sum(-1, where=in_move & samples.live)
     shape = setup.groups, setup.group_size
     return jax.nn.softmax(logprobs.reshape(shape), where=samples.lengths.reshape(shape) > 0)
 

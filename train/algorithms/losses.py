@@ -75,10 +75,22 @@ def grpo_loss(
     return loss, {"loss": loss, **metrics}
 
 
-def sft_loss(likelihoods: Float[Array, "2 R L"], tokens: Int[Array, ""]) -> tuple[Float[Array, ""], dict[str, Array]]:
-    """The cross-entropy and its metrics: the mean of -log pi over the batch's reply `tokens`, stop tokens included."""
-    likelihood, accuracy = likelihoods.sum((1, 2)) / tokens
-    return -likelihood, {"loss": -likelihood, "mean_token_accuracy": accuracy}
+def sft_loss(
+    likelihoods: Float[Array, "2 R L"], weights: Float[Array, "R L"], tokens: Int[Array, ""]
+) -> tuple[Float[Array, ""], dict[str, Array]]:
+    """The cross-entropy and its metrics: the weighted mean of -log pi over the batch's reply `tokens`.
+
+    Stop tokens count too. The `weights` of the whole batch average 1.
+    """
+    logprobs, likeliest = likelihoods
+    loss = -(weights * logprobs).sum() / tokens
+    return loss, {"loss": loss, "mean_token_accuracy": likeliest.sum() / tokens}
+
+
+def stressed(marked: Bool[Array, "R L"], live: Bool[Array, "R L"], weight: float) -> Float[Array, "R L"]:
+    """Weights that average 1 over the live tokens, and are `weight` times as large on the `marked` ones."""
+    weights = jnp.where(marked, weight, 1.0) * live
+    return weights * live.sum() / weights.sum()
 
 
 class TokenLosses(NamedTuple):

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
-from jaxrl_games.data.lessons import Lessons, SoftTree
+from jaxrl_games.data.lessons import Lessons, Moves, SoftTree
 from jaxrl_games.data.reading import Split
 from jaxrl_games.generation import logprobs
 from jaxrl_games.generation.logprobs import SoftTargets
@@ -24,6 +24,8 @@ from train.algorithms.state import TrainState
 from train.recipe import Stage
 
 SAMPLES = 4  # examples of a batch that are logged as text
+Rows = tuple[Array, Array, SoftTargets | None]
+"""The replies' tokens, which of them are live, and any soft targets."""
 
 
 class SFTState(NamedTuple):
@@ -77,10 +79,22 @@ class SFTTrainer:
         """It holds nothing open."""
 
     def gradient(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> tuple[Adapter, Metrics]:
-        loss = Partial(
-            lambda tokens, *part: losses.sft_loss(self._likelihoods(*part), tokens), tree.reply_lengths.sum()
-        )
-        return gradients.gradient(self.stage, loss, losses.SFT_METRICS, backbone, adapter, _one_wave(tree))
+        trees, rows = _one_wave(tree)
+        loss = Partial(self._loss, tree.reply_lengths.sum())
+        waves = trees, (rows, self._token_weights(tree)[None])
+        return gradients.gradient(self.stage, loss, losses.SFT_METRICS, backbone, adapter, waves)
+
+    def _token_weights(self, tree: Tree) -> Float[Array, "R L"]:
+        tokens = tree.replies[:, 0]
+        if self.stage.move_weight == 1:
+            return jnp.ones(tokens.shape)
+        assert isinstance(self.lessons, Moves)
+        live = jnp.arange(tokens.shape[-1]) < tree.reply_lengths
+        return losses.stressed(self.lessons.in_move(tokens), live, self.stage.move_weight)
+
+    def _loss(self, count: Array, decoder: Decoder, states: Array, rows: tuple[Rows, Array]) -> tuple[Array, Metrics]:
+        replies, weights = rows
+        return losses.sft_loss(self._likelihoods(decoder, states, replies), weights, count)
 
     def _update(
         self, backbone: Backbone, adapter: Adapter, state: TrainState[SFTState], tree: Tree
@@ -98,7 +112,7 @@ class SFTTrainer:
         each = gradients.forward(self.stage, score, backbone, adapter, None, _one_wave(tree))
         return jax.lax.with_sharding_constraint((-each[0].sum(-1), tree.reply_lengths[:, 0]), backbone.replicated)
 
-    def _likelihoods(self, decoder: Decoder, states: Array, rows: tuple[Array, Array, SoftTargets | None]) -> Array:
+    def _likelihoods(self, decoder: Decoder, states: Array, rows: Rows) -> Array:
         tokens, live, soft = rows
         found = logprobs.likelihoods(decoder, states, tokens, live, self.stage.micro_batch_tokens)
         return found.at[0].add(logprobs.softened(decoder, states, tokens, soft) * live) if soft else found

@@ -94,6 +94,7 @@ class DataKeys:
     slips: float = _key(0.0, "the share of random moves on the way to a position, of a bot or with moves = all", 0, 1)
     batch_size: int = _key(16, "examples per SFT step; 0 chooses from the memory of a GPU or TPU when the run starts")
     fewest_examples: int = _key(16, "with batch_size = 0, the number on a CPU and the least elsewhere", 1)
+    move_weight: float = _key(1.0, "in SFT, how much a token of the move counts beside the reply's others", SMALLEST)
 
 
 @dataclass(frozen=True)

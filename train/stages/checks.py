@@ -161,7 +161,7 @@ def _check_weights(stage: Stage) -> None:
 def _check_rewards(stage: Stage, game: TextGame) -> None:
     if stage.kind != "grpo":
         return
-    terms = REWARD_TERMS + game.tallies + game.reply_terms + game.move_terms
+    terms = REWARD_TERMS + game.tallies + game.reply_terms + game.move_terms + game.value_terms
     for name in stage.rewards:
         if name not in terms and not isinstance(plugins.parse(name), plugins.UserCode):
             raise UsageError(
@@ -186,7 +186,14 @@ def check_no_thinking(stage: Stage) -> None:
         raise UsageError("Bots and records have no thinking to imitate. Set thinking_tokens = 0 in the SFT stage.")
 
 
+def check_no_move_weight(stage: Stage) -> None:
+    if stage.move_weight != 1:
+        raise UsageError("move_weight is for SFT on a game's own replies, in which the move can be found. Set it to 1.")
+
+
 def _check_data(stage: Stage, game: TextGame) -> None:
+    if stage.kind != "sft":
+        check_no_move_weight(stage)
     if stage.kind == "sft" and stage.mix:
         raise UsageError("Only a GRPO stage can have a mix. Give each SFT source a stage of its own.")
     if stage.examples == "messages" and not (stage.kind == "sft" and stage.reads_files):

@@ -9,13 +9,15 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from envs_jax.hanabi import Hanabi, rating
+from envs_jax.hanabi import marks as playability
 from envs_jax.hanabi import rules as game_rules
-from envs_jax.hanabi.cards import ANY
+from envs_jax.hanabi.cards import ANY, NO_CARD
 from envs_jax.hanabi.state import ILLEGAL, Observation, State, observe
 from jaxrl_games.games.hanabi import picture, prompt, spelling
 from jaxrl_games.games.hanabi.beliefs import Belief, deduction_score
 from jaxrl_games.games.hanabi.records import HanabLive
 from jaxrl_games.games.protocol import TextGame
+from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.text import forms
 from jaxrl_games.text.forms import ABSENT, Choice, Listing, Record, Repeat, Reply, Text
 from jaxrl_games.text.templates import Part
@@ -23,6 +25,11 @@ from jaxrl_games.text.templates import Part
 UNKNOWN = 0b11111
 ENTRY_TOKENS = 20  # ample for one slot's belief, or one move's rating
 RATING = Choice(forms.number(-10, 10, decimals=1).options, forms.to_tenths)
+BELIEF_COLUMNS = {
+    "colours": Choice(spelling.COLOUR_SETS, spelling.tidy_colours),
+    "ranks": Choice(spelling.RANK_SETS, spelling.tidy_ranks),
+}
+MARK_COLUMNS = {"card": Choice(spelling.CARDS_IN_VIEW), "mark": Choice(spelling.MARKS)}
 CATEGORIES = {game_rules.DISCARD: "discard", game_rules.PLAY: "play"}
 CATEGORIES |= {game_rules.COLOUR_HINT: "hint a colour", game_rules.RANK_HINT: "hint a rank"}
 
@@ -31,12 +38,15 @@ class HanabiText(TextGame):
     limits: ClassVar = {
         "scaffold": tuple(prompt.SCAFFOLDS),
         "deduction": (True, False),
+        "marks": (False, True),
         "move_ratings": (True, False),
         "reason_tokens": range(257),
     }
+    other_wordings = ({"scaffold": "marked", "marks": True},)
     relays = False
     records = HanabLive()
     move_terms = ("move_reward",)
+    value_terms = ("move_value",)
     rules: Hanabi
 
     def __init__(
@@ -46,28 +56,39 @@ class HanabiText(TextGame):
         deduction: bool = True,
         move_ratings: bool = True,
         reason_tokens: int = 24,
+        marks: bool = False,
     ) -> None:
+        if marks and not deduction:
+            raise UsageError("The option marks adds to the reply's deduction, so it needs deduction = true.")
         self.scaffold, self.slots, self.moves = scaffold, spelling.slots(rules.players), spelling.moves(rules.players)
         move = Choice(self.moves, spelling.tidy_move)
-        masks = Choice(spelling.COLOUR_SETS, spelling.tidy_colours), Choice(spelling.RANK_SETS, spelling.tidy_ranks)
+        self.writes_marks = marks
+        self.columns = BELIEF_COLUMNS | MARK_COLUMNS if marks else BELIEF_COLUMNS
         fields: dict[str, forms.Part] = {}
         if deduction:
-            fields["deduction"] = Listing(self.slots, dict(zip(Belief._fields, masks, strict=True)))
+            fields["deduction"] = Listing(self.slots, self.columns)
         if move_ratings:
             fields["move_ratings"] = Repeat(Record({"move": move, "rating": RATING}), len(self.moves))
         if reason_tokens:
             fields["reason"] = Text(reason_tokens, required=False)
         fields["action"] = move
-        super().__init__(rules, Record(fields), prompt.system_prompt(rules.players, scaffold, fields))
+        super().__init__(rules, Record(fields), prompt.system_prompt(rules.players, scaffold, fields, marks))
         self.remembers = deduction and scaffold == "mycroft"
-        self.reply_terms = ("deduction_score",) * deduction
+        self.reply_terms = ("deduction_score",) * deduction + ("marks_score",) * marks
         self.answers_need_appraisal = move_ratings
         self.free_tokens = (
             ENTRY_TOKENS * (2 + deduction * len(self.slots) + move_ratings * len(self.moves)) + reason_tokens
         )
 
+    @property
+    def judged_fields(self) -> Mapping[str, str]:
+        return dict.fromkeys(self.reply_terms, "deduction")
+
     def prompt(self, observation: Observation, said: Reply, rivals_write: bool) -> list[Part]:
         parts = list(prompt.table(observation))
+        if self.scaffold == "marked":
+            return [*parts, *prompt.recent_moves(observation), *prompt.marked_belief(observation)]
+        parts += prompt.visible_hands(observation)
         if self.scaffold == "mycroft":
             last = Belief.of(observation.recalled)
             if self.remembers:
@@ -84,7 +105,10 @@ class HanabiText(TextGame):
         masks = {"action": allowed}
         if "deduction" in self.form.fields:
             fitting = (observation.table.beliefs.reshape(-1, 1) > 0) == (np.arange(UNKNOWN + 1) > 0)
-            masks |= self._by_slot(Belief(fitting, fitting))
+            masks |= self._by_slot({"colours": fitting, "ranks": fitting})
+        if self.writes_marks:  # the form says which slots are out of sight, and no more
+            out_of_sight = observation.hands.reshape(-1, 1) == NO_CARD
+            masks |= self._by_slot({"card": out_of_sight == (np.arange(NO_CARD + 1) == NO_CARD)})
         if "move_ratings" in self.form.fields:  # every legal move once, in the order of their ids
             items = np.arange(len(allowed))[:, None]
             listed, present = allowed & (jnp.cumsum(allowed) - 1 == items), (items < allowed.sum()) == np.arange(2)
@@ -106,8 +130,9 @@ class HanabiText(TextGame):
     def answer(
         self, observation: Observation, truth: None, action: Array, appraisal: Array | None
     ) -> dict[str, object]:
-        colours, ranks = (masks.ravel() for masks in Belief.of(observation.table.beliefs))
-        words = zip(self.slots, np.take(spelling.COLOUR_SETS, colours), np.take(spelling.RANK_SETS, ranks), strict=True)
+        true = self._true_columns(observation)
+        columns = (np.take(np.array(column.options), true[name]) for name, column in self.columns.items())
+        words = zip(self.slots, *columns, strict=True)
         reply: dict[str, object] = {"deduction": " ".join(map(" ".join, words)), "action": self.moves[action]}
         reply["reason"] = _reason(observation, game_rules.moves(self.rules.players)[action])
         if appraisal is not None:
@@ -117,6 +142,12 @@ class HanabiText(TextGame):
             ]
         return {name: reply[name] for name in self.form.fields}
 
+    def move_picks(self, observation: Observation, action: Array) -> dict[str, Array] | None:
+        if self.form.fields.keys() & {"move_ratings", "reason"}:
+            return None
+        deduction = self._by_slot(self._true_columns(observation)) if "deduction" in self.form.fields else {}
+        return deduction | {"action": action}
+
     def recall(self, observation: Observation, reply: Reply) -> Reply:
         return self._believing(observation.recalled, reply) if self.remembers else reply
 
@@ -124,7 +155,11 @@ class HanabiText(TextGame):
         if not self.reply_terms:
             return {}
         true, previous = Belief.of(observation.table.beliefs), Belief.of(observation.recalled)
-        return {"deduction_score": deduction_score(self._written(reply.picks), true, previous)}
+        scores = {"deduction_score": deduction_score(self._written(reply.picks), true, previous)}
+        if self.writes_marks:
+            right = self._column(reply.picks, "mark") == playability.of(observation)
+            scores["marks_score"] = right.mean(where=observation.table.beliefs > 0)
+        return scores
 
     def idle_replies(self, observation: Observation) -> dict[str, Reply]:
         beliefs = {"echo": observation.recalled, "nothing known": jnp.full_like(observation.recalled, ANY)}
@@ -140,6 +175,12 @@ class HanabiText(TextGame):
         rewards, legal = _rewards(appraisal), ~jnp.isnan(appraisal)
         return {"random move": {"move_reward": rewards.sum() / legal.sum()}}
 
+    def move_values(self, observation: Observation, key: PRNGKeyArray, playouts: int) -> Array:
+        return rating.advantages(observation, key, playouts)
+
+    def judge_value(self, values: Array, action: Array) -> dict[str, Array]:
+        return {"move_value": values[jnp.where(action >= 0, action, -1)]}
+
     def categories(self, action: Array) -> list[str]:
         return [CATEGORIES[game_rules.moves(self.rules.players)[action].kind] if action >= 0 else "unreadable"]
 
@@ -149,19 +190,28 @@ class HanabiText(TextGame):
             own_cards = jax.jit(observe)(state, (int(observation.seat) + 1) % self.rules.players).hands.tolist()[-1]
         return picture.draw(observation, own_cards)
 
-    def _by_slot(self, belief: Belief) -> dict[str, Array]:
+    def _true_columns(self, observation: Observation) -> dict[str, Array]:
+        """The right pick for every slot, in each column of the deduction."""
+        columns = Belief.of(observation.table.beliefs)._asdict()
+        if self.writes_marks:
+            columns |= {"card": jnp.int32(observation.hands), "mark": playability.of(observation)}
+        return {name: picks.ravel() for name, picks in columns.items()}
+
+    def _by_slot(self, columns: Mapping[str, Array]) -> dict[str, Array]:
         return {
-            f"deduction.{slot}.{column}": masks[index]
-            for column, masks in belief._asdict().items()
+            f"deduction.{slot}.{column}": values[index]
+            for column, values in columns.items()
             for index, slot in enumerate(self.slots)
         }
 
     def _believing(self, possible: Array, reply: Reply) -> Reply:
-        return reply._replace(picks=reply.picks | self._by_slot(Belief.of(possible.ravel())))
+        return reply._replace(picks=reply.picks | self._by_slot(Belief.of(possible.ravel())._asdict()))
 
     def _written(self, picks: Mapping[str, Array]) -> Belief:
-        columns = ([picks[f"deduction.{slot}.{column}"] for slot in self.slots] for column in Belief._fields)
-        return Belief(*(jnp.stack(column).reshape(self.rules.players, -1) for column in columns))
+        return Belief(*(self._column(picks, column) for column in Belief._fields))
+
+    def _column(self, picks: Mapping[str, Array], column: str) -> Array:
+        return jnp.stack([picks[f"deduction.{slot}.{column}"] for slot in self.slots]).reshape(self.rules.players, -1)
 
 
 def _rewards(ratings: Array) -> Array:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 import jax.numpy as jnp
 import numpy as np
 
-from envs_jax.hanabi import cards
+from envs_jax.hanabi import cards, marks
 from envs_jax.hanabi.state import ILLEGAL, NO_MOVE, TOLD_COLOUR, TOLD_RANK, Observation, hand_size
 from jaxrl_games.games.hanabi import spelling
 from jaxrl_games.games.hanabi.beliefs import Belief
-from jaxrl_games.games.hanabi.spelling import CARDS, COLOUR_SETS, COLOURS, PLAYERS, RANK_SETS
+from jaxrl_games.games.hanabi.spelling import CARDS, CARDS_IN_VIEW, COLOUR_SETS, COLOURS, MARKS, PLAYERS, RANK_SETS
 from jaxrl_games.text.templates import OneOf, Part, When, number, word
 
 RULES = """\
@@ -30,7 +30,18 @@ SCAFFOLDS = {
     "watson": "You are shown the hints that touched each card.",
     "sherlock": "You are shown the hints that touched each card, and the belief.",
     "mycroft": "You are shown the belief as your last turn began, and the moves since.",
+    "marked": "You are shown the moves since your last turn, and the marked belief.",
 }
+MARKING = """\
+A marked belief adds each slot's card, or unseen, and the first mark that fits it, as in n0 R #any R3 later.
+empty: it holds no card.
+sure: its hints prove it playable.
+playable: you see that it is.
+maybe: it is yours, and its hints allow a playable card.
+useless: it can never be played.
+critical: it is the last copy.
+later: any other.
+"""
 FIELDS = {
     "deduction": '"<the belief now>"',
     "move_ratings": '[{"move": "<each legal move>", "rating": <-1.0 to 1.0>}]',
@@ -39,13 +50,15 @@ FIELDS = {
 }
 
 
-def system_prompt(players: int, scaffold: str, fields: Collection[str]) -> str:
-    shown = ", ".join(f'"{field}": {FIELDS[field]}' for field in fields)
-    return RULES.format(order=" ".join(PLAYERS[:players]), scaffold=SCAFFOLDS[scaffold], fields=shown)
+def system_prompt(players: int, scaffold: str, fields: Collection[str], writes_marks: bool) -> str:
+    wanted = FIELDS | {"deduction": '"<the marked belief now>"'} if writes_marks else FIELDS
+    shown = ", ".join(f'"{field}": {wanted[field]}' for field in fields)
+    marking = MARKING if writes_marks or scaffold == "marked" else ""
+    return RULES.format(order=" ".join(PLAYERS[:players]), scaffold=marking + SCAFFOLDS[scaffold], fields=shown)
 
 
 def table(observation: Observation) -> Iterator[Part]:
-    seen, size = observation.table, observation.hands.shape[1]
+    seen = observation.table
     yield from ["Lives", *number(seen.lives, 1), ", hints", *number(seen.tokens, 1), ", deck", *number(seen.undrawn, 2)]
     yield from ["\n", "Discards"]
     for card, name in enumerate(CARDS):
@@ -53,8 +66,12 @@ def table(observation: Observation) -> Iterator[Part]:
     yield from ["\n", "Fireworks"]
     for index, colour in enumerate(COLOURS):
         yield word((f"{colour}{height}" for height in range(cards.RANKS + 1)), seen.fireworks[index])
+
+
+def visible_hands(observation: Observation) -> Iterator[Part]:
+    players, size = observation.hands.shape
     yield from ["\n", "Cards"]
-    for label, card in list(zip(spelling.slots(len(seen.beliefs)), observation.hands.ravel(), strict=True))[size:]:
+    for label, card in list(zip(spelling.slots(players), observation.hands.ravel(), strict=True))[size:]:
         yield OneOf((*(f" {label} {name}" for name in CARDS), ""), card)
 
 
@@ -86,3 +103,17 @@ def belief(title: str, shown: Belief) -> Iterator[Part]:
     colours, ranks = shown.colours.ravel(), shown.ranks.ravel()
     for index, label in enumerate(spelling.slots(len(shown.colours))):
         yield from (f" {label}", word(COLOUR_SETS, colours[index]), word(RANK_SETS, ranks[index]))
+
+
+def marked_belief(observation: Observation) -> Iterator[Part]:
+    known = Belief.of(observation.table.beliefs.ravel())
+    columns = {
+        COLOUR_SETS: known.colours,
+        RANK_SETS: known.ranks,
+        CARDS_IN_VIEW: observation.hands.ravel(),
+        MARKS: marks.of(observation).ravel(),
+    }
+    yield from ["\n", "Marked belief"]
+    for index, label in enumerate(spelling.slots(len(observation.hands))):
+        yield f" {label}"
+        yield from (word(words, picks[index]) for words, picks in columns.items())
