@@ -6,7 +6,7 @@ from envs_jax.protocol import Bounded, Swinging
 from eval.statistics import SHARE, UNKNOWN, Bounds
 from jaxrl_games.games.protocol import TextGame
 
-TOTAL = "total"  # the sum of a position's terms
+TOTAL = "total"  # the sum of a position's terms, but for those in points
 
 
 def of_game(game: TextGame) -> dict[str, Bounds]:

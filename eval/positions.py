@@ -5,7 +5,7 @@ from functools import partial
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from eval import bounds, statistics
 from eval.bounds import TOTAL
@@ -20,6 +20,7 @@ from jaxrl_games.runtime import seeds
 from jaxrl_games.runtime.errors import UsageError
 
 PLAYOUTS = 256  # for each move of a position whose source does not rate it
+VALUE_PLAYOUTS = 32  # fewer will do, since their noise does not bias a mean value
 Scores = dict[str, np.ndarray]
 """By term, a value for each position."""
 
@@ -36,11 +37,13 @@ class PositionScorer:
         check(game)
         self.game, self.count, self.size = game, count, batch_size(count, ModelPlayer.rows)
         appraise = jax.jit(lambda batch, keys: positions.appraised(game, batch, keys, PLAYOUTS))
+        value = jax.jit(self._valued)
         self.games = feed.games(split, count)  # which game each position is from
         self.batches = []
         for index in range(-(-count // self.size)):
             keys = seeds.keys(feed.key(split, index), 3, self.size)
-            self.batches.append((appraise(feed.batch(split, index, self.size), keys[0]), keys[1:]))
+            batch = appraise(feed.batch(split, index, self.size), keys[0])
+            self.batches.append((batch, value(batch, keys[0]), keys[1:]))
         self._seat = jax.jit(jax.vmap(partial(gameplay.joined, game)))
         self._remember = jax.jit(jax.vmap(self._remembering))
         self._judge = jax.jit(jax.vmap(self._judged))
@@ -48,29 +51,31 @@ class PositionScorer:
     def score(self, player: Player, on_progress: Callable[[float], None] = lambda count: None) -> Scores:
         """A model that goes by its own memory first answers the seat's previous turn, given the engine's."""
         writes, scores = player.codec is not None, []
-        for index, (batch, (for_before, for_now)) in enumerate(self.batches):
+        for index, (batch, values, (for_before, for_now)) in enumerate(self.batches):
             matches, asked = self._seat(batch.state, batch.seat), index * self.size + np.arange(self.size) < self.count
             if getattr(player, "own_memory", False) and self.game.remembers:
                 before, _ = player(self._seat(batch.earlier, batch.seat), batch.seat, for_before, asked)
                 matches = self._remember(matches, batch, before)
-            scores.append(self._judge(batch, player(matches, batch.seat, for_now, asked)[0]))
+            scores.append(self._judge(batch, values, player(matches, batch.seat, for_now, asked)[0]))
             on_progress(min(self.size, self.count - index * self.size))
         joined = self._joined(scores)
         if not writes:
-            return {term: joined[term] for term in self.game.move_terms}
-        return joined | ({TOTAL: np.sum(list(joined.values()), 0)} if len(joined) > 1 else {})
+            return {term: joined[term] for term in self.game.move_terms + self.game.value_terms}
+        shares = [each for term, each in joined.items() if term not in self.game.value_terms]
+        return joined | ({TOTAL: np.sum(shares, 0)} if len(shares) > 1 else {})
 
     def baselines(self) -> dict[str, Scores]:
         """Replies that take no thought, reference points for moves, and the moves that the source made."""
         game = self.game
 
-        def measured(at: Position) -> dict[str, dict[str, Array]]:
+        def measured(at: Position, values: PyTree[Array]) -> dict[str, dict[str, Array]]:
             known = game.rules.observe(at.state, at.seat), game.truth(at.state, at.seat)
             idle = {name: game.judge_reply(*known, reply) for name, reply in game.idle_replies(known[0]).items()}
-            return idle | game.move_baselines(at.appraisal) | {"as played": game.judge_move(at.appraisal, at.action)}
+            as_played = game.judge_move(at.appraisal, at.action) | game.judge_value(values, at.action)
+            return idle | game.move_baselines(at.appraisal) | {"as played": as_played}
 
         measure = jax.jit(jax.vmap(measured))
-        joined = self._joined([measure(at) for at, _ in self.batches])
+        joined = self._joined([measure(at, values) for at, values, _ in self.batches])
         return {name: scores for name, scores in joined.items() if scores}
 
     def estimates(self, scores: Scores) -> Metrics:
@@ -80,10 +85,14 @@ class PositionScorer:
     def _joined(self, batches: list) -> dict:
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *batches)
 
+    def _valued(self, batch: Position, keys: PRNGKeyArray) -> PyTree[Array]:
+        observations = jax.vmap(self.game.rules.observe)(batch.state, batch.seat)
+        return positions.appraisals(self.game.move_values, observations, keys, VALUE_PLAYOUTS)
+
     def _remembering(self, match: gameplay.Match, at: Position, before: Moves) -> gameplay.Match:
         return match._replace(said=gameplay.heard(match.said, at.seat, before.replies, at.has_earlier))
 
-    def _judged(self, at: Position, moves: Moves) -> dict[str, Array]:
+    def _judged(self, at: Position, values: PyTree[Array], moves: Moves) -> dict[str, Array]:
         known = self.game.rules.observe(at.state, at.seat), self.game.truth(at.state, at.seat)
         said = self.game.judge_reply(*known, moves.replies)
-        return said | self.game.judge_move(at.appraisal, moves.actions)
+        return said | self.game.judge_move(at.appraisal, moves.actions) | self.game.judge_value(values, moves.actions)

@@ -91,7 +91,7 @@ def move_fields(game: TextGame) -> Record:
 
 
 def deciding_tokens(game: TextGame, tables: Tables, replies: Int[Array, "R L"]) -> Bool[Array, "R L"]:
-    """The tokens that spell each reply's move."""
+    """The tokens that spell each reply's move, up to the next space or to the reply's end."""
     in_move = np.zeros(len(tables.token), bool)
     for field in move_fields(game).fields:
         in_move |= steering.deciding(tables, game.form, field)

@@ -57,7 +57,9 @@ def tokenizer(played: frozenset[str] = frozenset()) -> "PreTrainedTokenizerFast"
     specs = map(registry.find, sorted(played or registry.TEXTS))
     # A game that is not in JAX has no text to show until it is played, so bytes must do.
     in_jax = [spec for spec in specs if isinstance(spec, registry.JaxSpec)]
-    return learnt_from([spec.configure(options, None) for spec in in_jax for options in ({}, *spec.text.other_wordings)])
+    return learnt_from(
+        [spec.configure(options, None) for spec in in_jax for options in ({}, *spec.text.other_wordings)]
+    )
 
 
 def learnt_from(games: Sequence[TextGame]) -> "PreTrainedTokenizerFast":

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxrl_games.generation.generator import Generator
@@ -22,7 +23,7 @@ class Credit:
         self.stage = stage
         self.players = players
         self.tables = generator.automaton.tables
-        self.states = {}  # for each term with a field of its own, the automaton's states in that field
+        self.states = {}  # for each term that judges one field, the automaton's states in that field
         if stage.credit == "field" and isinstance(generator, GameGenerator):
             game = generator.game
             judged = {term: field for term, field in game.judged_fields.items() if term in stage.rewards}
@@ -37,10 +38,12 @@ class Credit:
         tokens = batch.samples.tokens.reshape(whole.size, -1)
         states = jax.vmap(lambda row: steering.states_of(self.tables, row))(tokens).reshape(*whole.shape, -1)
         found = self._compared(batch, weights | dict.fromkeys(self.states, 0.0))[0][..., None]
-        for term, in_field in self.states.items():
+        judged = np.any(list(self.states.values()), 0)
+        found = jnp.where(jnp.asarray(judged)[states], 0, found)
+        for term, in_field in self.states.items():  # several terms may judge the same field
             # Scaling undoes a weight, so it is applied afterwards.
             own = weights[term] * self._compared(batch, {term: 1.0})[0]
-            found = jnp.where(jnp.asarray(in_field)[states], own[..., None], found)
+            found += jnp.where(jnp.asarray(in_field)[states], own[..., None], 0)
         return found, flat_share
 
     def _compared(self, batch: Batch, weights: Mapping[str, float]) -> tuple[Array, Array]:

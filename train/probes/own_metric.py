@@ -48,7 +48,7 @@ def measure(prepared: PreparedStage, data: DataSet | None, adapter: Adapter, cou
         return Measured(LIKELIHOOD, -losses[:count], trainer.lessons.games("test", count))
 
     # On fixed positions, since in whole games a policy could raise these terms by being asked more often.
-    if terms := [term for term in stage.rewards if term in game.reply_terms + game.move_terms]:
+    if terms := [term for term in stage.rewards if term in game.reply_terms + game.move_terms + game.value_terms]:
         if not held_out:
             return Measured(PLUS.join(terms), nothing, nothing)
         bot = (stage.data_bot or BotPolicy.default(game.rules)).script(game.rules)

@@ -188,12 +188,10 @@ def check_no_thinking(stage: Stage) -> None:
 
 def check_no_move_weight(stage: Stage) -> None:
     if stage.move_weight != 1:
-        raise UsageError("move_weight is for SFT on a game's own replies, in which the move can be found. Set it to 1.")
+        raise UsageError("Chats have no move that move_weight could find. Set it to 1.")
 
 
 def _check_data(stage: Stage, game: TextGame) -> None:
-    if stage.kind != "sft":
-        check_no_move_weight(stage)
     if stage.kind == "sft" and stage.mix:
         raise UsageError("Only a GRPO stage can have a mix. Give each SFT source a stage of its own.")
     if stage.examples == "messages" and not (stage.kind == "sft" and stage.reads_files):

@@ -10,7 +10,15 @@ COLOUR_NAMES = ("red", "yellow", "green", "white", "blue")
 PLAYERS = "mnopq"  # from the reader, in turn order: me, the next, and so on. None is a colour's letter.
 CARDS = tuple(colour + rank for colour in COLOURS for rank in RANKS)
 CARDS_IN_VIEW = (*CARDS, "unseen")
-MARKS = ("empty", "sure", "playable", "maybe", "critical", "later", "useless")  # as `envs_jax.hanabi.marks` numbers them
+MARKS = (
+    "empty",
+    "sure",
+    "playable",
+    "maybe",
+    "critical",
+    "later",
+    "useless",
+)  # as `envs_jax.hanabi.marks` numbers them
 
 
 def _subset(letters: str, mask: int) -> str:

@@ -13,6 +13,7 @@ import jaxrl_games
 from envs_jax.hanabi.state import ILLEGAL, movers_view
 from jaxrl_games.games import gameplay
 from jaxrl_games.games.hanabi.beliefs import Belief, deduction_score
+from jaxrl_games.policies import nano
 from jaxrl_games.policies.prompts import PromptBuilder
 from jaxrl_games.runtime.trees import unstack
 from jaxrl_games.text import forms, parsing
@@ -31,6 +32,12 @@ NOW = (
     "m0 any #2345 m1 any #1 m2 any #2345 m3 any #2345 m4 any #any "
     "n0 R #any n1 YGWB #any n2 YGWB #any n3 R #any n4 any #any"
 )
+MARKED = (
+    "m0 any #2345 unseen maybe m1 any #1 unseen maybe m2 any #2345 unseen maybe m3 any #2345 unseen maybe "
+    "m4 any #any unseen maybe "
+    "n0 R #any R1 useless n1 YGWB #any W2 playable n2 YGWB #any B1 playable n3 R #any R3 later n4 any #any G2 later"
+)
+MARKING = jaxrl_games.make("hanabi", marks=True, move_ratings=False, reason_tokens=0)
 HINTS = "Hints m1 #1 n0 R n3 R"
 GAME = jaxrl_games.make("hanabi", reason_tokens=4)
 
@@ -88,6 +95,52 @@ def test_each_scaffold_shows_what_it_should(scaffold, rest):
     assert game.messages(after(TOP, *MOVES), 0)[1]["content"] == TABLE + rest
 
 
+def test_the_marked_scaffold_shows_each_slots_belief_card_and_mark():
+    text = jaxrl_games.make("hanabi", scaffold="marked").messages(after(TOP, *MOVES), 0)[1]["content"]
+    assert text == f"{TABLE.split('Cards')[0]}m play m0 R1\nn play n1 W1\nMarked belief {MARKED}"
+
+
+def test_marks_in_the_reply_add_nothing_to_the_position_that_mycroft_shows():
+    state = after(TOP, *MOVES)
+    assert MARKING.messages(state, 0)[1] == GAME.messages(state, 0)[1]
+    last_reply = json.dumps({"deduction": MARKED, "action": "play m0"})
+    assert MARKING.messages(state, 0, [last_reply, None])[1]["content"].endswith(f"Last belief {NOW}")
+
+
+def test_the_form_gives_away_no_mark_and_no_visible_card():
+    masks = MARKING.legal(MARKING.rules.observe(after(TOP, *MOVES), 0), forms.silence(MARKING.form).picks)
+    assert not [path for path in masks if path.endswith(".mark")]
+    assert masks["deduction.n1.card"].sum() == 25 and masks["deduction.m1.card"].sum() == 1
+
+
+@pytest.mark.parametrize(
+    ("written", "beliefs", "marks"),
+    [(MARKED, 1, 1), (MARKED.replace("playable", "later"), 1, 0.8), (MARKED.replace("m1 any", "m1 R"), 5.4 / 6.4, 1)],
+)
+def test_marks_are_scored_apart_from_beliefs(written, beliefs, marks):
+    view = MARKING.rules.observe(after(TOP, *MOVES), 0)
+    judged = MARKING.judge_reply(view, None, read(MARKING, {"deduction": written, "action": "play m0"}))
+    assert judged == pytest.approx({"deduction_score": beliefs, "marks_score": marks})
+
+
+def test_the_reply_to_imitate_is_the_same_on_the_host_and_on_the_device():
+    view = MARKING.rules.observe(after(TOP, *MOVES), 0)
+    reply = {"deduction": MARKED, "action": "hint n W"}
+    assert MARKING.answer(jax.device_get(view), None, 13, None) == reply
+    chex.assert_trees_all_equal(MARKING.move_picks(view, np.int32(13)), read(MARKING, reply).picks)
+    assert GAME.move_picks(view, 13) is None  # its reason is text
+
+
+def test_marks_without_a_deduction_are_refused():
+    with pytest.raises(jaxrl_games.UsageError, match="deduction = true"):
+        jaxrl_games.make("hanabi", marks=True, deduction=False)
+
+
+def test_nano_reads_each_word_of_a_marked_belief_as_one_token():
+    words = f" {MARKED} sure critical empty"
+    assert len(nano.tokenizer(frozenset(["hanabi"])).tokenize(words)) == len(words.split())
+
+
 def test_mycroft_shows_hints_and_failed_plays_from_the_readers_side():
     game = jaxrl_games.make("hanabi", players=3)
     state = after("R1 R2 Y1 G5 B3  R1 W1 W2 B1 R3  G1 G2 B2 Y2 Y3", 10, 7, 20, players=3)
@@ -103,7 +156,7 @@ def test_a_seat_is_shown_its_own_last_belief_mistakes_and_all_and_never_a_teamma
 
 
 @pytest.mark.slow(but=["sherlock"])
-@pytest.mark.parametrize(("players", "scaffold"), [(2, "sherlock"), (4, "mycroft")])
+@pytest.mark.parametrize(("players", "scaffold"), [(2, "sherlock"), (4, "mycroft"), (3, "marked")])
 def test_device_prompts_equal_the_tokenizers(base, players, scaffold):
     check_prompts(jaxrl_games.make("hanabi", players=players, scaffold=scaffold), base.vocabulary, 12)
 
@@ -113,7 +166,7 @@ def test_replies_are_legal_and_a_teachers_can_be_sampled(base):
     check_replies(GAME, base.vocabulary, 6)
 
 
-@pytest.mark.parametrize("scaffold", ["watson", "sherlock", "mycroft"])
+@pytest.mark.parametrize("scaffold", ["watson", "sherlock", "mycroft", "marked"])
 def test_hidden_cards_change_neither_prompt_nor_mask(scaffold):
     """Pitfall 29. The other deal has other cards for seat 0, which the same hints fit, and another deck."""
     game, other = jaxrl_games.make("hanabi", scaffold=scaffold), "R1 B5 G1 Y4 W4  R1 W1 W2 B1 R3  Y2 G2 B4"
@@ -151,6 +204,11 @@ def test_the_move_reward_is_the_chosen_rating_clipped_and_nothing_for_an_illegal
     rewards = [GAME.judge_move(ratings, move)["move_reward"] for move in (ILLEGAL, 0, 1, 2, 3)]
     np.testing.assert_allclose(rewards, [0, 0, 0, 0.4, 1])
     assert GAME.move_baselines(ratings)["random move"]["move_reward"] == pytest.approx(1.4 / 3)
+
+
+def test_the_move_value_is_not_clipped_and_no_move_at_all_has_the_last():
+    values = np.float32([0.5, -13, 0, -2])
+    assert [GAME.judge_value(values, move)["move_value"] for move in (0, 1, 2, ILLEGAL)] == [0.5, -13, 0, -2]
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,7 @@ def test_only_a_dry_run_for_a_card_is_compiled_elsewhere(tmp_path):
         ("v6e-64", ["boardroom-gemma"]),
         ("l40s", ["playgent"]),
         ("v5e-4", ["playgent"]),
+        ("h100", ["hanabi-accelerator", "model=google/gemma-4-E2B-it"]),
         ("a100x8", ["hanabi-qwen3-8b"]),
         ("v6e-64", ["hanabi-qwen3-8b"]),
         ("v5e-16", ["hanabi-qwen3-8b", "thinking_tokens=4096"]),

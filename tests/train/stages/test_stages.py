@@ -20,6 +20,7 @@ from tests.jaxrl_games.data.test_data import built, chat, jsonl
 from tests.training import metrics
 from train import loop
 from train import recipe as recipes
+from train.algorithms.sft import SFTTrainer
 from train.recipe import Stage
 from train.stages import checks, prepare
 
@@ -61,18 +62,25 @@ def test_a_run_resumes_bit_for_bit_inside_and_between_stages_fed_by_data(stages,
     chex.assert_trees_all_equal(adapter, Checkpoints(whole).restore(best, adapter=adapter)["adapter"])
 
 
-def test_sft_descends_the_cross_entropy_of_the_replies_alone(stages, base):
-    trainer, adapter = stages[0].trainer, tiny.trained(base.adapter)
+@pytest.mark.slow(but=["1.0"])
+@pytest.mark.parametrize("move_weight", [1.0, 5.0])
+def test_sft_descends_the_cross_entropy_of_the_replies_alone(stages, base, move_weight):
+    trainer = SFTTrainer(
+        replace(stages[0].trainer.stage, move_weight=move_weight), base.backbone, stages[0].trainer.lessons
+    )
+    adapter = tiny.trained(base.adapter)
     tree = jax.device_get(trainer.lessons.batch("train", 0))
 
     def loss(adapter):
-        each = []
+        each, weights = [], []
         for n in range(2):
             prompt = [*tree.system, *tree.prompts[n, : tree.prompt_lengths[n]]]
             reply = tree.replies[n, 0, : tree.reply_lengths[n, 0]]
             logits = plain.logits(base.backbone, adapter, np.array([*prompt, *reply]))[len(prompt) - 1 : -1]
             each.append(optax.softmax_cross_entropy_with_integer_labels(logits, reply))
-        return jnp.concatenate(each).mean()
+            before = [base.vocabulary.decode(reply[:place].tolist()) for place in range(len(reply))]
+            weights += [move_weight if '"action":' in text else 1 for text in before]
+        return jnp.average(jnp.concatenate(each), weights=jnp.array(weights))
 
     expected, gradient = jax.jit(jax.value_and_grad(loss))(adapter)
     ours, logged = jax.jit(trainer.gradient)(base.backbone, adapter, tree)
@@ -93,6 +101,12 @@ def test_grpo_shows_the_engines_memory_at_first_and_the_models_own_at_last(stage
         for n, expected in enumerate(true):
             shown = collector.generator.vocabulary.decode(trees.prompts[0, n, : trees.prompt_lengths[0, n]])
             assert shown.startswith(expected.split("Last belief")[0]) and shown.startswith(expected) == engine
+
+
+def test_chats_have_no_move_to_weigh(base, tmp_path):
+    data = built(tmp_path, [chat("cash?", "Hold")], game=None)
+    with pytest.raises(jaxrl_games.UsageError, match="move_weight"):
+        prepare.prepare(Stage(kind="sft", data="chats", move_weight=2.0), base, 0, [data])
 
 
 @pytest.mark.slow
