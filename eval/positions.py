@@ -5,7 +5,7 @@ from functools import partial
 
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
 from eval import bounds, statistics
 from eval.bounds import TOTAL
@@ -37,7 +37,7 @@ class PositionScorer:
         check(game)
         self.game, self.count, self.size = game, count, batch_size(count, ModelPlayer.rows)
         appraise = jax.jit(lambda batch, keys: positions.appraised(game, batch, keys, PLAYOUTS))
-        value = jax.jit(self._valued)
+        value = jax.jit(lambda at, keys: positions.move_values(game, at.state, at.seat, keys, VALUE_PLAYOUTS))
         self.games = feed.games(split, count)  # which game each position is from
         self.batches = []
         for index in range(-(-count // self.size)):
@@ -71,8 +71,11 @@ class PositionScorer:
         def measured(at: Position, values: PyTree[Array]) -> dict[str, dict[str, Array]]:
             known = game.rules.observe(at.state, at.seat), game.truth(at.state, at.seat)
             idle = {name: game.judge_reply(*known, reply) for name, reply in game.idle_replies(known[0]).items()}
+            found = idle | game.move_baselines(at.appraisal)
+            for name, terms in game.value_baselines(known[0], values).items():
+                found[name] = found.get(name, {}) | terms
             as_played = game.judge_move(at.appraisal, at.action) | game.judge_value(values, at.action)
-            return idle | game.move_baselines(at.appraisal) | {"as played": as_played}
+            return found | {"as played": as_played}
 
         measure = jax.jit(jax.vmap(measured))
         joined = self._joined([measure(at, values) for at, values, _ in self.batches])
@@ -84,10 +87,6 @@ class PositionScorer:
 
     def _joined(self, batches: list) -> dict:
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *batches)
-
-    def _valued(self, batch: Position, keys: PRNGKeyArray) -> PyTree[Array]:
-        observations = jax.vmap(self.game.rules.observe)(batch.state, batch.seat)
-        return positions.appraisals(self.game.move_values, observations, keys, VALUE_PLAYOUTS)
 
     def _remembering(self, match: gameplay.Match, at: Position, before: Moves) -> gameplay.Match:
         return match._replace(said=gameplay.heard(match.said, at.seat, before.replies, at.has_earlier))

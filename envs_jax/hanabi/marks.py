@@ -1,5 +1,6 @@
-"""Playability: what each card is good for, as far as an observer can tell. No cards are counted."""
+"""Playability: what each card is good for, as far as an observer can tell. The cards in view are not counted."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -9,7 +10,15 @@ from envs_jax.hanabi import cards
 from envs_jax.hanabi.cards import COPIES, NO_CARD
 from envs_jax.hanabi.state import Observation, Table
 
-EMPTY, SURE, PLAYABLE, MAYBE, CRITICAL, LATER, USELESS = range(7)
+
+class Mark(IntEnum):
+    EMPTY = 0
+    SURE = 1
+    PLAYABLE = 2
+    MAYBE = 3
+    CRITICAL = 4
+    LATER = 5
+    USELESS = 6
 
 
 class Needs(NamedTuple):
@@ -37,11 +46,11 @@ def of(observation: Observation) -> Int[Array, "P H"]:
     needs = Needs.of(observation.table)
     possible = jnp.where(observation.hands == NO_CARD, beliefs, 1 << jnp.int32(observation.hands))
     in_order = {
-        EMPTY: beliefs == 0,
-        SURE: proves(beliefs, needs.playable),  # its holder can tell
-        PLAYABLE: proves(possible, needs.playable),
-        MAYBE: possible & needs.playable > 0,
-        USELESS: proves(possible, needs.useless),
-        CRITICAL: proves(possible, needs.critical),
+        Mark.EMPTY: beliefs == 0,
+        Mark.SURE: proves(beliefs, needs.playable),  # its holder can tell
+        Mark.PLAYABLE: proves(possible, needs.playable),
+        Mark.MAYBE: possible & needs.playable > 0,
+        Mark.USELESS: proves(possible, needs.useless),
+        Mark.CRITICAL: proves(possible, needs.critical),
     }
-    return jnp.select(list(in_order.values()), list(in_order), LATER)
+    return jnp.select(list(in_order.values()), [mark.value for mark in in_order], Mark.LATER.value)

@@ -67,6 +67,7 @@ def pointer(observation: Observation, key: PRNGKeyArray | None = None) -> Int[Ar
     has_a_last_hint = starts_a_play.any() & (table.overtime < players - 1)
     spare_tokens = table.tokens >= jnp.where(they_can_play, SPARE_TOKENS_BEFORE_A_PLAY, SPARE_TOKENS)
     chances = bots.chances(observation, needs.playable)  # these count the cards in view
+    # On the last life it plays only what the hints prove, so that a pupil who miscounts loses no game by it.
     in_order = [
         (told_to_play.any(), size + told_to_play.argmax()),
         best_hint(harmless & hints.saves & in_danger),

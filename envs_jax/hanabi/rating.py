@@ -1,4 +1,4 @@
-"""Rating moves by playouts. The rater is given an observation, so it cannot use what the mover may not see."""
+"""Rating moves by playouts, in which what the mover cannot see is drawn again."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +15,7 @@ from envs_jax.hanabi.state import ILLEGAL, Observation, State, movers_view, unse
 # A move that loses this much against the best is rated 0. It was chosen so that, with 256 playouts, a random move earns
 # about what it did under the published ratings, 0.33.
 POINTS = 1 / 3
-HOPEFUL_ATTEMPTS = 64
+NARROWED_ATTEMPTS = 64
 
 
 def ratings(observation: Observation, key: PRNGKeyArray, playouts: int) -> Float[Array, "moves"]:
@@ -32,15 +32,21 @@ def values(observation: Observation, key: PRNGKeyArray, playouts: int) -> Float[
     return jnp.where(allowed, scores, jnp.nan)
 
 
-def advantages(observation: Observation, key: PRNGKeyArray, playouts: int) -> Float[Array, "moves+1"]:
+def advantages(
+    observation: Observation, hand: Int[Array, "H"], key: PRNGKeyArray, playouts: int
+) -> Float[Array, "moves+1"]:
     """The points that each move gains over Pointer's own, when Pointer plays on in every seat. Nothing is clipped.
 
     An illegal move costs a life and the turn, and so does the last entry, which is for no move at all.
+
+    Of the true `hand`, the playouts keep one fact: whether a card that has just been pointed at is playable. So a hint
+    is trusted as far as it deserves, whoever gave it.
     """
     allowed = jnp.append(rules.legal(observation), False)
     moves = jnp.where(allowed, np.arange(len(allowed)), ILLEGAL)
-    hoped = jnp.where(pointer.pointed_at(observation), cards.playable(observation.table.fireworks), ANY)
-    draw = partial(redraw, observation, hoped=hoped)
+    playable = cards.playable(observation.table.fireworks)
+    alike = jnp.where(cards.holds(playable, hand), playable, ~playable)
+    draw = partial(redraw, observation, within=jnp.where(pointer.pointed_at(observation), alike, ANY))
     scores = _mean_scores(draw, moves, lambda view, _: pointer.pointer(view), key, playouts)
     return scores - scores[pointer.pointer(observation)]
 
@@ -73,24 +79,24 @@ def _mean_scores(
     return score(ends.table).mean(0)
 
 
-def redraw(observation: Observation, key: PRNGKeyArray, hoped: Int[Array, "H"] | int = ANY) -> State:
+def redraw(observation: Observation, key: PRNGKeyArray, within: Int[Array, "H"] | int = ANY) -> State:
     """A state drawn uniformly from those in which the mover would have this observation.
 
     Each slot picks one of the unseen cards that its hints allow, and all pick again until no two want the same.
     Dealing slot after slot would be biased, and could leave none for the last.
 
-    `hoped` narrows each slot further, to what a convention promises. It is given up if no such hand is found.
+    `within` narrows each slot to a set of cards. It is given up if no such hand is found.
     """
     for_hand, for_deck = jax.random.split(key)
     own, size = observation.table.beliefs[0], observation.hands.shape[1]
     copy = np.arange(len(DECK)) - np.searchsorted(DECK, DECK)  # which copy of its kind each card is
     hidden = copy < unseen(observation)[DECK]
-    allowed, promised = (
-        jnp.cumsum(hidden & cards.holds(beliefs[:, None], jnp.asarray(DECK)), axis=1) for beliefs in (own, own & hoped)
+    allowed, narrowed = (
+        jnp.cumsum(hidden & cards.holds(beliefs[:, None], jnp.asarray(DECK)), axis=1) for beliefs in (own, own & within)
     )
 
     def pick(attempt: Array) -> tuple[Array, Array]:
-        fitting = jnp.where((attempt < HOPEFUL_ATTEMPTS) & (promised[:, -1:] > 0), promised, allowed)
+        fitting = jnp.where((attempt < NARROWED_ATTEMPTS) & (narrowed[:, -1:] > 0), narrowed, allowed)
         draws = jax.random.randint(jax.random.fold_in(for_hand, attempt), (size, 1), 0, fitting[:, -1:])
         return attempt + 1, (fitting <= draws).sum(1)  # past the deck for an empty slot
 

@@ -110,7 +110,7 @@ class Moves:
         move = self.teacher.picks(observation, key) if self.teacher else game.move_picks(observation, action)
         assert move is not None
         found = jnp.array([jnp.any(pick != ABSENT) for pick in move.values()]).any()
-        return steering.spelt(self.automaton, game.judgement_picks(truth) | move), found
+        return steering.spelt(self.automaton, game.judgement_picks(observation, truth) | move), found
 
     def _written(self, batch: Position, key: PRNGKeyArray) -> Tree:
         prompts, seen = self._look(batch, key)

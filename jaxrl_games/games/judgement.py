@@ -43,7 +43,7 @@ class JudgesBluffs(TextGame):
     def judged_fields(self) -> Mapping[str, str]:
         return dict.fromkeys(self.reply_terms, "bluff")
 
-    def judgement_picks(self, truth: Truth) -> dict[str, Array]:
+    def judgement_picks(self, observation: Observation, truth: Truth) -> dict[str, Array]:
         if not self.reply_terms:
             return {}
         honest, bluffing = (round(hedge * TENTHS) for hedge in self.hedges)

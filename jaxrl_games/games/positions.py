@@ -1,6 +1,7 @@
 """Single positions, apart from any live game: drawn from a bot's play, and appraised."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -23,8 +24,6 @@ class Lineup(NamedTuple):
 
 
 DrawLineup = Callable[[PRNGKeyArray], Lineup]
-Appraise = Callable[[Observation, PRNGKeyArray, int], PyTree[Array]]
-"""A game's `appraise` or `move_values`."""
 
 
 def played(
@@ -67,13 +66,23 @@ def played(
 
 
 def appraisals(
-    appraise: Appraise, observations: Observation, keys: PRNGKeyArray, playouts: int, platform: str = ""
+    game: TextGame, observations: Observation, keys: PRNGKeyArray, playouts: int, platform: str = ""
 ) -> PyTree[Array]:
     """`platform` is the one that is compiled for, if that may not be the one that is present."""
+    return _for_each(partial(game.appraise, playouts=playouts), platform, observations, keys)
+
+
+def move_values(
+    game: TextGame, states: State, seats: Array, keys: PRNGKeyArray, playouts: int, platform: str = ""
+) -> PyTree[Array]:
+    return _for_each(partial(game.move_values, playouts=playouts), platform, states, seats, keys)
+
+
+def _for_each(play_out: Callable[..., PyTree[Array]], platform: str, *batches: PyTree[Array]) -> PyTree[Array]:
     # One position's playouts fill a CPU's cache; an accelerator wants many more.
-    together = None if (platform or jax.default_backend()) == "cpu" else min(len(keys), 64)
+    together = None if (platform or jax.default_backend()) == "cpu" else min(len(batches[-1]), 64)
     with jax.named_scope("appraise"):
-        return jax.lax.map(lambda each: appraise(each[0], each[1], playouts), (observations, keys), batch_size=together)
+        return jax.lax.map(lambda each: play_out(*each), batches, batch_size=together)
 
 
 def appraised(game: TextGame, positions: Position, keys: PRNGKeyArray, playouts: int, platform: str = "") -> Position:
@@ -81,7 +90,7 @@ def appraised(game: TextGame, positions: Position, keys: PRNGKeyArray, playouts:
 
     def completed() -> Array:
         observations = jax.vmap(game.rules.observe)(positions.state, positions.seat)
-        made = appraisals(game.appraise, observations, keys, playouts, platform)
+        made = appraisals(game, observations, keys, playouts, platform)
         if positions.appraisal is None:
             return made
         return jax.vmap(select)(positions.appraised, positions.appraisal, made)

@@ -46,6 +46,7 @@ class TextGame(ABC):
 
     remembers = False  # whether a prompt shows the seat's own last reply in place of something that the engine knows
     reply_terms: tuple[str, ...] = ()  # the rewards of `judge_reply`
+    optional_terms: tuple[str, ...] = ()  # those of them, present or not, that an option can leave out
     move_terms: tuple[str, ...] = ()  # the rewards of `judge_move`
     value_terms: tuple[str, ...] = ()  # the rewards of `judge_value`, which are in the game's own points
     tallies: tuple[str, ...] = ()  # results in the rules' `outcome` that run on through a game, and can be rewards
@@ -83,7 +84,7 @@ class TextGame(ABC):
         """On the device: the picks with which `answer` takes `action`. With None, SFT calls `answer` on the host."""
         return None
 
-    def judgement_picks(self, truth: PyTree[Array]) -> dict[str, Array]:
+    def judgement_picks(self, observation: Observation, truth: PyTree[Array]) -> dict[str, Array]:
         """On the device: what `answer` picks in the judged fields."""
         return {}
 
@@ -135,11 +136,16 @@ class TextGame(ABC):
         """Reference points for `judge_move`, by name."""
         return {}
 
-    def move_values(self, observation: Observation, key: PRNGKeyArray, playouts: int) -> PyTree[Array]:
-        """As `appraise`, but no record supplies these, and nothing is clipped."""
+    def move_values(self, state: State, seat: Array, key: PRNGKeyArray, playouts: int) -> PyTree[Array]:
+        """What each of the seat's moves is worth in the game's own points, by playouts. No record supplies these."""
         return None
 
     def judge_value(self, values: PyTree[Array], action: Action) -> dict[str, Array]:
+        """The rewards for one action, given the `move_values` of its position."""
+        return {}
+
+    def value_baselines(self, observation: Observation, values: PyTree[Array]) -> dict[str, dict[str, Array]]:
+        """Reference points for `judge_value`, by name."""
         return {}
 
     def categories(self, action: Action) -> list[str]:

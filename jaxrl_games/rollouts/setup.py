@@ -132,12 +132,12 @@ class RolloutSetup:
         terms |= jax.vmap(jax.vmap(users, (None, None, None, 0)))(games.match.state, games.seat, observations, actions)
         platform = self.mesh.devices.flat[0].platform if self.mesh else ""
         if not set(game.value_terms).isdisjoint(self.terms):
-            values = positions.appraisals(game.move_values, observations, keys, self.playouts, platform)
+            values = positions.move_values(game, games.match.state, games.seat, keys, self.playouts, platform)
             terms |= jax.vmap(jax.vmap(game.judge_value, (None, 0)))(values, actions)
         if set(game.move_terms).isdisjoint(self.terms):
             return terms
         if given is None:
-            appraisals = positions.appraisals(game.appraise, observations, keys, self.playouts, platform)
+            appraisals = positions.appraisals(game, observations, keys, self.playouts, platform)
         else:
             appraisals = positions.appraised(game, given, keys, self.playouts, platform).appraisal
         return terms | jax.vmap(jax.vmap(game.judge_move, (None, 0)))(appraisals, actions)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from envs_jax.hanabi import cards, marks, rating, rules
+from envs_jax.hanabi.marks import Mark
 from envs_jax.hanabi.pointer import pointer
 from envs_jax.hanabi.state import movers_view
 from jaxrl_games.runtime.trees import unstack
@@ -16,7 +17,11 @@ from tests.hanabi import after, card, played
 TOP = "R2 R4 Y1 G5 B3  R3 W1 W2 B1 R3"
 PLAY, RED, WHITE, ONE, TWO, FIVE = 5, 10, 13, 15, 16, 19
 move_of = jax.jit(lambda state: pointer(movers_view(state)))
-advantages = jax.jit(rating.advantages, static_argnums=2)
+
+
+@jax.jit
+def advantages(state):
+    return rating.advantages(movers_view(state), state.hands[0], jax.random.key(0), 32)
 
 
 def on_last_life(state):
@@ -59,7 +64,7 @@ def test_it_saves_a_five_that_is_next_to_go():
     assert move_of(after("R2 R4 Y1 G5 B3  R5 W3 W4 B4 R3")) == FIVE
 
 
-def test_after_any_play_its_hints_mislead_no_copy_of_itself():
+def test_another_pointer_never_misplays_on_its_hint_even_in_positions_of_random_play():
     def failed(state):
         move = pointer(movers_view(state))
         told = rules.make(state, move)
@@ -99,14 +104,14 @@ def mark_by_the_rule_book(table, belief, seen):
 
     possible = allowed if seen == cards.NO_CARD else [seen]
     if not allowed:
-        return marks.EMPTY
+        return Mark.EMPTY
     if all(map(playable, allowed)):
-        return marks.SURE
+        return Mark.SURE
     if any(map(playable, possible)):
-        return marks.MAYBE if seen == cards.NO_CARD else marks.PLAYABLE
+        return Mark.MAYBE if seen == cards.NO_CARD else Mark.PLAYABLE
     if all(map(useless, possible)):
-        return marks.USELESS
-    return marks.CRITICAL if all(left[kind] == 1 and not useless(kind) for kind in possible) else marks.LATER
+        return Mark.USELESS
+    return Mark.CRITICAL if all(left[kind] == 1 and not useless(kind) for kind in possible) else Mark.LATER
 
 
 @pytest.mark.parametrize("bot", ["survivor", "pointer"])
@@ -123,19 +128,26 @@ def test_marks_follow_the_rule_book(bot):
 
 def test_a_blunder_costs_the_whole_score_and_a_slip_a_little():
     """Seat 1 knows its two 1s, and that slot 0 is no 1. Pointer gets about 19 points from a start with one life."""
-    worth = advantages(movers_view(on_last_life(after(TOP, ONE))), jax.random.key(0), 32)
-    assert worth[move_of(on_last_life(after(TOP, ONE)))] == 0
+    worth = advantages(on_last_life(after(TOP, ONE)))
+    assert abs(worth[PLAY + 1]) < 1
     assert worth[PLAY] == worth[WHITE] == worth[-1] < -15  # seat 0 holds no white, so that hint is illegal
     assert -3 < worth[0] < 1
 
 
-def test_a_redraw_keeps_a_conventions_promise_where_it_can():
+def test_a_hint_is_trusted_only_if_it_is_true():
+    """With two lives, a misplay leaves the team on its last, from which Pointer scores about 4 points less."""
+    true, false = (after(top, WHITE) for top in (TOP.replace("W1 W2", "W2 W1"), TOP))
+    lead = [advantages(replace(each, table=replace(each.table, lives=np.int8(2)))) for each in (true, false)]
+    assert lead[0][0] < 0.5 and lead[1][0] > 1.5  # of a discard, over playing the card that was pointed at
+
+
+def test_a_redraw_keeps_within_the_given_cards_where_it_can():
     view = movers_view(after(TOP, WHITE))
     redraw = jax.jit(jax.vmap(rating.redraw, (None, 0, None)))
     keys = jax.random.split(jax.random.key(0), 50)
-    hoped = np.full(5, cards.ANY)
-    hoped[2] = 1 << card("W1")
-    assert (redraw(view, keys, hoped).hands[:, 0, 2] == card("W1")).all()
+    within = np.full(5, cards.ANY)
+    within[2] = 1 << card("W1")
+    assert (redraw(view, keys, within).hands[:, 0, 2] == card("W1")).all()
     for impossible in ([cards.ANY, cards.ANY, 1 << card("R1")], [cards.ANY, 1 << card("W5"), 1 << card("W5")]):
         hands = redraw(view, keys, np.array([*impossible, cards.ANY, cards.ANY])).hands[:, 0]
         assert (hands[:, 1:3] // 5 == 3).all() and not (hands[:, 1:3] == card("W5")).all(1).any()
@@ -153,7 +165,9 @@ def test_a_moves_value_is_what_it_costs_in_the_real_game():
         state, key = each
         view = movers_view(state)
         move = jax.random.categorical(jax.random.fold_in(key, 1), jnp.log(rules.legal(view)))
-        return rating.advantages(view, key, 4)[move], finished(rules.make(state, move)) - finished(state)
+        return rating.advantages(view, state.hands[0], key, 4)[move], finished(rules.make(state, move)) - finished(
+            state
+        )
 
     states = unstack(positions(2, "pointer", 300), slice(0, 16000, 40))
     states = replace(states, table=replace(states.table, lives=np.int8([1, 3] * 200)))

@@ -87,9 +87,9 @@ def sft_loss(
     return loss, {"loss": loss, "mean_token_accuracy": likeliest.sum() / tokens}
 
 
-def stressed(marked: Bool[Array, "R L"], live: Bool[Array, "R L"], weight: float) -> Float[Array, "R L"]:
-    """Weights that average 1 over the live tokens, and are `weight` times as large on the `marked` ones."""
-    weights = jnp.where(marked, weight, 1.0) * live
+def move_weights(in_move: Bool[Array, "R L"], live: Bool[Array, "R L"], weight: float) -> Float[Array, "R L"]:
+    """Weights that average 1 over the live tokens, and are `weight` times as large on those of the move."""
+    weights = jnp.where(in_move, weight, 1.0) * live
     return weights * live.sum() / weights.sum()
 
 

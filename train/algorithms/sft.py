@@ -86,11 +86,10 @@ class SFTTrainer:
 
     def _token_weights(self, tree: Tree) -> Float[Array, "R L"]:
         tokens = tree.replies[:, 0]
-        if self.stage.move_weight == 1:
+        if self.stage.move_weight == 1 or not isinstance(self.lessons, Moves):
             return jnp.ones(tokens.shape)
-        assert isinstance(self.lessons, Moves)
         live = jnp.arange(tokens.shape[-1]) < tree.reply_lengths
-        return losses.stressed(self.lessons.in_move(tokens), live, self.stage.move_weight)
+        return losses.move_weights(self.lessons.in_move(tokens), live, self.stage.move_weight)
 
     def _loss(self, count: Array, decoder: Decoder, states: Array, rows: tuple[Rows, Array]) -> tuple[Array, Metrics]:
         replies, weights = rows

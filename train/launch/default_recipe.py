@@ -91,6 +91,7 @@ def _is_pretrained(model: str) -> bool:
 def _continued(model: str, flags: Flags) -> Recipe | None:
     """None unless `model` is one of our runs or exports, and the command names no other game than its own."""
     from jaxrl_games.policies import loader
+    from train.launch import fitting
 
     card = _card(model)
     if card is None:
@@ -129,7 +130,8 @@ def _continued(model: str, flags: Flags) -> Recipe | None:
     # An option that only the recipe sets would change the form that the model has learnt.
     known = set(map(spelling.folded, options))
     kept = {key: value for key, value in last.game_options.items() if spelling.folded(key) in known}
-    return dataclasses.replace(recipe, stages=(dataclasses.replace(last, game_options=kept),))
+    recipe = dataclasses.replace(recipe, stages=(dataclasses.replace(last, game_options=kept),))
+    return fitting.fitted(recipe, flags, for_own_game=False)
 
 
 def _check_named(recipe: Recipe, flags: Flags, source: Path) -> None:

@@ -1,6 +1,6 @@
 """Fitting a built-in recipe to its game and to the command's flags. What the command itself sets is left alone."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from jaxrl_games.games import registry
@@ -13,8 +13,8 @@ from train.recipe import Recipe, Stage
 from train.stages import methods
 
 MOST_REPLIES = 9  # a game with more moves than this gets sampled replies
-Given = Container[str]
-"""The keys that the command sets."""
+Given = Mapping[str, object]
+"""The keys that the command sets, with their values."""
 
 
 def fitted(recipe: Recipe, given: Given, for_own_game: bool) -> Recipe:
@@ -27,6 +27,7 @@ def _fitted(stage: Stage, given: Given, for_own_game: bool) -> Stage:
     if not isinstance(spec, registry.JaxSpec):
         return stage
     game = spec.configure(stage.game_options, None)
+    stage = replace(stage, rewards=_payable(stage, game, given))
     if for_own_game:
         stage = _changed(stage, _sized(stage, game), given)
     if _needs_whole_games(stage, game):
@@ -43,6 +44,14 @@ def _fitted(stage: Stage, given: Given, for_own_game: bool) -> Stage:
 
 def _changed(stage: Stage, changes: Mapping[str, object], given: Given) -> Stage:
     return replace(stage, **{key: value for key, value in changes.items() if key not in given})  # type: ignore[arg-type]
+
+
+def _payable(stage: Stage, game: TextGame, given: Given) -> dict[str, float]:
+    """The stage's rewards, without those that judge a part of the reply which the game's options leave out."""
+    named = given.get("rewards", {})
+    assert isinstance(named, Mapping)
+    left_out = set(game.optional_terms) - set(game.reply_terms) - set(named)
+    return {term: weight for term, weight in stage.rewards.items() if term not in left_out}
 
 
 def _sized(stage: Stage, game: TextGame) -> dict[str, object]:

@@ -186,11 +186,6 @@ def check_no_thinking(stage: Stage) -> None:
         raise UsageError("Bots and records have no thinking to imitate. Set thinking_tokens = 0 in the SFT stage.")
 
 
-def check_no_move_weight(stage: Stage) -> None:
-    if stage.move_weight != 1:
-        raise UsageError("Chats have no move that move_weight could find. Set it to 1.")
-
-
 def _check_data(stage: Stage, game: TextGame) -> None:
     if stage.kind == "sft" and stage.mix:
         raise UsageError("Only a GRPO stage can have a mix. Give each SFT source a stage of its own.")

@@ -115,7 +115,6 @@ def _part(
     teacher = teachers.of(stage, planned.seating)
     feed = _feed(stage, planned.seating, teacher, None if chats else data, seed, number)
     if chats:
-        checks.check_no_move_weight(stage)
         texts = lessons.Chats(
             base.vocabulary, chats, stage.batch_size, seed + number, stage.thinking_tokens, backbone.config.context
         )

@@ -12,12 +12,12 @@ from envs_jax.hanabi import Hanabi, rating
 from envs_jax.hanabi import marks as playability
 from envs_jax.hanabi import rules as game_rules
 from envs_jax.hanabi.cards import ANY, NO_CARD
+from envs_jax.hanabi.marks import Mark
 from envs_jax.hanabi.state import ILLEGAL, Observation, State, observe
 from jaxrl_games.games.hanabi import picture, prompt, spelling
 from jaxrl_games.games.hanabi.beliefs import Belief, deduction_score
 from jaxrl_games.games.hanabi.records import HanabLive
 from jaxrl_games.games.protocol import TextGame
-from jaxrl_games.runtime.errors import UsageError
 from jaxrl_games.text import forms
 from jaxrl_games.text.forms import ABSENT, Choice, Listing, Record, Repeat, Reply, Text
 from jaxrl_games.text.templates import Part
@@ -29,7 +29,10 @@ BELIEF_COLUMNS = {
     "colours": Choice(spelling.COLOUR_SETS, spelling.tidy_colours),
     "ranks": Choice(spelling.RANK_SETS, spelling.tidy_ranks),
 }
-MARK_COLUMNS = {"card": Choice(spelling.CARDS_IN_VIEW), "mark": Choice(spelling.MARKS)}
+MARK_COLUMNS = {
+    "card": Choice(spelling.CARDS_IN_VIEW, spelling.tidy_card),
+    "mark": Choice(spelling.MARKS, spelling.tidy_mark),
+}
 CATEGORIES = {game_rules.DISCARD: "discard", game_rules.PLAY: "play"}
 CATEGORIES |= {game_rules.COLOUR_HINT: "hint a colour", game_rules.RANK_HINT: "hint a rank"}
 
@@ -45,6 +48,7 @@ class HanabiText(TextGame):
     other_wordings = ({"scaffold": "marked", "marks": True},)
     relays = False
     records = HanabLive()
+    optional_terms = ("deduction_score", "marks_score")
     move_terms = ("move_reward",)
     value_terms = ("move_value",)
     rules: Hanabi
@@ -58,8 +62,7 @@ class HanabiText(TextGame):
         reason_tokens: int = 24,
         marks: bool = False,
     ) -> None:
-        if marks and not deduction:
-            raise UsageError("The option marks adds to the reply's deduction, so it needs deduction = true.")
+        marks = marks and deduction  # they are columns of it
         self.scaffold, self.slots, self.moves = scaffold, spelling.slots(rules.players), spelling.moves(rules.players)
         move = Choice(self.moves, spelling.tidy_move)
         self.writes_marks = marks
@@ -145,8 +148,10 @@ class HanabiText(TextGame):
     def move_picks(self, observation: Observation, action: Array) -> dict[str, Array] | None:
         if self.form.fields.keys() & {"move_ratings", "reason"}:
             return None
-        deduction = self._by_slot(self._true_columns(observation)) if "deduction" in self.form.fields else {}
-        return deduction | {"action": action}
+        return {"action": action}
+
+    def judgement_picks(self, observation: Observation, truth: None) -> dict[str, Array]:
+        return self._by_slot(self._true_columns(observation)) if "deduction" in self.form.fields else {}
 
     def recall(self, observation: Observation, reply: Reply) -> Reply:
         return self._believing(observation.recalled, reply) if self.remembers else reply
@@ -163,7 +168,11 @@ class HanabiText(TextGame):
 
     def idle_replies(self, observation: Observation) -> dict[str, Reply]:
         beliefs = {"echo": observation.recalled, "nothing known": jnp.full_like(observation.recalled, ANY)}
-        return {name: self._believing(held, forms.silence(self.form)) for name, held in beliefs.items()}
+        idle = forms.silence(self.form)
+        if self.writes_marks:  # the commonest mark for a card of one's own, and for one in view
+            usual = jnp.where(observation.hands.ravel() == NO_CARD, Mark.MAYBE.value, Mark.LATER.value)
+            idle = idle._replace(picks=idle.picks | self._by_slot({"mark": usual}))
+        return {name: self._believing(held, idle) for name, held in beliefs.items()}
 
     def appraise(self, observation: Observation, key: PRNGKeyArray, playouts: int) -> Array:
         return rating.ratings(observation, key, playouts)
@@ -175,11 +184,15 @@ class HanabiText(TextGame):
         rewards, legal = _rewards(appraisal), ~jnp.isnan(appraisal)
         return {"random move": {"move_reward": rewards.sum() / legal.sum()}}
 
-    def move_values(self, observation: Observation, key: PRNGKeyArray, playouts: int) -> Array:
-        return rating.advantages(observation, key, playouts)
+    def move_values(self, state: State, seat: Array, key: PRNGKeyArray, playouts: int) -> Array:
+        hand = state.hands[(seat - self.rules.mover(state)) % self.rules.players]
+        return rating.advantages(observe(state, seat), hand, key, playouts)
 
     def judge_value(self, values: Array, action: Array) -> dict[str, Array]:
         return {"move_value": values[jnp.where(action >= 0, action, -1)]}
+
+    def value_baselines(self, observation: Observation, values: Array) -> dict[str, dict[str, Array]]:
+        return {"random move": {"move_value": values[:-1].mean(where=self.rules.legal(observation))}}
 
     def categories(self, action: Array) -> list[str]:
         return [CATEGORIES[game_rules.moves(self.rules.players)[action].kind] if action >= 0 else "unreadable"]

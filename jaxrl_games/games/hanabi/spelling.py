@@ -3,6 +3,8 @@
 import re
 
 from envs_jax.hanabi import rules
+from envs_jax.hanabi.cards import NO_CARD
+from envs_jax.hanabi.marks import Mark
 from envs_jax.hanabi.state import hand_size
 
 COLOURS, RANKS = "RYGWB", "12345"
@@ -10,15 +12,7 @@ COLOUR_NAMES = ("red", "yellow", "green", "white", "blue")
 PLAYERS = "mnopq"  # from the reader, in turn order: me, the next, and so on. None is a colour's letter.
 CARDS = tuple(colour + rank for colour in COLOURS for rank in RANKS)
 CARDS_IN_VIEW = (*CARDS, "unseen")
-MARKS = (
-    "empty",
-    "sure",
-    "playable",
-    "maybe",
-    "critical",
-    "later",
-    "useless",
-)  # as `envs_jax.hanabi.marks` numbers them
+MARKS = tuple(mark.name.lower() for mark in Mark)
 
 
 def _subset(letters: str, mask: int) -> str:
@@ -52,6 +46,15 @@ def tidy_colours(written: object) -> str:
 
 def tidy_ranks(written: object) -> str:
     return "#" + _tidy_set(RANKS, str(written).removeprefix("#"))
+
+
+def tidy_card(written: object) -> str:
+    return card if (card := str(written).upper()) in CARDS else CARDS_IN_VIEW[NO_CARD]
+
+
+def tidy_mark(written: object) -> str:
+    """What is no mark is read as a wrong one, so that the belief before it still counts."""
+    return mark if (mark := str(written).lower()) in MARKS else MARKS[Mark.EMPTY]
 
 
 def tidy_move(written: object) -> object:

@@ -127,13 +127,20 @@ def test_the_reply_to_imitate_is_the_same_on_the_host_and_on_the_device():
     view = MARKING.rules.observe(after(TOP, *MOVES), 0)
     reply = {"deduction": MARKED, "action": "hint n W"}
     assert MARKING.answer(jax.device_get(view), None, 13, None) == reply
-    chex.assert_trees_all_equal(MARKING.move_picks(view, np.int32(13)), read(MARKING, reply).picks)
+    picks = MARKING.judgement_picks(view, None) | MARKING.move_picks(view, np.int32(13))
+    chex.assert_trees_all_equal(picks, read(MARKING, reply).picks)
     assert GAME.move_picks(view, 13) is None  # its reason is text
 
 
-def test_marks_without_a_deduction_are_refused():
-    with pytest.raises(jaxrl_games.UsageError, match="deduction = true"):
-        jaxrl_games.make("hanabi", marks=True, deduction=False)
+def test_a_garbled_mark_is_wrong_and_leaves_its_belief_alone():
+    view = MARKING.rules.observe(after(TOP, *MOVES), 0)
+    reply = read(MARKING, {"deduction": MARKED.replace("unseen maybe", "hidden unknown"), "action": "play m0"})
+    assert MARKING.judge_reply(view, None, reply) == {"deduction_score": 1, "marks_score": 0.5}
+
+
+def test_idle_replies_give_each_card_its_commonest_mark():
+    view = MARKING.rules.observe(after(TOP, *MOVES), 0)
+    assert MARKING.judge_reply(view, None, MARKING.idle_replies(view)["echo"])["marks_score"] == pytest.approx(0.7)
 
 
 def test_nano_reads_each_word_of_a_marked_belief_as_one_token():
@@ -169,7 +176,7 @@ def test_replies_are_legal_and_a_teachers_can_be_sampled(base):
 @pytest.mark.parametrize("scaffold", ["watson", "sherlock", "mycroft", "marked"])
 def test_hidden_cards_change_neither_prompt_nor_mask(scaffold):
     """Pitfall 29. The other deal has other cards for seat 0, which the same hints fit, and another deck."""
-    game, other = jaxrl_games.make("hanabi", scaffold=scaffold), "R1 B5 G1 Y4 W4  R1 W1 W2 B1 R3  Y2 G2 B4"
+    game, other = jaxrl_games.make("hanabi", scaffold=scaffold, marks=True), "R1 B5 G1 Y4 W4  R1 W1 W2 B1 R3  Y2 G2 B4"
     states = [after(top, *MOVES) for top in (TOP, other)]
     assert game.messages(states[0], 0) == game.messages(states[1], 0)
     assert game.messages(states[0], 1) != game.messages(states[1], 1)

@@ -48,7 +48,7 @@ def test_a_reply_spelt_on_the_device_has_the_tokens_of_the_written_answer(name, 
     def example(key):
         at = positions.played(rules, rules.bots["random"], 0, key)[0]
         seen = rules.observe(at.state, at.seat), game.truth(at.state, at.seat), at.action
-        return seen, steering.spelt(automaton, game.judgement_picks(seen[1]) | game.move_picks(seen[0], seen[2]))
+        return seen, steering.spelt(automaton, game.judgement_picks(*seen[:2]) | game.move_picks(seen[0], seen[2]))
 
     count = 400 if name == "diplomacy" else 40  # convoys and retreats are rare
     seen, (tokens, lengths) = jax.device_get(jax.jit(jax.vmap(example))(jax.random.split(jax.random.key(0), count)))

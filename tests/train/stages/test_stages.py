@@ -103,12 +103,6 @@ def test_grpo_shows_the_engines_memory_at_first_and_the_models_own_at_last(stage
             assert shown.startswith(expected.split("Last belief")[0]) and shown.startswith(expected) == engine
 
 
-def test_chats_have_no_move_to_weigh(base, tmp_path):
-    data = built(tmp_path, [chat("cash?", "Hold")], game=None)
-    with pytest.raises(jaxrl_games.UsageError, match="move_weight"):
-        prepare.prepare(Stage(kind="sft", data="chats", move_weight=2.0), base, 0, [data])
-
-
 @pytest.mark.slow
 def test_a_users_chats_are_learnt(base, tmp_path):
     data = built(tmp_path, [chat("cash?", "Hold"), chat("Turn?", "100")], game=None)
