@@ -56,7 +56,7 @@ def pointer(observation: Observation, key: PRNGKeyArray | None = None) -> Int[Ar
     in_danger = ~they_can_play & (_next_discard(theirs, needs) & _precious(observation, needs)).any()
 
     named = jnp.concatenate([cards.of_colour(np.arange(COLOURS)), cards.of_rank(np.arange(RANKS))])
-    hints = jax.vmap(_weighed, (None, None, 0, 0))(observation, needs, named, np.arange(len(named)) < COLOURS)
+    hints = jax.vmap(_weighed, (None, None, 0, 0))(observation, needs, named, jnp.arange(len(named)) < COLOURS)
     hint_ids = 2 * size + jnp.concatenate([jnp.arange(COLOURS), COLOURS * (players - 1) + jnp.arange(RANKS)])
     harmless = hints.legal & ~hints.misleads
 
