@@ -64,8 +64,8 @@ def figures(history: History, closing: Sequence[Report]) -> Iterator[Figure]:
 
 
 def _levels(closing: Sequence[Report], figure: str) -> dict[str, float]:
-    """Each bot's mean over the evaluations, if they have that figure."""
-    baselines = closing[0]["baselines"] if closing else {}
+    """Each bot's mean over the evaluations, if they have that figure. One of positions alone has no bots."""
+    baselines = closing[0].get("baselines", {}) if closing else {}
     bots = [bot for bot, figures in baselines.items() if figure in figures]
     return {bot: float(np.mean([report["baselines"][bot][figure]["mean"] for report in closing])) for bot in bots}
 

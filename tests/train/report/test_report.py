@@ -83,6 +83,13 @@ def test_the_curve_is_drawn_against_the_baselines(tmp_path):
     assert curve[0][1] > half == pytest.approx((curve[0][1] + curve[1][1]) / 2) and "bot:bet" in made.words
 
 
+def test_a_closing_evaluation_of_positions_alone_is_reported(tmp_path):
+    report = {key: value for key, value in closing(0, 8).items() if key not in ("metrics", "baselines")}
+    scored = {"count": 4, "source": "bot:bet", "metrics": closing(0, 8)["metrics"], "baselines": {}}
+    run = made_run(tmp_path, steps(RISING, RISING), reports=[report | {"episodes": 0, "positions": scored}])
+    assert "4 single positions from bot:bet" in page_of(run).words
+
+
 def test_exploitability_is_drawn_against_that_of_the_bots(tmp_path):
     rows = [{"stage": 0, "step": step, "validation/exploitability": 0.4 / step} for step in (1, 2)]
     solved = closing(0, 2) | {"episodes": 0, "baselines": {"bot:honest": {"exploitability": {"mean": 0.25}}}}
