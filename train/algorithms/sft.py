@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_games.data.lessons import Lessons, Moves, SoftTree
 from jaxrl_games.data.reading import Split
@@ -81,14 +81,13 @@ class SFTTrainer:
     def gradient(self, backbone: Backbone, adapter: Adapter, tree: Tree) -> tuple[Adapter, Metrics]:
         trees, rows = _one_wave(tree)
         loss = Partial(self._loss, tree.reply_lengths.sum())
-        waves = trees, (rows, self._token_weights(tree)[None])
+        tokens, live, _ = unstack(rows, 0)
+        waves = trees, (rows, self._token_weights(tokens, live)[None])
         return gradients.gradient(self.stage, loss, losses.SFT_METRICS, backbone, adapter, waves)
 
-    def _token_weights(self, tree: Tree) -> Float[Array, "R L"]:
-        tokens = tree.replies[:, 0]
+    def _token_weights(self, tokens: Int[Array, "R L"], live: Bool[Array, "R L"]) -> Float[Array, "R L"]:
         if self.stage.move_weight == 1 or not isinstance(self.lessons, Moves):
             return jnp.ones(tokens.shape)
-        live = jnp.arange(tokens.shape[-1]) < tree.reply_lengths
         return losses.move_weights(self.lessons.in_move(tokens), live, self.stage.move_weight)
 
     def _loss(self, count: Array, decoder: Decoder, states: Array, rows: tuple[Rows, Array]) -> tuple[Array, Metrics]:

@@ -15,7 +15,7 @@ from envs_jax.hanabi.cards import ANY, NO_CARD
 from envs_jax.hanabi.marks import Mark
 from envs_jax.hanabi.state import ILLEGAL, Observation, State, observe
 from jaxrl_games.games.hanabi import picture, prompt, spelling
-from jaxrl_games.games.hanabi.beliefs import Belief, deduction_score
+from jaxrl_games.games.hanabi.beliefs import Belief, deduction_score, true_columns
 from jaxrl_games.games.hanabi.records import HanabLive
 from jaxrl_games.games.protocol import TextGame
 from jaxrl_games.text import forms
@@ -133,7 +133,7 @@ class HanabiText(TextGame):
     def answer(
         self, observation: Observation, truth: None, action: Array, appraisal: Array | None
     ) -> dict[str, object]:
-        true = self._true_columns(observation)
+        true = true_columns(observation, self.writes_marks)
         columns = (np.take(np.array(column.options), true[name]) for name, column in self.columns.items())
         words = zip(self.slots, *columns, strict=True)
         reply: dict[str, object] = {"deduction": " ".join(map(" ".join, words)), "action": self.moves[action]}
@@ -151,7 +151,7 @@ class HanabiText(TextGame):
         return {"action": action}
 
     def judgement_picks(self, observation: Observation, truth: None) -> dict[str, Array]:
-        return self._by_slot(self._true_columns(observation)) if "deduction" in self.form.fields else {}
+        return self._by_slot(true_columns(observation, self.writes_marks)) if "deduction" in self.form.fields else {}
 
     def recall(self, observation: Observation, reply: Reply) -> Reply:
         return self._believing(observation.recalled, reply) if self.remembers else reply
@@ -169,7 +169,7 @@ class HanabiText(TextGame):
     def idle_replies(self, observation: Observation) -> dict[str, Reply]:
         beliefs = {"echo": observation.recalled, "nothing known": jnp.full_like(observation.recalled, ANY)}
         idle = forms.silence(self.form)
-        if self.writes_marks:  # the commonest mark for a card of one's own, and for one in view
+        if self.writes_marks:  # a guess for a card of one's own, and for one in view
             usual = jnp.where(observation.hands.ravel() == NO_CARD, Mark.MAYBE.value, Mark.LATER.value)
             idle = idle._replace(picks=idle.picks | self._by_slot({"mark": usual}))
         return {name: self._believing(held, idle) for name, held in beliefs.items()}
@@ -202,13 +202,6 @@ class HanabiText(TextGame):
         if state is not None:  # as the next player sees them
             own_cards = jax.jit(observe)(state, (int(observation.seat) + 1) % self.rules.players).hands.tolist()[-1]
         return picture.draw(observation, own_cards)
-
-    def _true_columns(self, observation: Observation) -> dict[str, Array]:
-        """The right pick for every slot, in each column of the deduction."""
-        columns = Belief.of(observation.table.beliefs)._asdict()
-        if self.writes_marks:
-            columns |= {"card": jnp.int32(observation.hands), "mark": playability.of(observation)}
-        return {name: picks.ravel() for name, picks in columns.items()}
 
     def _by_slot(self, columns: Mapping[str, Array]) -> dict[str, Array]:
         return {

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from envs_jax.hanabi import cards
+from envs_jax.hanabi import cards, marks
+from envs_jax.hanabi.state import Observation
 
 UNCHANGED_WEIGHT = 0.1
 
@@ -22,6 +23,14 @@ class Belief(NamedTuple):
 
     def equals(self, other: "Belief") -> Array:
         return (self.colours == other.colours) & (self.ranks == other.ranks)
+
+
+def true_columns(observation: Observation, marked: bool) -> dict[str, Int[Array, "slots"]]:
+    """The correct belief, as each slot's pick in each column. A marked one has the cards and the marks too."""
+    columns = Belief.of(observation.table.beliefs)._asdict()
+    if marked:
+        columns |= {"card": jnp.int32(observation.hands), "mark": marks.of(observation)}
+    return {name: picks.ravel() for name, picks in columns.items()}
 
 
 def deduction_score(

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 import jax.numpy as jnp
 import numpy as np
 
-from envs_jax.hanabi import cards, marks
+from envs_jax.hanabi import cards
 from envs_jax.hanabi.state import ILLEGAL, NO_MOVE, TOLD_COLOUR, TOLD_RANK, Observation, hand_size
 from jaxrl_games.games.hanabi import spelling
-from jaxrl_games.games.hanabi.beliefs import Belief
+from jaxrl_games.games.hanabi.beliefs import Belief, true_columns
 from jaxrl_games.games.hanabi.spelling import CARDS, CARDS_IN_VIEW, COLOUR_SETS, COLOURS, MARKS, PLAYERS, RANK_SETS
 from jaxrl_games.text.templates import OneOf, Part, When, number, word
 
@@ -106,14 +106,9 @@ def belief(title: str, shown: Belief) -> Iterator[Part]:
 
 
 def marked_belief(observation: Observation) -> Iterator[Part]:
-    known = Belief.of(observation.table.beliefs.ravel())
-    columns = {
-        COLOUR_SETS: known.colours,
-        RANK_SETS: known.ranks,
-        CARDS_IN_VIEW: observation.hands.ravel(),
-        MARKS: marks.of(observation).ravel(),
-    }
+    words = {"colours": COLOUR_SETS, "ranks": RANK_SETS, "card": CARDS_IN_VIEW, "mark": MARKS}
+    columns = true_columns(observation, marked=True)
     yield from ["\n", "Marked belief"]
     for index, label in enumerate(spelling.slots(len(observation.hands))):
         yield f" {label}"
-        yield from (word(words, picks[index]) for words, picks in columns.items())
+        yield from (word(words[name], picks[index]) for name, picks in columns.items())

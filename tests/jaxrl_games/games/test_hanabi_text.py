@@ -138,7 +138,7 @@ def test_a_garbled_mark_is_wrong_and_leaves_its_belief_alone():
     assert MARKING.judge_reply(view, None, reply) == {"deduction_score": 1, "marks_score": 0.5}
 
 
-def test_idle_replies_give_each_card_its_commonest_mark():
+def test_idle_replies_mark_own_cards_maybe_and_the_rest_later():
     view = MARKING.rules.observe(after(TOP, *MOVES), 0)
     assert MARKING.judge_reply(view, None, MARKING.idle_replies(view)["echo"])["marks_score"] == pytest.approx(0.7)
 
